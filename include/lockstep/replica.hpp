@@ -1,0 +1,128 @@
+#pragma once
+
+#include <lockstep/team.hpp>
+#include <lockstep/tensor.hpp>
+
+namespace lockstep {
+
+/// How gradients and losses are combined over samples.
+enum class Reduction : int { sum, mean };
+enum class Compression : int { none, bf16, fp16 };
+
+/// An option left at 0 is read from the variable named beside it.
+struct ReplicaOptions {
+  Stream stream = nullptr;             ///< Orders all of the replica's work.
+  Reduction grain = Reduction::sum;    ///< What the caller adds for a grain.
+  Reduction result = Reduction::mean;  ///< What the global batch yields.
+  Compression compress = Compression::none;
+  bool error_feedback = false;  ///< Carries what compression rounds away into the next step.
+  bool reproducible = false;    ///< The same bits on any number of ranks.
+  bool overlap = true;          ///< Lets `ready` launch buckets; otherwise all leave in `finish`.
+  std::int64_t bucket_bytes = 0;  ///< LOCKSTEP_BUCKET, or 25 MiB. The first is at most 1 MiB.
+  /// The first loss scale. By default 65,536 if any trained tensor is f16, and otherwise a fixed 1.
+  double loss_scale = 0;
+  std::int64_t loss_scale_interval = 2000;  ///< Good steps before the scale doubles.
+  std::int64_t max_skipped = 100;           ///< More skipped steps in a row are an error.
+  std::int64_t check_every = 0;  ///< Steps between calls of `check_identical`. LOCKSTEP_CHECK_EVERY
+};
+
+/// A table's reduced gradient, on the team's device, valid until `clear`.
+struct Rows {
+  std::int64_t count = 0;
+  const std::int64_t* indices = nullptr;  ///< Ascending, without duplicates.
+  const void* values = nullptr;           ///< One row an index: f64 for an f64 table, else f32.
+};
+
+/// This rank's copy of a model, and the reduction of its gradients.
+///
+/// A step is `begin`, additions to gradients and `ready` for each of this rank's grains, if it has
+/// any; then `Optimizer::step`, or `finish` and `clear`. No address ever changes. `ready` may be
+/// called from any thread, the rest from one at a time.
+class LOCKSTEP_API Replica : public Trackable {
+ public:
+  /// Collective. Every rank lists the same tensors, in the order that the forward pass uses them.
+  /// Memory that the library allocates starts at zero.
+  Replica(Team& team, const std::vector<Tensor>& tensors, const ReplicaOptions& options = {})
+      : Replica(team, tensors, detail::sized(options)) {}
+
+  /// The number of tensors.
+  [[nodiscard]] int size() const;
+  /// Throws if there is no such tensor.
+  [[nodiscard]] TensorId find(const std::string& name) const;
+  [[nodiscard]] const Tensor& tensor(TensorId id) const;
+  [[nodiscard]] Stream stream() const;
+
+  /// Memory on the team's device.
+  [[nodiscard]] void* values(TensorId id) const;
+  /// A parameter's gradient. Callers only add to it, between `begin` and the tensor's `ready`.
+  /// After `finish` it holds the reduced gradient.
+  [[nodiscard]] void* gradient(TensorId id) const;
+  /// The same, checked against the tensor's type.
+  template <class T>
+  [[nodiscard]] T* values(TensorId id) const {
+    return static_cast<T*>(values_as(id, dtype_of<T>()));
+  }
+  template <class T>
+  [[nodiscard]] T* gradient(TensorId id) const {
+    return static_cast<T*>(gradient_as(id, dtype_of<T>()));
+  }
+
+  /// Collective. Copies the root's parameters, tables and buffers to every rank, in place.
+  void replicate(int root = 0);
+  /// Says that every rank has written the same new values, so that fp32 masters follow them.
+  void changed();
+  /// Collective.
+  void broadcast_buffers(int root = 0);
+  /// Collective. Averages floating-point buffers, and gives the others rank 0's values.
+  void average_buffers();
+  /// Collective. Throws, naming ranks and tensor, unless parameters and tables match bit for bit.
+  void check_identical();
+  /// A frozen tensor is neither awaited nor updated. Call it on every rank, between steps.
+  void freeze(TensorId id, bool frozen = true);
+
+  void begin(const Grain& grain = {});
+  /// Changes the weight of the current grain, before its first `ready`.
+  void set_weight(double weight);
+  /// Adds to the current grain's loss, which is a sum or a mean as its gradient is, and unscaled.
+  void add_loss(double loss);
+  /// The same for kernels: a number on the team's device, to add to on the replica's stream.
+  [[nodiscard]] double* loss_slot() const;
+  /// The factor to apply to every gradient, on the team's device. It is 1 unless fp16 is in use.
+  [[nodiscard]] const float* loss_scale() const;
+  /// Says that the current grain adds no more to this gradient. Never blocks. On the last grain it
+  /// launches the buckets that are complete.
+  void ready(TensorId id);
+  /// The same, for a gradient written on another stream.
+  void ready(TensorId id, Stream stream);
+  /// Adds rows to a table's gradient, in stream order. Both arrays are on the team's device, and
+  /// `values` has the table's gradient type. Indices may repeat.
+  void add_rows(TensorId id, const std::int64_t* indices, const void* values, std::int64_t count);
+
+  /// Collective and idempotent. Completes the reduction and leaves it, unscaled, in the gradients.
+  void finish();
+  /// Discards a finished gradient, so that the next step can begin.
+  void clear();
+
+  // Results of the last finished step, the same on every rank. Each waits for the replica's stream.
+
+  [[nodiscard]] double loss() const;
+  /// The total weight of the global batch.
+  [[nodiscard]] double weight() const;
+  /// The global L2 norm, before clipping.
+  [[nodiscard]] double gradient_norm() const;
+  /// Whether no rank had a grain. Ranks that run out of data keep stepping until this is true.
+  [[nodiscard]] bool idle() const;
+  /// The first tensor with a NaN or an infinity in its gradient, which skips the step; or -1.
+  [[nodiscard]] TensorId nonfinite_tensor() const;
+  /// How many steps have been skipped for that reason.
+  [[nodiscard]] std::int64_t skipped_steps() const;
+  /// Only between `finish` and `clear`.
+  [[nodiscard]] Rows rows(TensorId id) const;
+
+ private:
+  Replica(Team& team, const std::vector<Tensor>& tensors, detail::Sized<ReplicaOptions> options);
+  [[nodiscard]] void* values_as(TensorId id, DType type) const;
+  [[nodiscard]] void* gradient_as(TensorId id, DType type) const;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <lockstep/team.hpp>
+
+namespace lockstep {
+
+struct SamplerOptions {
+  std::int64_t samples = 0;  ///< The size of the data set.
+  std::int64_t batch = 0;    ///< Samples in a global batch. An epoch's last batch may be short.
+  /// Samples in a grain. 0 gives each rank one grain, whose size then depends on the team's.
+  std::int64_t grain = 0;
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+};
+
+/// Deals out a seeded shuffle in constant memory: each sample once an epoch, in global batches that
+/// are the same on any number of ranks.
+class LOCKSTEP_API Sampler : public Trackable {
+ public:
+  /// Collective.
+  Sampler(Team& team, const SamplerOptions& options) : Sampler(team, detail::sized(options)) {}
+
+  /// This rank's run of the next batch's grains: none, one or many. Valid until the next call.
+  /// Every rank calls it once a step; it does not communicate.
+  const std::vector<Grain>& next();
+  /// Epochs whose every batch has been dealt.
+  [[nodiscard]] std::int64_t epoch() const;
+  /// Batches dealt since the start of the run.
+  [[nodiscard]] std::int64_t batches() const;
+  [[nodiscard]] std::int64_t batches_per_epoch() const;
+
+ private:
+  Sampler(Team& team, detail::Sized<SamplerOptions> options);
+};
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <lockstep/replica.hpp>
+
+namespace lockstep {
+
+namespace detail {
+class SnapshotsState;
+}
+
+/// Hands consistent copies of a replica's parameters, tables and buffers to other threads, such as
+/// actors beside a learner. Neither side ever waits for the other's stream. Nothing is collective.
+class LOCKSTEP_API Snapshots {
+ public:
+  /// Keeps `slots` copies of the model on the team's device, at least 2.
+  explicit Snapshots(Replica& model, int slots = 2);
+
+  /// The size of a snapshot, and where a tensor starts within it, in bytes.
+  [[nodiscard]] std::int64_t bytes() const;
+  [[nodiscard]] std::int64_t offset(TensorId id) const;
+
+  /// For the thread that steps: copies the model on its stream, and labels the copy `version` (0 or
+  /// more). Returns false, having done nothing, while readers hold every spare slot.
+  bool publish(std::int64_t version);
+  /// For any thread: copies the newest snapshot to `to`, in order on `stream`, and returns its
+  /// version, or -1 if there is none yet. `to` is host memory, or on the bound or a declared GPU.
+  std::int64_t read(void* to, Stream stream = nullptr);
+
+ private:
+  std::shared_ptr<detail::SnapshotsState> state_;
+};
+
+}  // namespace lockstep

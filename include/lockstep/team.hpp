@@ -1,0 +1,141 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <lockstep/diagnostics.hpp>
+#include <lockstep/types.hpp>
+
+#include <string>
+
+namespace lockstep {
+
+namespace detail {
+class TeamState;
+}
+
+enum class DeviceKind : int { automatic, cpu, cuda };
+/// `none` is what a team of one rank reports; it cannot be asked for.
+enum class TransportKind : int { automatic, nccl, mpi, shm, none };
+enum class Op : int { sum, min, max };
+
+LOCKSTEP_API const char* name_of(DeviceKind device);
+LOCKSTEP_API const char* name_of(TransportKind transport);
+
+/// An option left at its default is read from the variable named beside it.
+struct TeamOptions {
+  DeviceKind device = DeviceKind::automatic;           ///< LOCKSTEP_DEVICE; a GPU if there is one.
+  int gpu = -1;                                        ///< This rank's CUDA device, if not -1.
+  TransportKind transport = TransportKind::automatic;  ///< LOCKSTEP_TRANSPORT
+  /// Lets the watchdog end a process that stays stuck outside the library after a deadline.
+  bool abort_when_stuck = true;  ///< LOCKSTEP_ABORT
+  /// The communicator that the team's was split from, so that sibling teams take different GPUs.
+  /// All of its ranks must then construct a team at the same point.
+  MPI_Comm parent = MPI_COMM_NULL;
+  double timeout = 0;           ///< Seconds that any wait may last. LOCKSTEP_TIMEOUT, or 600.
+  const char* trace = nullptr;  ///< A Chrome trace to write when the team ends. LOCKSTEP_TRACE
+};
+
+/// The ranks that train together, each bound to its device.
+///
+/// Every rank makes the collective calls in the same order, from one thread at a time. They work in
+/// place, on host, device or managed memory. On host memory they return when done. On the GPU they
+/// are ordered on `stream`, and may return sooner.
+class LOCKSTEP_API Team {
+ public:
+  /// Collective. Duplicates `comm`, and leaves the bound GPU current on the calling thread.
+  explicit Team(MPI_Comm comm, const TeamOptions& options = {})
+      : Team(comm, detail::sized(options)) {}
+  /// Collective, once the objects made from the team are gone too. `MPI_Finalize` may come first.
+  ~Team() = default;
+  Team(Team&&) noexcept = default;
+  Team& operator=(Team&&) noexcept = default;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  /// This rank's place among the team's ranks on its node, and their number.
+  [[nodiscard]] int local_rank() const;
+  [[nodiscard]] int local_size() const;
+  [[nodiscard]] int nodes() const;
+  [[nodiscard]] std::string host() const;
+  [[nodiscard]] DeviceKind device() const;
+  /// The bound CUDA device, or -1 on the CPU.
+  [[nodiscard]] int gpu() const;
+  /// What moves the memory of `device()`.
+  [[nodiscard]] TransportKind transport() const;
+
+  /// Collective.
+  void broadcast(void* data, std::int64_t count, DType type, int root = 0, Stream stream = nullptr);
+  /// Collective. Every rank gets the same bits.
+  void allreduce(void* data, std::int64_t count, DType type, Op op = Op::sum,
+                 Stream stream = nullptr);
+  /// Collective. `all` takes `count` elements from each rank; `mine` may be this rank's part of it.
+  void allgather(const void* mine, void* all, std::int64_t count, DType type,
+                 Stream stream = nullptr);
+  /// Collective. A sum of f32 or f64 arrays whose bits do not depend on which rank holds which.
+  /// This rank has the `terms` arrays numbered from `first`, back to back, each `count` long.
+  void ordered_sum(const void* data, std::int64_t first, std::int64_t terms, void* sum,
+                   std::int64_t count, DType type, Stream stream = nullptr);
+  /// Collective, between hosts: it waits for no stream.
+  void barrier();
+
+  template <class T>
+  void broadcast(T* data, std::int64_t count, int root = 0, Stream stream = nullptr) {
+    broadcast(data, count, dtype_of<T>(), root, stream);
+  }
+  template <class T>
+  void allreduce(T* data, std::int64_t count, Op op = Op::sum, Stream stream = nullptr) {
+    allreduce(data, count, dtype_of<T>(), op, stream);
+  }
+  template <class T>
+  void allgather(const T* mine, T* all, std::int64_t count, Stream stream = nullptr) {
+    allgather(mine, all, count, dtype_of<T>(), stream);
+  }
+  template <class T>
+  void ordered_sum(const T* data, std::int64_t first, std::int64_t terms, T* sum,
+                   std::int64_t count, Stream stream = nullptr) {
+    ordered_sum(data, first, terms, sum, count, dtype_of<T>(), stream);
+  }
+
+  /// Waits until this rank's collectives are done and checked. Call it before CUDA-aware MPI.
+  void wait();
+  /// Copies between any two kinds of memory, in order on `stream`, and waits for the copy.
+  void copy(void* to, const void* from, std::int64_t bytes, Stream stream = nullptr);
+  /// Gives up: the other ranks throw `reason` from their current or next collective.
+  void fail(const std::string& reason) noexcept;
+
+  /// Allows this process a context on another GPU, for snapshots and for the audit.
+  void declare_gpu(int gpu);
+  /// Names this process's contexts on GPUs neither bound nor declared. Empty when there are none.
+  [[nodiscard]] std::string audit() const;
+  /// The GPUs that this process sees. Opens no context. Empty on a CPU team.
+  [[nodiscard]] std::vector<GpuInfo> gpus() const;
+  /// Free memory on the bound device.
+  [[nodiscard]] std::int64_t free_bytes() const;
+  [[nodiscard]] std::vector<MemoryUse> memory() const;
+  [[nodiscard]] Counters counters() const;
+  /// Collective. The rank with the most `Counters::compute_seconds`.
+  int slowest_rank();
+
+ private:
+  friend struct detail::Access;
+  Team(MPI_Comm comm, detail::Sized<TeamOptions> options);
+  std::shared_ptr<detail::TeamState> state_;
+};
+
+/// Extends the team's deadline while it lives, as for a long evaluation on one rank.
+/// Collective at both ends: its destructor waits for every rank, under the longer deadline.
+class LOCKSTEP_API Patience {
+ public:
+  Patience(Team& team, double seconds);
+  ~Patience();
+  Patience(const Patience&) = delete;
+  Patience& operator=(const Patience&) = delete;
+
+ private:
+  class Scope;
+  std::unique_ptr<Scope> scope_;
+};
+
+}  // namespace lockstep

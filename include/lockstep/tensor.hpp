@@ -1,0 +1,74 @@
+#pragma once
+
+#include <lockstep/types.hpp>
+
+#include <string>
+
+namespace lockstep {
+
+namespace detail {
+struct TensorSpec;
+}
+
+inline constexpr int max_tensors = 100'000;
+inline constexpr int max_dimensions = 16;
+inline constexpr int max_name_bytes = 1024;
+
+/// A tensor's place in the list that its replica was made from.
+using TensorId = int;
+
+enum class TensorKind : int { parameter, buffer, table, rank_state };
+
+/// The description of one tensor, which a `Replica` checks. Each modifier returns a changed copy.
+class LOCKSTEP_API Tensor {
+ public:
+  /// Usually made by `parameter`, `buffer`, `table` or `rank_state`.
+  Tensor(TensorKind kind, std::string name, DType type, Shape shape, std::int64_t max_rows = 0);
+
+  /// Adopts the caller's memory, in place. It must be on the team's device and outlive the replica.
+  [[nodiscard]] Tensor at(void* values) const;
+  /// Adopts a parameter's gradient memory, which the replica zeroes.
+  [[nodiscard]] Tensor gradient_at(void* gradient) const;
+  /// Gives a 16-bit tensor f32 gradients. By default they have the tensor's own type.
+  [[nodiscard]] Tensor gradient_as(DType type) const;
+  /// Starts frozen: see `Replica::freeze`.
+  [[nodiscard]] Tensor frozen() const;
+  /// How many times a grain calls `ready` for it, as for tied weights. By default once.
+  [[nodiscard]] Tensor uses(int times) const;
+
+  [[nodiscard]] TensorKind kind() const;
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] DType type() const;
+  [[nodiscard]] DType gradient_type() const;
+  [[nodiscard]] const Shape& shape() const;
+  /// The number of elements.
+  [[nodiscard]] std::int64_t count() const;
+
+ private:
+  friend struct detail::Access;
+  template <class Change>
+  Tensor with(Change change) const;
+  std::shared_ptr<const detail::TensorSpec> state_;
+};
+
+/// Replicated and trained, with a dense gradient.
+inline Tensor parameter(std::string name, DType type, Shape shape) {
+  return {TensorKind::parameter, std::move(name), type, std::move(shape)};
+}
+
+/// Replicated and saved, never trained.
+inline Tensor buffer(std::string name, DType type, Shape shape) {
+  return {TensorKind::buffer, std::move(name), type, std::move(shape)};
+}
+
+/// Replicated and trained, with a gradient of at most `max_rows` rows a rank and a step.
+inline Tensor table(std::string name, DType type, Shape shape, std::int64_t max_rows) {
+  return {TensorKind::table, std::move(name), type, std::move(shape), max_rows};
+}
+
+/// Saved for each rank, never replicated.
+inline Tensor rank_state(std::string name, DType type, Shape shape) {
+  return {TensorKind::rank_state, std::move(name), type, std::move(shape)};
+}
+
+}  // namespace lockstep

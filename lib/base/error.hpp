@@ -1,0 +1,49 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <lockstep/error.hpp>
+
+#include <exception>
+#include <string_view>
+#include <utility>
+
+namespace lockstep::detail {
+
+template <class... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Refuses a caller's argument unless `condition` holds.
+template <class... Args>
+void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
+  if (!condition) fail(ErrorCode::invalid_argument, format, std::forward<Args>(args)...);
+}
+
+/// The exception being handled, whatever its type, as an `Error`.
+Error current_error();
+
+/// Writes one line to standard error, in one piece so that ranks do not interleave.
+void warn(std::string_view message) noexcept;
+
+/// Runs `action` where nothing may be thrown, as in a destructor; a failure becomes a warning.
+template <class Action>
+void warn_on_error(Action&& action) noexcept {
+  try {
+    std::forward<Action>(action)();
+  } catch (...) {
+    warn(current_error().message());
+  }
+}
+
+/// Tells a destructor whether an exception is what ends its object's life.
+class UnwindDetector {
+ public:
+  [[nodiscard]] bool unwinding() const { return std::uncaught_exceptions() > at_birth_; }
+
+ private:
+  int at_birth_ = std::uncaught_exceptions();
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,52 @@
+// How replicas, optimizers and samplers show their state to checkpoints: as named arrays.
+#pragma once
+
+#include <lockstep/types.hpp>
+
+#include <string>
+
+namespace lockstep::detail {
+
+/// Consecutive elements of an array, in host, device or managed memory.
+struct Extent {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  void* data = nullptr;
+};
+
+enum class Distribution {
+  replicated,  ///< Every rank holds the same whole array, as one extent.
+  sharded,     ///< Each checksum block is held by exactly one rank.
+  per_rank,    ///< Every rank holds a whole array of its own, as one extent.
+};
+
+/// Stored at /GROUP[/PREFIX]/NAME[/SLOT], where PREFIX is the one that it is tracked under.
+struct SavedArray {
+  std::string group;
+  std::string name;  ///< Not yet percent-encoded.
+  std::string slot;  ///< May be empty.
+  DType type = f32;
+  Shape shape;
+  Distribution distribution = Distribution::replicated;
+  std::vector<Extent> extents;  ///< This rank's, in ascending order.
+  /// Whether it depends on options that a resumed run may change. If so, neither a file that lacks
+  /// it nor one that has it in excess is a mismatch. Such arrays have groups of their own.
+  bool optional = false;
+};
+
+class Saveable {
+ public:
+  Saveable() = default;
+  Saveable(const Saveable&) = delete;
+  Saveable& operator=(const Saveable&) = delete;
+  virtual ~Saveable() = default;
+
+  /// The arrays as they are now, in the same order on every rank. Not collective.
+  [[nodiscard]] virtual std::vector<SavedArray> arrays() = 0;
+  /// The stream that orders every access to those in device memory.
+  [[nodiscard]] virtual Stream stream() const { return nullptr; }
+  /// Collective. Called after the arrays were overwritten, to derive everything else from them.
+  virtual void restored() {}
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,38 @@
+// The LOCKSTEP_* environment variables.
+#pragma once
+
+#include <lockstep/team.hpp>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::detail {
+
+inline constexpr std::int64_t kib = 1024, mib = 1024 * kib, gib = 1024 * mib;
+
+struct Settings {
+  DeviceKind device = DeviceKind::automatic;
+  TransportKind transport = TransportKind::automatic;
+  double timeout = 600;
+  double grace = 30;  ///< From the watchdog's report to its abort.
+  bool abort = true;
+  std::int64_t bucket_bytes = 25 * mib;
+  std::int64_t piece_bytes = mib;  ///< The most that MPI or a staging buffer moves at once.
+  std::int64_t check_every = 0;
+  std::int64_t staging_bytes = 4 * gib;
+  std::string stop_file;
+  double time_limit = 0;
+  std::string trace;
+  std::int64_t trace_events = 200'000;  ///< The most that a rank keeps.
+
+  std::vector<std::string> unknown_names;
+};
+
+/// Reads NAME=VALUE entries, ignoring those of other programs. Throws on a bad value.
+Settings parse_settings(const std::vector<std::string_view>& environment);
+
+/// The same for this process's environment.
+Settings read_settings();
+
+}  // namespace lockstep::detail

@@ -1,0 +1,66 @@
+AC_PREREQ([2.69])
+AC_INIT([Lockstep], [0.1.0], [], [lockstep])
+AC_CONFIG_SRCDIR([include/lockstep/lockstep.hpp])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects nostdinc tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+# libtool's current:revision:age, which gives the soname. It follows the ABI, not the release.
+AC_SUBST([ABI_VERSION], [0:0:0])
+
+AC_PROG_CC
+AC_PROG_CXX
+LOCKSTEP_PROG_FC
+LT_INIT
+# libtool misreads gfortran's link line, and keeps a bare -l from it.
+postdeps_FC=
+PKG_PROG_PKG_CONFIG
+AC_LANG([C++])
+
+LOCKSTEP_COMPILER_FLAGS
+
+# The library's dependencies
+LOCKSTEP_MPI
+LOCKSTEP_HDF5
+LOCKSTEP_PACKAGE([FMT], [fmt], [libfmt-dev], [-lfmt],
+  [#include <fmt/core.h>], [return fmt::format("{}", 1).empty();])
+LOCKSTEP_PACKAGE([XXHASH], [libxxhash], [libxxhash-dev], [-lxxhash],
+  [#include <xxhash.h>], [return XXH3_64bits("", 0) == 0;])
+AC_SEARCH_LIBS([shm_open], [rt])
+AC_SEARCH_LIBS([dlopen], [dl])
+LOCKSTEP_CUDA
+LOCKSTEP_NCCL
+LOCKSTEP_FORTRAN
+
+# Those of the tools and examples
+LOCKSTEP_PACKAGE([CLI11], [CLI11], [libcli11-dev], [], [#include <CLI/Version.hpp>])
+LOCKSTEP_PACKAGE([JSON], [nlohmann_json], [nlohmann-json3-dev], [],
+  [#include <nlohmann/json_fwd.hpp>])
+LOCKSTEP_PACKAGE([ZLIB], [zlib], [zlib1g-dev], [-lz], [#include <zlib.h>], [return !zlibVersion();])
+LOCKSTEP_PACKAGE([OPENBLAS], [openblas], [libopenblas-dev], [-lopenblas],
+  [#include <cblas.h>], [openblas_set_num_threads(1);])
+LOCKSTEP_TORCH
+
+LOCKSTEP_TEST_TOOLS
+LOCKSTEP_REQUIRE_ALL
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+cat <<SUMMARY
+
+$PACKAGE_STRING
+  prefix       $prefix
+  libraries    shared: $enable_shared, static: $enable_static
+  C++          $CXX $CXXFLAGS
+  sanitizers   $enable_sanitizers
+  MPI          $MPI_LIBS
+  HDF5         $hdf5_summary
+  CUDA         $cuda_summary
+  NCCL         $nccl_summary
+  Fortran      $fortran_summary
+  libtorch     $torch_summary
+  tests        $tests_summary
+
+SUMMARY

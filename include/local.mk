@@ -1,0 +1,14 @@
+pkginclude_HEADERS += \
+  include/lockstep/checkpoints.hpp \
+  include/lockstep/diagnostics.hpp \
+  include/lockstep/error.hpp \
+  include/lockstep/export.h \
+  include/lockstep/lockstep.hpp \
+  include/lockstep/optimizer.hpp \
+  include/lockstep/replica.hpp \
+  include/lockstep/sampler.hpp \
+  include/lockstep/snapshots.hpp \
+  include/lockstep/stop.hpp \
+  include/lockstep/team.hpp \
+  include/lockstep/tensor.hpp \
+  include/lockstep/types.hpp

@@ -1,0 +1,14 @@
+library_sources += \
+  lib/base/access.hpp \
+  lib/base/clock.hpp \
+  lib/base/error.cpp \
+  lib/base/error.hpp \
+  lib/base/hash.hpp \
+  lib/base/saveable.hpp \
+  lib/base/settings.cpp \
+  lib/base/settings.hpp \
+  lib/base/shape.cpp \
+  lib/base/shape.hpp \
+  lib/base/task.hpp \
+  lib/base/text.cpp \
+  lib/base/text.hpp

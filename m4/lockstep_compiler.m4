@@ -1,0 +1,30 @@
+# LOCKSTEP_COMPILER_FLAGS
+# Substitutes CXX_STANDARD, WARNING_FLAGS, NVCC_WARNING_FLAGS and SANITIZER_FLAGS.
+AC_DEFUN([LOCKSTEP_COMPILER_FLAGS], [
+  AC_SUBST([CXX_STANDARD], [-std=c++20])
+  AC_MSG_CHECKING([whether $CXX compiles C++20])
+  LOCKSTEP_TRY_LINK([], [], [#include <bit>
+#include <span>], [return std::span<int>().size() + std::bit_cast<int>(0.0F);],
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_ERROR([Lockstep needs C++20: install g++ 12 or clang 16, or later, and set CXX])])
+
+  AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+  AC_SUBST([WARNING_FLAGS], ["-Wall -Wextra"])
+  AC_SUBST([NVCC_WARNING_FLAGS], [--compiler-options=-Wall])
+  AS_IF([test "$enable_werror" = yes], [
+    WARNING_FLAGS="$WARNING_FLAGS -Werror"
+    NVCC_WARNING_FLAGS="$NVCC_WARNING_FLAGS,-Werror --Werror=all-warnings"
+  ])
+
+  AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers=LIST],
+      [build with sanitizers, such as address,undefined or thread])],
+    [], [enable_sanitizers=no])
+  AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+  AS_IF([test "$enable_sanitizers" != no], [
+    SANITIZER_FLAGS="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"
+    LOCKSTEP_TRY_LINK([$SANITIZER_FLAGS], [], [], [], [],
+      [AC_MSG_ERROR([$CXX cannot link with -fsanitize=$enable_sanitizers])])
+  ])
+  AC_SUBST([SANITIZER_FLAGS])
+])

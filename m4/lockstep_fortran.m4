@@ -1,0 +1,55 @@
+# LOCKSTEP_PROG_FC
+# Looks for a Fortran compiler. It comes before LT_INIT, for which FC=no means that there is none.
+AC_DEFUN([LOCKSTEP_PROG_FC], [
+  AC_ARG_ENABLE([fortran],
+    [AS_HELP_STRING([--disable-fortran], [omit the Fortran module @<:@built if possible@:>@])],
+    [], [enable_fortran=auto])
+  AS_IF([test "$enable_fortran" = no], [FC=no])
+  AC_PROG_FC
+])
+
+# LOCKSTEP_FORTRAN
+# Sets the conditional HAVE_FORTRAN, and substitutes MPI_FCFLAGS, MPI_FCLIBS, FC_WARNING_FLAGS,
+# FC_MODEXT, FC_MODINC and FC_MODOUT.
+AC_DEFUN([LOCKSTEP_FORTRAN], [
+  AC_ARG_VAR([MPIFC], [MPI's Fortran compiler wrapper, which is only asked for its flags])
+  AC_ARG_VAR([MPI_FCFLAGS], [Fortran flags for MPI, overriding MPIFC])
+  AC_ARG_VAR([MPI_FCLIBS], [Fortran linker flags for MPI, overriding MPIFC])
+
+  have_fortran=no fortran_summary=no
+  AS_IF([test -n "$FC" && test "$FC" != no], [
+    AC_CHECK_PROGS([MPIFC], [mpifort mpif90])
+    LOCKSTEP_MPI_WRAPPER([$MPIFC], [MPI_FCFLAGS], [MPI_FCLIBS])
+    _LOCKSTEP_FORTRAN_LINKS
+  ])
+  AS_IF([test $have_fortran = yes], [
+      AC_FC_MODULE_EXTENSION
+      AC_FC_MODULE_FLAG
+      AC_FC_MODULE_OUTPUT_FLAG
+      AS_IF([test "$ac_cv_fc_compiler_gnu" = yes], [FC_WARNING_FLAGS=$WARNING_FLAGS])
+      fortran_summary="$FC $FCFLAGS"
+    ],
+    [test "$enable_fortran" = auto], [fortran_summary="no (install gfortran, or set FC and MPIFC)"],
+    [test "$enable_fortran" = yes],
+    [LOCKSTEP_MISSING([Fortran 2018 with mpi_f08], [gfortran], [set FC and MPIFC])])
+  AC_SUBST([FC_WARNING_FLAGS])
+  AM_CONDITIONAL([HAVE_FORTRAN], [test $have_fortran = yes])
+])
+
+AC_DEFUN([_LOCKSTEP_FORTRAN_LINKS], [
+  AC_MSG_CHECKING([whether $FC has mpi_f08 and assumed-rank arrays])
+  cat >conftest.f90 <<'FORTRAN'
+program conftest
+  use mpi_f08
+  call MPI_Init()
+contains
+  subroutine take(array)
+    type(*), dimension(..) :: array
+  end subroutine
+end program
+FORTRAN
+  AS_IF([AM_RUN_LOG([$FC $MPI_FCFLAGS $FCFLAGS $LDFLAGS -o conftest conftest.f90 $MPI_FCLIBS])],
+    [have_fortran=yes])
+  rm -f conftest.f90 conftest
+  AC_MSG_RESULT([$have_fortran])
+])

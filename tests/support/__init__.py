@@ -1,0 +1,1 @@
+"""What the tests share: launching ranks, and the runner behind lockstep-test."""

@@ -1,0 +1,64 @@
+check_LTLIBRARIES += tests/support/libmain.la
+tests_support_libmain_la_SOURCES = \
+  tests/support/main.cpp \
+  tests/support/test.hpp \
+  tests/support/watchdog.hpp
+tests_support_libmain_la_LIBTOOLFLAGS = --tag=disable-static
+tests_support_libmain_la_LDFLAGS =
+
+test_libs = tests/support/libmain.la lib/libcore.la $(library_libs) $(BOOST_TEST_LIBS)
+
+check_PROGRAMS += tests/support/sample_test
+tests_support_sample_test_SOURCES = tests/support/sample_test.cpp
+tests_support_sample_test_LDADD = $(test_libs)
+python_tests += tests/support/test_runner.py
+
+test_files += \
+  tests/conftest.py \
+  tests/pytest.ini \
+  tests/support/__init__.py \
+  tests/support/launch.py \
+  tests/support/private-slurm \
+  tests/support/runner.py \
+  tests/support/share-gpu \
+  tests/support/two-hosts
+
+EXTRA_DIST += $(python_tests) $(test_files)
+
+TESTS = $(test_programs) $(python_tests)
+LOG_COMPILER = ./lockstep-test
+AM_TESTS_ENVIRONMENT = export TEST_SKIP_STATUS=77;
+
+## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS)
+write_runner = sed -e 's|@scripts[@]|$(1)|; s|@programs[@]|$(2)|; s|@commands[@]|$(3)|' \
+  -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|' \
+  -e 's|@tests[@]|$(strip $(test_programs) $(python_tests))|' $(srcdir)/tests/support/lockstep-test.in
+
+check_SCRIPTS = lockstep-test
+CLEANFILES += lockstep-test
+EXTRA_DIST += tests/support/lockstep-test.in
+lockstep-test: tests/support/lockstep-test.in Makefile
+if !CAN_TEST
+	@echo "The tests need$(TESTS_NEED). Install them, and run configure again." >&2; exit 1
+endif
+	$(AM_V_GEN)$(call write_runner,$(abs_srcdir),$$here,$$here/tools) >$@ && chmod +x $@
+
+## Installs the tests beside the library, for a site to run on a compute node.
+installed_tests = $$here/$(call relative_path,$(bindir),$(pkglibexecdir))
+.PHONY: install-tests
+install-tests: install lockstep-test $(check_LTLIBRARIES) $(check_PROGRAMS)
+	@for file in $(check_PROGRAMS) $(filter examples/%,$(noinst_PROGRAMS)); do \
+	  $(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)/$${file%/*}" && \
+	  $(LIBTOOL) --silent --mode=install $(INSTALL_PROGRAM) $$file \
+	    "$(DESTDIR)$(pkglibexecdir)/$$file" || exit; \
+	done
+	@for file in $(python_tests) $(test_files); do \
+	  $(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)/$${file%/*}" && \
+	  cp $(srcdir)/$$file "$(DESTDIR)$(pkglibexecdir)/$$file" || exit; \
+	done
+	$(MKDIR_P) "$(DESTDIR)$(bindir)"
+	@$(call write_runner,$(installed_tests),$(installed_tests),$$here) >"$(DESTDIR)$(bindir)/lockstep-test"
+	chmod 755 "$(DESTDIR)$(bindir)/lockstep-test"
+
+uninstall-local:
+	rm -rf "$(DESTDIR)$(pkglibexecdir)" "$(DESTDIR)$(bindir)/lockstep-test"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/checkpoint_file.hpp>
 #include <lockstep/replica.hpp>
 
 #include <string>
@@ -14,21 +15,23 @@ struct CheckpointOptions {
   std::int64_t keep = 3;  ///< How many of the newest checkpoints stay. 0 keeps all.
   /// Most host memory a rank uses for a snapshot; past it `save` streams. LOCKSTEP_STAGING
   std::int64_t staging_bytes = 0;
-};
-
-/// An array in a checkpoint file.
-struct ArrayInfo {
-  std::string path;  ///< Within the file, such as "/parameters/fc1.weight".
-  DType type = DType::f32;
-  Shape shape;
+  /// Restores only, and changes nothing in the folder, which another job may be using.
+  bool read_only = false;
 };
 
 /// A folder of HDF5 checkpoints. Every rank tracks the same things; they must outlive this object.
 class LOCKSTEP_API Checkpoints {
  public:
-  /// Collective. Creates the folder if need be.
+  /// Collective. Creates the folder if need be, and keeps other jobs from saving to it.
   Checkpoints(Team& team, const std::string& folder, const CheckpointOptions& options = {})
       : Checkpoints(team, folder, detail::sized(options)) {}
+  /// Commits the save in flight, collectively, unless an exception is unwinding. It can only warn
+  /// of a failure, which `wait` would throw.
+  ~Checkpoints() = default;
+  Checkpoints(Checkpoints&&) noexcept = default;
+  Checkpoints& operator=(Checkpoints&&) noexcept = default;
+  Checkpoints(const Checkpoints&) = delete;
+  Checkpoints& operator=(const Checkpoints&) = delete;
 
   /// Tracks replicas, optimizers and samplers.
   template <class... Items>
@@ -43,7 +46,8 @@ class LOCKSTEP_API Checkpoints {
   /// Tracks an array that is the same on every rank, in host, device or managed memory.
   void track_array(const std::string& name, void* data, DType type, const Shape& shape,
                    Stream stream = nullptr);
-  /// Tracks an array of one shape whose contents differ from rank to rank.
+  /// Tracks an array of one shape whose contents differ from rank to rank. Each rank gets back
+  /// what the rank of its number saved; one past `restored_ranks()` keeps what it has.
   void track_rank_array(const std::string& name, void* data, DType type, const Shape& shape,
                         Stream stream = nullptr);
   template <class T>
@@ -56,6 +60,7 @@ class LOCKSTEP_API Checkpoints {
   /// Collective. What the checkpoint that `restore` would try first holds; empty if there is none.
   std::vector<ArrayInfo> peek();
   /// Collective. Restores the newest good checkpoint. False only if the folder has none at all.
+  /// A damaged or mismatched checkpoint throws with every tracked array untouched.
   bool restore();
   /// Collective. Takes a snapshot, after which the caller may write any tracked array, and writes
   /// it in the background. It first waits for the save before it.
@@ -64,6 +69,8 @@ class LOCKSTEP_API Checkpoints {
   void wait();
   /// The step last restored or given to `save`, or -1.
   [[nodiscard]] std::int64_t step() const;
+  /// The size of the team that saved the checkpoint last restored, or 0.
+  [[nodiscard]] int restored_ranks() const;
 
  private:
   Checkpoints(Team& team, const std::string& folder, detail::Sized<CheckpointOptions> options);
@@ -72,8 +79,9 @@ class LOCKSTEP_API Checkpoints {
 };
 
 struct LoadOptions {
-  bool strict = true;           ///< Whether a tensor missing from the file is an error.
-  const char* group = nullptr;  ///< Where in the file to look, such as a tracking prefix.
+  bool strict = true;  ///< Whether a tensor missing from the file is an error.
+  /// The tracking prefix or HDF5 group to look in. By default, the one that has most of the names.
+  const char* group = nullptr;
 };
 
 namespace detail {

@@ -1,6 +1,7 @@
 // The whole C++ API.
 #pragma once
 
+#include <lockstep/checkpoint_file.hpp>
 #include <lockstep/checkpoints.hpp>
 #include <lockstep/diagnostics.hpp>
 #include <lockstep/error.hpp>

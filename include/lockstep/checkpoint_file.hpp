@@ -1,0 +1,61 @@
+// Reads checkpoints with no team, no MPI and no GPU.
+#pragma once
+
+#include <lockstep/types.hpp>
+
+#include <string>
+
+namespace lockstep {
+
+namespace detail {
+struct CheckpointFileState;
+}
+
+/// An array in a checkpoint file.
+struct ArrayInfo {
+  std::string path;  ///< Within the file, such as "/parameters/fc1.weight". See `encode_name`.
+  DType type = DType::f32;
+  Shape shape;  ///< Per-rank state has one more extent, in front: the ranks that saved it.
+};
+
+/// A name as it appears in a path: "%" becomes "%25", "/" becomes "%2F" and a lone "." "%2E".
+LOCKSTEP_API std::string encode_name(const std::string& name);
+
+/// The paths of a folder's committed checkpoints, oldest first.
+LOCKSTEP_API std::vector<std::string> list_checkpoints(const std::string& folder);
+
+/// One checkpoint, open for reading from any number of threads. Damage throws `ErrorCode::corrupt`.
+class LOCKSTEP_API CheckpointFile {
+ public:
+  /// Opens a file, or the newest checkpoint of a folder, and checks all but its data.
+  explicit CheckpointFile(const std::string& path);
+
+  [[nodiscard]] const std::string& path() const;
+  /// The size of the file.
+  [[nodiscard]] std::int64_t bytes() const;
+  [[nodiscard]] int format_version() const;
+  [[nodiscard]] std::int64_t step() const;
+  /// The size of the team that saved it.
+  [[nodiscard]] int ranks() const;
+  [[nodiscard]] const std::string& library_version() const;
+  /// UTC, such as "2026-01-31T12:00:00Z".
+  [[nodiscard]] const std::string& created() const;
+
+  /// In order of their paths.
+  [[nodiscard]] const std::vector<ArrayInfo>& arrays() const;
+  /// Null if there is no such array.
+  [[nodiscard]] const ArrayInfo* find(const std::string& array_path) const;
+
+  /// Reads `count` elements of an array, from element `first` in row-major order, into host memory.
+  /// They have the stored type, and their checksums are checked.
+  void read(const std::string& array_path, void* data, std::int64_t first,
+            std::int64_t count) const;
+  /// Checks every checksum, in bounded memory.
+  void verify() const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<const detail::CheckpointFileState> state_;
+};
+
+}  // namespace lockstep

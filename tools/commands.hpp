@@ -1,0 +1,16 @@
+// The subcommands of `lockstep`. Each returns its exit status, or throws. Only main.cpp parses
+// arguments, and only a subcommand that needs MPI initialises it.
+#pragma once
+
+#include <string>
+
+namespace lockstep::tools {
+
+/// Describes a checkpoint, or lists a folder of them.
+int inspect(const std::string& path, bool json);
+/// Checks every checksum of a checkpoint, or of each one in a folder.
+int verify(const std::string& path);
+/// Compares parameters, buffers and optimizer state. A folder stands for its newest checkpoint.
+int diff(const std::string& first, const std::string& second);
+
+}  // namespace lockstep::tools

@@ -1,0 +1,71 @@
+// The `lockstep` command: its arguments and its exit status.
+#include <CLI/CLI.hpp>
+
+#include <lockstep/diagnostics.hpp>
+#include <lockstep/error.hpp>
+
+#include <cstdlib>
+#include <iostream>
+#include <string>
+
+#include "commands.hpp"
+
+namespace lockstep::tools {
+namespace {
+
+constexpr int wrong_usage = 2;
+
+// Each `add_` function declares one subcommand, whose callback runs it and sets `status`.
+
+void add_inspect(CLI::App& app, int& status) {
+  CLI::App* command = app.add_subcommand("inspect", "Describe a checkpoint, or a folder of them");
+  const CLI::Option* path = command->add_option("PATH", "A file or a folder")->required();
+  const CLI::Option* json = command->add_flag("--json", "Print JSON");
+  command->callback([=, &status] { status = inspect(path->as<std::string>(), json->count() > 0); });
+}
+
+void add_verify(CLI::App& app, int& status) {
+  CLI::App* command = app.add_subcommand("verify", "Exit with 0 only if every checksum holds");
+  const CLI::Option* path = command->add_option("PATH", "A checkpoint, or a folder")->required();
+  command->callback([=, &status] { status = verify(path->as<std::string>()); });
+}
+
+void add_diff(CLI::App& app, int& status) {
+  CLI::App* command = app.add_subcommand(
+      "diff", "Exit with 0 only if parameters, buffers and optimizer state are bit-identical");
+  const CLI::Option* a = command->add_option("A", "A checkpoint, or a folder's newest")->required();
+  const CLI::Option* b = command->add_option("B", "Likewise")->required();
+  command->callback([=, &status] { status = diff(a->as<std::string>(), b->as<std::string>()); });
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Tools for Lockstep, data-parallel training for MPI programs", "lockstep");
+  app.set_version_flag("--version", [] { return "lockstep " + versions().lockstep; });
+  app.require_subcommand(1);
+  app.failure_message(CLI::FailureMessage::help);
+
+  int status = EXIT_SUCCESS;
+  add_inspect(app, status);
+  add_verify(app, status);
+  add_diff(app, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : wrong_usage;
+  }
+  return status;
+}
+
+}  // namespace
+}  // namespace lockstep::tools
+
+int main(int argc, char** argv) {
+  try {
+    return lockstep::tools::run(argc, argv);
+  } catch (const lockstep::Error& error) {
+    std::cerr << error.what() + std::string("\n");
+  } catch (const std::exception& error) {
+    std::cerr << "lockstep: " + std::string(error.what()) + "\n";
+  }
+  return EXIT_FAILURE;
+}

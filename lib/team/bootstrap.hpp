@@ -1,0 +1,39 @@
+// The collective steps that make a team: where its ranks are, their devices, their transports.
+#pragma once
+
+#include "base/settings.hpp"
+#include "team/monitor.hpp"
+#include "transport/shm/shared_memory.hpp"
+
+namespace lockstep::detail {
+
+struct Topology {
+  Comm node;  ///< The team's ranks on this rank's node.
+  int nodes = 1;
+  int fewest_on_a_node = 1;
+  int most_on_a_node = 1;
+};
+
+struct Binding {
+  std::unique_ptr<Device> device;
+  bool gpus_shared = false;  ///< Whether any two ranks of the team have the same GPU.
+};
+
+struct Transports {
+  std::unique_ptr<Transport> host;
+  std::unique_ptr<Transport> gpu;         ///< Null on a CPU team.
+  SharedMemory* shared_memory = nullptr;  ///< Part of `host`, if that spans the team by itself.
+};
+
+/// Duplicates a caller's communicator, under a deadline.
+Comm adopt_comm(MPI_Comm comm, double timeout);
+
+Topology survey(Monitor& monitor);
+
+Binding bind_device(Monitor& monitor, const Topology& topology, const Settings& settings,
+                    const TeamOptions& options);
+
+Transports connect(Monitor& monitor, const Topology& topology, const Settings& settings,
+                   Device& device, bool gpus_shared);
+
+}  // namespace lockstep::detail

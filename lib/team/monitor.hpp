@@ -1,0 +1,91 @@
+// Keeps a team from hanging: every wait goes through here, under a deadline, and every collective
+// call is checked against the other ranks'.
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "team/call_log.hpp"
+#include "team/roll_call.hpp"
+#include "team/watchdog.hpp"
+
+namespace lockstep::detail {
+
+class Monitor {
+ public:
+  /// Collective, and blocks with no deadline: every rank has just taken part in making `comm`.
+  Monitor(Comm comm, const Settings& settings);
+
+  [[nodiscard]] int rank() const { return comm_.rank(); }
+  [[nodiscard]] int size() const { return comm_.size(); }
+  /// For agreement inside a collective call. Whatever outlasts a call needs a duplicate.
+  [[nodiscard]] const Comm& comm() const { return comm_; }
+  /// One for each rank.
+  [[nodiscard]] const std::vector<std::string>& hosts() const { return hosts_; }
+  [[nodiscard]] CallLog& calls() { return calls_; }
+  [[nodiscard]] Watchdog& watchdog() { return watchdog_; }
+
+  /// Whether this thread may make a collective call, and whether it may call MPI at any time.
+  [[nodiscard]] bool may_call_mpi() const;
+  [[nodiscard]] bool may_progress_mpi() const;
+  [[nodiscard]] bool mpi_is_multithreaded() const { return thread_level_ == MPI_THREAD_MULTIPLE; }
+
+  /// Throws the team's failure, if it has one.
+  void check();
+  /// The same; it also refuses a thread that may not call MPI, and a team that has been closed.
+  void check_collective();
+  [[nodiscard]] bool failed() const { return watchdog_.failed(); }
+  /// Whether a destructor may still communicate.
+  [[nodiscard]] bool usable() const { return !closed_ && !failed() && may_call_mpi(); }
+  /// Fails the team for good, and tells the other ranks.
+  void give_up(const Error& error) noexcept;
+  /// The team is over: MPI may be gone from now on.
+  void close() { closed_ = true; }
+  /// Ends the team without communicating. Calling the result tells the other ranks.
+  std::function<void()> leave();
+
+  /// Polls `done`, keeping MPI progressing, until it is true. At the deadline, when another rank
+  /// gives up, or when `done` throws, the team fails and this throws. `what` completes "waiting
+  /// for", where the current call does not say enough.
+  void wait(const std::function<bool()>& done, std::string_view what = {});
+  void run(Task task);
+  Pending wait(Pending pending);
+
+  // Collective, inside a call that has been entered.
+
+  /// Runs `action`; if it throws on any rank, throws the lowest such rank's error on all.
+  void agree(const std::function<void()>& action);
+  /// Throws on all ranks unless `value` is the same on all: "ranks disagree on WHAT: ... REMEDY".
+  void require_same(std::string_view what, std::string_view value, std::string_view remedy);
+  /// The first index at which the ranks' equally long lists differ, or -1.
+  std::int64_t first_difference(std::span<const std::uint64_t> values);
+  std::int64_t allreduce(std::int64_t value, MPI_Op op);
+  /// The root's bytes, of any length.
+  std::string broadcast(std::string_view bytes, int root);
+  /// Every rank's bytes, of any lengths, on `among` or else the whole team.
+  std::vector<std::string> allgather(std::string_view mine, const Comm* among = nullptr);
+
+ private:
+  void wait_slowly(const std::function<bool()>& done, std::string_view what);
+  /// Answers other ranks, and throws what they, the call checks or the watchdog have found.
+  void attend();
+  /// Turns the exception being handled into the team's failure, and throws that.
+  [[noreturn]] void escalate();
+  /// Asks every rank about call `number`, for as long as `go_on` is true; describes the answers.
+  std::string take_roll(std::int64_t number, const std::function<bool()>& go_on);
+  [[nodiscard]] std::string overdue(double seconds, std::string_view what,
+                                    std::string_view roll) const;
+  [[nodiscard]] double roll_seconds() const;
+
+  Comm comm_;
+  int thread_level_ = MPI_THREAD_SINGLE;
+  std::vector<std::string> hosts_;
+  CallLog calls_;
+  std::recursive_mutex roll_mutex_;
+  std::shared_ptr<RollCall> roll_call_;
+  Watchdog watchdog_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> announced_ = false;  ///< Whether the other ranks know of the failure.
+};
+
+}  // namespace lockstep::detail

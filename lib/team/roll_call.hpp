@@ -1,0 +1,43 @@
+#pragma once
+
+#include <lockstep/error.hpp>
+
+#include <list>
+#include <optional>
+
+#include "team/call_log.hpp"
+
+namespace lockstep::detail {
+
+/// The messages that ranks exchange only when something is wrong: "where are you?", the answer, and
+/// "I give up". They are point to point, so they get through when a collective cannot.
+class RollCall {
+ public:
+  explicit RollCall(Comm comm) : comm_(std::move(comm)), answers_(comm_.size()) {}
+
+  /// Handles the messages that have come. Returns the failure that another rank sent, if any.
+  std::optional<Error> serve(const CallLog& calls);
+  /// Asks every rank about call `number`. `serve` collects the answers.
+  void ask(std::int64_t number, const CallLog& calls);
+  /// One for each rank; empty where there is none yet.
+  [[nodiscard]] const std::vector<std::string>& answers() const { return answers_; }
+  /// When another rank last asked, on the clock of `now`.
+  [[nodiscard]] double last_asked() const { return last_asked_; }
+  /// Tells every rank, and waits a moment for the messages to leave.
+  void announce(const Error& error);
+
+ private:
+  enum Tag : int { question = 101, answer, failure };
+
+  void send(int to, Tag tag, std::int64_t number, std::string_view text);
+  void send_to_all(Tag tag, std::int64_t number, std::string_view text);
+  bool all_sent();
+
+  Comm comm_;
+  std::list<Pending> sends_;
+  std::int64_t asked_about_ = -1;
+  std::vector<std::string> answers_;
+  double last_asked_ = -1e9;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,59 @@
+#include "transport/transport.hpp"
+
+#include <algorithm>
+
+#include "base/shape.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+class LoneTransport final : public Transport {
+ public:
+  using Transport::Transport;
+
+  [[nodiscard]] TransportKind kind() const override { return TransportKind::none; }
+  [[nodiscard]] bool queues() const override { return true; }
+  Task allreduce(Ranges /*ranges*/, DType /*type*/, Op /*op*/, Stream /*stream*/) override {
+    return {};
+  }
+  Task broadcast(Ranges /*ranges*/, Stream /*stream*/) override { return {}; }
+  Task exchange(Ranges /*sends*/, Ranges /*receives*/, Stream /*stream*/) override { return {}; }
+};
+
+}  // namespace
+
+Task Transport::allgather(void* all, std::int64_t bytes, int ranks, Stream stream) {
+  std::vector<Range> parts(ranks);
+  for (int rank = 0; rank < ranks; ++rank) parts[rank] = {advance(all, rank * bytes), bytes, rank};
+  co_await broadcast(parts, stream);
+}
+
+std::unique_ptr<Transport> make_lone_transport(Device& device) {
+  return std::make_unique<LoneTransport>(device);
+}
+
+bool Batches::next() {
+  parts_.clear();
+  bytes_ = 0;
+  while (!rest_.empty() && bytes_ < capacity_) {
+    const Range& range = rest_.front();
+    const std::int64_t bytes = std::min(range.bytes - taken_, capacity_ - bytes_);
+    if (bytes > 0) parts_.push_back({{advance(range.data, taken_), bytes, range.rank}, bytes_});
+    bytes_ += bytes;
+    taken_ += bytes;
+    if (taken_ == range.bytes) {
+      rest_ = rest_.subspan(1);
+      taken_ = 0;
+    }
+  }
+  return bytes_ > 0;
+}
+
+std::vector<Range> ranges_of(Ranges ranges, int peer) {
+  std::vector<Range> result;
+  std::ranges::copy_if(ranges, std::back_inserter(result),
+                       [peer](const Range& range) { return range.rank == peer; });
+  return result;
+}
+
+}  // namespace lockstep::detail

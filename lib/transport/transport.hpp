@@ -1,0 +1,98 @@
+// Collectives on one kind of memory, behind one interface. A transport knows nothing of deadlines:
+// it returns tasks, which the team drives. One task runs at a time, in one order on every rank.
+#pragma once
+
+#include <lockstep/team.hpp>
+
+#include <span>
+
+#include "base/task.hpp"
+#include "device/device.hpp"
+
+namespace lockstep::detail {
+
+struct Range {
+  void* data = nullptr;
+  std::int64_t bytes = 0;
+  int rank = 0;  ///< The root of a broadcast, or the peer of an exchange.
+  /// Whether every rank names the same part of one allocation that `Transport::allocate` shared.
+  bool shared = false;
+};
+
+using Ranges = std::span<const Range>;
+
+struct Allocation {
+  Memory memory;
+  bool shared = false;  ///< Whether the other ranks of the node can address it.
+};
+
+class Transport {
+ public:
+  explicit Transport(Device& device) : device_(device) {}
+  virtual ~Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+
+  [[nodiscard]] virtual TransportKind kind() const = 0;
+
+  /// In place; every rank gets the same bits.
+  virtual Task allreduce(Ranges ranges, DType type, Op op, Stream stream) = 0;
+  /// Copies each range from its own root to all ranks.
+  virtual Task broadcast(Ranges ranges, Stream stream) = 0;
+  /// Ranges between two ranks pair up in order. None is to this rank itself.
+  virtual Task exchange(Ranges sends, Ranges receives, Stream stream) = 0;
+  /// `all` has `bytes` for each of `ranks` ranks, with this rank's already in place.
+  virtual Task allgather(void* all, std::int64_t bytes, int ranks, Stream stream);
+
+  /// Collective. Zeroed memory of the kind that this transport moves fastest. Where that kind
+  /// cannot be had, `result` stays empty on every rank.
+  virtual Task allocate(Allocation& /*result*/, std::int64_t /*bytes*/,
+                        std::string_view /*purpose*/) {
+    return {};
+  }
+
+  /// Whether tasks only queue work on their stream, and so neither suspend nor call MPI.
+  [[nodiscard]] virtual bool queues() const { return false; }
+  /// What has gone wrong in the background, if anything. Any thread may ask.
+  [[nodiscard]] virtual std::string background_error() { return {}; }
+  /// Frees streams from work that will never finish. Any thread may call it; it takes bounded time.
+  virtual void abort() noexcept {}
+
+ protected:
+  [[nodiscard]] Device& device() const { return device_; }
+
+ private:
+  Device& device_;
+};
+
+/// For a team of one rank, where every collective is already done.
+std::unique_ptr<Transport> make_lone_transport(Device& device);
+
+/// Cuts a list of ranges into batches that each fit a buffer. Small ranges share a batch.
+class Batches {
+ public:
+  struct Part {
+    Range range;
+    std::int64_t offset;  ///< Within the buffer, where parts lie back to back.
+  };
+
+  /// `capacity` is a multiple of the size of an element.
+  Batches(Ranges ranges, std::int64_t capacity) : rest_(ranges), capacity_(capacity) {}
+
+  /// Moves to the next batch; false when there is none.
+  bool next();
+  [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
+  [[nodiscard]] std::int64_t bytes() const { return bytes_; }
+
+ private:
+  Ranges rest_;
+  std::int64_t capacity_;
+  std::int64_t taken_ = 0;  ///< Bytes of the first range of `rest_` that earlier batches took.
+  std::vector<Part> parts_;
+  std::int64_t bytes_ = 0;
+};
+
+/// The ranges of an exchange that go to or come from `peer`.
+std::vector<Range> ranges_of(Ranges ranges, int peer);
+
+}  // namespace lockstep::detail

@@ -32,7 +32,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh
+EXTRA_DIST = autogen.sh quickstart
 
 ## The build picks source files, so the code needs none of configure's macros.
 DEFS =

@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+
 from support import launch
 
 DEVICE = os.environ.get("LOCKSTEP_DEVICE", "cpu")

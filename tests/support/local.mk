@@ -43,10 +43,15 @@ if !CAN_TEST
 endif
 	$(AM_V_GEN)$(call write_runner,$(abs_srcdir),$$here,$$here/tools) >$@ && chmod +x $@
 
+## Builds the tests, and runs none.
+.PHONY: tests
+tests: all-am lockstep-test $(check_LTLIBRARIES) $(check_PROGRAMS)
+
 ## Installs the tests beside the library, for a site to run on a compute node.
 installed_tests = $$here/$(call relative_path,$(bindir),$(pkglibexecdir))
 .PHONY: install-tests
-install-tests: install lockstep-test $(check_LTLIBRARIES) $(check_PROGRAMS)
+install-tests: tests
+	$(MAKE) $(AM_MAKEFLAGS) install
 	@for file in $(check_PROGRAMS) $(filter examples/%,$(noinst_PROGRAMS)); do \
 	  $(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)/$${file%/*}" && \
 	  $(LIBTOOL) --silent --mode=install $(INSTALL_PROGRAM) $$file \

@@ -6,7 +6,28 @@ tests_support_libmain_la_SOURCES = \
 tests_support_libmain_la_LIBTOOLFLAGS = --tag=disable-static
 tests_support_libmain_la_LDFLAGS =
 
-test_libs = tests/support/libmain.la lib/libcore.la $(library_libs) $(BOOST_TEST_LIBS)
+check_LTLIBRARIES += tests/support/libfixtures.la
+tests_support_libfixtures_la_SOURCES = \
+  tests/support/array.cpp \
+  tests/support/array.hpp \
+  tests/support/checks.cpp \
+  tests/support/checks.hpp \
+  tests/support/dice.hpp \
+  tests/support/gpu.hpp \
+  tests/support/rounding.cpp \
+  tests/support/rounding.hpp \
+  tests/support/tensors.cpp \
+  tests/support/tensors.hpp
+if HAVE_CUDA
+tests_support_libfixtures_la_SOURCES += tests/support/gpu_cuda.cu
+else
+tests_support_libfixtures_la_SOURCES += tests/support/gpu_none.cpp
+endif
+tests_support_libfixtures_la_LIBTOOLFLAGS = --tag=disable-static
+tests_support_libfixtures_la_LDFLAGS =
+
+test_libs = tests/support/libmain.la tests/support/libfixtures.la lib/libcore.la $(library_libs) \
+  $(BOOST_TEST_LIBS)
 
 check_PROGRAMS += tests/support/sample_test
 tests_support_sample_test_SOURCES = tests/support/sample_test.cpp

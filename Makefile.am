@@ -8,6 +8,7 @@
 ##   test_programs       Boost.Test programs; they link $(test_libs)
 ##   python_tests        pytest files
 ##   check_PROGRAMS      programs that pytest files launch, examples among them
+##   fuzz_programs       libFuzzer targets; they link $(fuzz_libs)
 ##   test_files          modules, scripts and data that the tests read
 ##   dist_doc_DATA       the manual
 ##
@@ -25,6 +26,8 @@ noinst_PROGRAMS =
 test_programs =
 python_tests =
 check_PROGRAMS = $(test_programs)
+fuzz_programs =
+EXTRA_PROGRAMS = $(fuzz_programs)
 test_files =
 dist_doc_DATA = README.md
 lib_LTLIBRARIES =
@@ -45,7 +48,7 @@ AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
 arithmetic_flags = -ffp-contract=off -fno-math-errno -fopenmp-simd
 ## Options are aggregates, and leaving a member at its default is how they are meant to be used.
 AM_CXXFLAGS = $(CXX_STANDARD) -pthread $(arithmetic_flags) $(WARNING_FLAGS) \
-  -Wno-missing-field-initializers $(SANITIZER_FLAGS)
+  -Wno-missing-field-initializers $(SANITIZER_FLAGS) $(FUZZER_FLAGS)
 AM_CFLAGS = -std=c99 -pedantic -pthread $(arithmetic_flags) $(WARNING_FLAGS) $(SANITIZER_FLAGS)
 AM_FCFLAGS = $(MPI_FCFLAGS) $(FC_WARNING_FLAGS) $(SANITIZER_FLAGS)
 

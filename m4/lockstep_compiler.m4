@@ -1,5 +1,6 @@
 # LOCKSTEP_COMPILER_FLAGS
-# Substitutes CXX_STANDARD, WARNING_FLAGS, NVCC_WARNING_FLAGS and SANITIZER_FLAGS.
+# Substitutes CXX_STANDARD, WARNING_FLAGS, NVCC_WARNING_FLAGS, SANITIZER_FLAGS, FUZZER_FLAGS and
+# FUZZER_LIBS.
 AC_DEFUN([LOCKSTEP_COMPILER_FLAGS], [
   AC_SUBST([CXX_STANDARD], [-std=c++20])
   AC_MSG_CHECKING([whether $CXX compiles C++20])
@@ -27,4 +28,21 @@ AC_DEFUN([LOCKSTEP_COMPILER_FLAGS], [
       [AC_MSG_ERROR([$CXX cannot link with -fsanitize=$enable_sanitizers])])
   ])
   AC_SUBST([SANITIZER_FLAGS])
+  _LOCKSTEP_FUZZING
+])
+
+# Only the code that reads files and settings is instrumented, so that the same build is still quick
+# enough for the whole suite.
+AC_DEFUN([_LOCKSTEP_FUZZING], [
+  AC_ARG_ENABLE([fuzzing],
+    [AS_HELP_STRING([--enable-fuzzing], [prepare for `make fuzz', which needs clang])])
+  AS_IF([test "$enable_fuzzing" = yes], [
+    SANITIZER_FLAGS="$SANITIZER_FLAGS -fsanitize=fuzzer-no-link"
+    FUZZER_FLAGS='-fsanitize-coverage-allowlist=$(srcdir)/tests/support/fuzzed-sources.txt'
+    FUZZER_LIBS=`$CXX -print-file-name=libclang_rt.fuzzer-$host_cpu.a`
+    AS_IF([test ! -f "$FUZZER_LIBS"],
+      [LOCKSTEP_MISSING([libFuzzer], [clang-19 and libclang-rt-19-dev], [drop --enable-fuzzing])])
+  ])
+  AC_SUBST([FUZZER_FLAGS])
+  AC_SUBST([FUZZER_LIBS])
 ])

@@ -1,1 +1,15 @@
 include tests/support/local.mk
+include tests/base/local.mk
+include tests/device/local.mk
+include tests/transport/local.mk
+include tests/team/local.mk
+include tests/replica/local.mk
+include tests/optimizer/local.mk
+include tests/job/local.mk
+include tests/checkpoint/local.mk
+include tests/bindings/local.mk
+include tests/train/local.mk
+include tests/bench/local.mk
+include tests/doctor/local.mk
+include tests/stand_in/local.mk
+include tests/install/local.mk

@@ -28,6 +28,7 @@ tests_support_libfixtures_la_LDFLAGS =
 
 test_libs = tests/support/libmain.la tests/support/libfixtures.la lib/libcore.la $(library_libs) \
   $(BOOST_TEST_LIBS)
+fuzz_libs = lib/libcore.la $(library_libs) $(FUZZER_LIBS)
 
 check_PROGRAMS += tests/support/sample_test
 tests_support_sample_test_SOURCES = tests/support/sample_test.cpp
@@ -67,6 +68,14 @@ endif
 ## Builds the tests, and runs none.
 .PHONY: tests
 tests: all-am lockstep-test $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+## Runs each fuzz target for a while, starting from the files in its folder NAME_seeds.
+FUZZ_FLAGS = -max_total_time=20
+CLEANFILES += $(fuzz_programs)
+.PHONY: fuzz
+fuzz: $(fuzz_programs)
+	@$(srcdir)/tests/support/fuzz $(srcdir) '$(FUZZ_FLAGS)' $(fuzz_programs)
+EXTRA_DIST += tests/support/fuzz tests/support/fuzzed-sources.txt
 
 ## Installs the tests beside the library, for a site to run on a compute node.
 installed_tests = $$here/$(call relative_path,$(bindir),$(pkglibexecdir))

@@ -15,6 +15,9 @@ struct SamplerOptions {
 
 /// Deals out a seeded shuffle in constant memory: each sample once an epoch, in global batches that
 /// are the same on any number of ranks.
+///
+/// Restoring brings back its place, `seed` and `shuffle`. `batch` and `grain` may differ from the
+/// saved run's; `samples` may not.
 class LOCKSTEP_API Sampler : public Trackable {
  public:
   /// Collective.

@@ -11,10 +11,11 @@ class StopState;
 }
 
 struct StopOptions {
-  const char* file = nullptr;  ///< Stop once this file exists. LOCKSTEP_STOP_FILE
+  const char* file = nullptr;  ///< Stop once rank 0 sees this file. LOCKSTEP_STOP_FILE
   int signal = SIGUSR1;        ///< Stop when any rank gets it. 0 installs no handler.
   double time_limit = 0;       ///< Seconds from now by which the job must end. LOCKSTEP_TIME_LIMIT
-  double reserve = 0;          ///< Seconds of those to leave for the last save; 0 for an estimate.
+  /// Seconds of those to leave for the last save. By default a tenth, and at most 5 minutes.
+  double reserve = 0;
 };
 
 enum class StopReason : int { none, caller, signal, file, time_limit };
@@ -26,9 +27,14 @@ class LOCKSTEP_API Stop {
  public:
   /// Collective. The signal handler only sets a flag, and chains to the host program's.
   explicit Stop(Team& team, const StopOptions& options = {}) : Stop(team, detail::sized(options)) {}
+  ~Stop() = default;
+  Stop(Stop&&) noexcept = default;
+  Stop& operator=(Stop&&) noexcept = default;
+  Stop(const Stop&) = delete;
+  Stop& operator=(const Stop&) = delete;
 
-  /// Collective, once a step. It reads the vote that the previous call started, so it does not
-  /// make ranks wait for each other.
+  /// Collective, once between steps. It reads the vote that the previous call started, so it does
+  /// not make ranks wait for each other. Once true, it stays true.
   bool requested();
   /// Asks for a stop from this rank, on any thread.
   void request();
@@ -36,6 +42,7 @@ class LOCKSTEP_API Stop {
   [[nodiscard]] StopReason reason() const;
 
  private:
+  friend struct detail::Access;
   Stop(Team& team, detail::Sized<StopOptions> options);
   std::shared_ptr<detail::StopState> state_;
 };

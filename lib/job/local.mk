@@ -1,1 +1,6 @@
-library_sources +=
+library_sources += \
+  lib/job/dealer.cpp \
+  lib/job/dealer.hpp \
+  lib/job/permutation.hpp \
+  lib/job/signal_watch.cpp \
+  lib/job/signal_watch.hpp

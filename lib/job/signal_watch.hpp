@@ -1,0 +1,22 @@
+#pragma once
+
+namespace lockstep::detail {
+
+/// Notes the arrival of a signal, and still calls the handler that the host program had for it.
+/// Any number may watch one signal; the last to go puts the host's handler back.
+class SignalWatch {
+ public:
+  explicit SignalWatch(int signal);
+  ~SignalWatch();
+  SignalWatch(const SignalWatch&) = delete;
+  SignalWatch& operator=(const SignalWatch&) = delete;
+
+  /// Whether the signal has come since this object was made.
+  [[nodiscard]] bool arrived() const;
+
+ private:
+  int signal_;
+  unsigned arrivals_before_ = 0;
+};
+
+}  // namespace lockstep::detail

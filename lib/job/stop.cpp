@@ -1,0 +1,163 @@
+#include <lockstep/stop.hpp>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "base/access.hpp"
+#include "base/clock.hpp"
+#include "job/signal_watch.hpp"
+#include "team/team_state.hpp"
+
+namespace lockstep {
+namespace detail {
+namespace {
+
+/// Says when there is just enough time left to agree on a stop and to save.
+class TimeLimit {
+ public:
+  TimeLimit() = default;
+  TimeLimit(double seconds, double reserve) {
+    require(std::isfinite(seconds) && seconds >= 0 && std::isfinite(reserve) && reserve >= 0,
+            "a time limit and its reserve must be 0 or more seconds, not {} and {}", seconds,
+            reserve);
+    if (reserve == 0) reserve = std::min(seconds / 10, longest_default_reserve);
+    if (seconds > 0) save_by_ = now() + seconds - reserve;
+  }
+
+  /// Call it once a step.
+  bool is_near() {
+    const double time = now();
+    if (last_call_) longest_step_ = std::max(longest_step_, time - *last_call_);
+    last_call_ = time;
+    // The next chance to ask is a step away, and the vote takes another.
+    return time + (2 * longest_step_) >= save_by_;
+  }
+
+ private:
+  static constexpr double longest_default_reserve = 300;
+
+  double save_by_ = std::numeric_limits<double>::infinity();
+  double longest_step_ = 0;
+  std::optional<double> last_call_;
+};
+
+/// Looks for a file, seldom enough not to burden a parallel file system.
+class FileWatch {
+ public:
+  FileWatch() = default;
+  explicit FileWatch(std::string path) : path_(std::move(path)) {}
+
+  bool found() {
+    if (path_.empty() || now() < next_look_) return false;
+    next_look_ = now() + interval;
+    return access(path_.c_str(), F_OK) == 0;
+  }
+
+ private:
+  static constexpr double interval = 0.25;
+
+  std::string path_;
+  double next_look_ = std::numeric_limits<double>::lowest();
+};
+
+}  // namespace
+
+class StopState {
+ public:
+  StopState(std::shared_ptr<TeamState> team, Sized<StopOptions> options) : team_(std::move(team)) {
+    team_->enter("Stop()");
+    team_->monitor().agree([&] { watch(unpack(options)); });
+    votes_ = team_->monitor().comm().duplicate();
+    finalize_hook_.emplace([this] { close(); });
+  }
+
+  ~StopState() {
+    if (!unwind_.unwinding()) warn_on_error([this] { close(); });
+  }
+
+  StopState(const StopState&) = delete;
+  StopState& operator=(const StopState&) = delete;
+
+  bool requested() {
+    if (reason_ != StopReason::none) return true;
+    team_->monitor().check_collective();
+    team_->require_no_open_step("Stop::requested()");
+    reason_ = count_vote();
+    if (reason_ != StopReason::none) return true;
+    const std::array mine{static_cast<std::int64_t>(own_reason())};
+    vote_ = votes_.allreduce(mine, MPI_MAX);
+    return false;
+  }
+
+  void request() { asked_ = true; }
+  [[nodiscard]] StopReason reason() const { return reason_; }
+
+ private:
+  void watch(const StopOptions& options) {
+    const Settings& settings = team_->settings();
+    time_limit_ = {options.time_limit != 0 ? options.time_limit : settings.time_limit,
+                   options.reserve};
+    if (team_->rank() == 0) {
+      file_ = FileWatch(options.file != nullptr ? options.file : settings.stop_file);
+    }
+    if (options.signal != 0) signal_.emplace(options.signal);
+  }
+
+  StopReason own_reason() {
+    if (time_limit_.is_near()) return StopReason::time_limit;
+    if (file_.found()) return StopReason::file;
+    if (signal_ && signal_->arrived()) return StopReason::signal;
+    return asked_ ? StopReason::caller : StopReason::none;
+  }
+
+  /// The outcome of the vote that is under way, if there is one.
+  StopReason count_vote() {
+    if (!vote_) return StopReason::none;
+    team_->monitor().wait([this] { return vote_->done(); },
+                          "every rank to call Stop::requested(), as all must once a step");
+    const auto outcome = static_cast<StopReason>(vote_->values<std::int64_t>().front());
+    vote_.reset();
+    return outcome;
+  }
+
+  /// MPI cannot cancel the last vote, so it has to end before its communicator does.
+  void close() {
+    if (vote_ && team_->monitor().usable()) count_vote();
+  }
+
+  std::shared_ptr<TeamState> team_;
+  UnwindDetector unwind_;
+  TimeLimit time_limit_;
+  FileWatch file_;
+  std::optional<SignalWatch> signal_;
+  std::atomic<bool> asked_ = false;
+  Comm votes_;
+  std::optional<Pending> vote_;
+  StopReason reason_ = StopReason::none;
+  std::optional<FinalizeHook> finalize_hook_;
+};
+
+}  // namespace detail
+
+using detail::Access;
+
+const char* name_of(StopReason reason) {
+  constexpr std::array names{"none", "caller", "signal", "file", "time limit"};
+  detail::require_known(reason, StopReason::time_limit, "stop reason");
+  return names[static_cast<int>(reason)];
+}
+
+Stop::Stop(Team& team, detail::Sized<StopOptions> options)
+    : state_(std::make_shared<detail::StopState>(Access::state(team), options)) {}
+
+bool Stop::requested() { return Access::state(*this)->requested(); }
+
+void Stop::request() { Access::state(*this)->request(); }
+
+StopReason Stop::reason() const { return Access::state(*this)->reason(); }
+
+}  // namespace lockstep

@@ -81,6 +81,7 @@ CLEANFILES += $(cuda_depfiles)
 
 include include/local.mk
 include lib/local.mk
+include lib/package/local.mk
 include lib/base/local.mk
 include lib/device/local.mk
 include lib/transport/local.mk

@@ -1,4 +1,5 @@
 pkginclude_HEADERS += \
+  include/lockstep/checkpoint_file.hpp \
   include/lockstep/checkpoints.hpp \
   include/lockstep/diagnostics.hpp \
   include/lockstep/error.hpp \

@@ -39,7 +39,14 @@ DEFAULTS = {
     "OMPI_MCA_btl": "self,vader,tcp",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "HWLOC_COMPONENTS": "-opencl,-gl",
+    # A sanitizer's verdict must not pass for the status 1 that a test expects.
+    "ASAN_OPTIONS": "exitcode=86:allocator_may_return_null=1:protect_shadow_gap=0",
+    "LSAN_OPTIONS": f'suppressions="{SUPPORT}/leaks.supp":print_suppressions=0',
+    "UBSAN_OPTIONS": "exitcode=86:print_stacktrace=1",
+    "TSAN_OPTIONS": "exitcode=86:ignore_noninstrumented_modules=1",
 }
+
+RUNNING: set[subprocess.Popen[str]] = set()
 
 
 def environment(extra: Mapping[str, object] | None = None) -> dict[str, str]:
@@ -117,9 +124,21 @@ def started(
         errors="replace",
         start_new_session=True,
     ) as process:
+        RUNNING.add(process)
         try:
             yield process
         finally:
+            end(process)
+            RUNNING.remove(process)
+
+
+@contextlib.contextmanager
+def ending_all() -> Iterator[None]:
+    """Ends what other threads have started, as when the block is left by Ctrl-C."""
+    try:
+        yield
+    finally:
+        for process in list(RUNNING):
             end(process)
 
 

@@ -40,6 +40,7 @@ test_files += \
   tests/pytest.ini \
   tests/support/__init__.py \
   tests/support/launch.py \
+  tests/support/leaks.supp \
   tests/support/private-slurm \
   tests/support/runner.py \
   tests/support/share-gpu \
@@ -53,7 +54,7 @@ AM_TESTS_ENVIRONMENT = export TEST_SKIP_STATUS=77;
 
 ## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS)
 write_runner = sed -e 's|@scripts[@]|$(1)|; s|@programs[@]|$(2)|; s|@commands[@]|$(3)|' \
-  -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|' \
+  -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|; s|@sanitizers[@]|$(SANITIZERS)|' \
   -e 's|@tests[@]|$(strip $(test_programs) $(python_tests))|' $(srcdir)/tests/support/lockstep-test.in
 
 check_SCRIPTS = lockstep-test
@@ -68,6 +69,15 @@ endif
 ## Builds the tests, and runs none.
 .PHONY: tests
 tests: all-am lockstep-test $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+## Builds and runs only the programs that declare `threads`, for a build with ThreadSanitizer.
+sources_of = $(addprefix $(srcdir)/,$($(subst /,_,$(1))_SOURCES))
+threaded_programs = $(foreach program,$(test_programs), \
+  $(if $(shell grep -lz 'TEST_LAUNCHES([^)]*threads' $(call sources_of,$(program))),$(program)))
+.PHONY: check-threads
+check-threads: lockstep-test
+	@$(MAKE) $(AM_MAKEFLAGS) $(threaded_programs)
+	@./lockstep-test --threads $(threaded_programs)
 
 ## Runs each fuzz target for a while, starting from the files in its folder NAME_seeds.
 FUZZ_FLAGS = -max_total_time=20

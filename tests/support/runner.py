@@ -9,8 +9,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from support import launch
@@ -43,6 +45,15 @@ class Launch:
     @property
     def on_gpu(self) -> bool:
         return PLACES[self.place][0] == "cuda"
+
+
+@dataclass(frozen=True)
+class Result:
+    tally: Counter[str]
+    report: str
+
+
+Job = Callable[[], Result]
 
 
 def declared(program: Path) -> dict[str, list[int]]:
@@ -82,8 +93,8 @@ def summary(tally: Counter[str]) -> str:
     return ", ".join(f"{tally[outcome]} {outcome}" for outcome in OUTCOMES)
 
 
-def execute(label: str, command: list[str], env: dict[str, str], verbose: bool) -> Counter[str]:
-    """Runs a command that ends with a tally, and reports it. Any other end is a failure."""
+def execute(label: str, command: list[str], env: dict[str, str], verbose: bool) -> Result:
+    """Runs a command that ends with a tally. Any other end is a failure."""
     start = time.monotonic()
     try:
         result = launch.run(command, env, LAUNCH_TIMEOUT)
@@ -96,46 +107,46 @@ def execute(label: str, command: list[str], env: dict[str, str], verbose: bool) 
         tally["failed"] = max(tally["failed"], 1)
 
     if tally["failed"] or verbose:
-        print(f"$ {' '.join(command)}\n{output.rstrip()}")
+        report = f"$ {' '.join(command)}\n{output.rstrip()}\n"
     else:
-        print("".join(re.findall(r"(?im)^skipped .*\n", output)), end="")
+        report = "".join(re.findall(r"(?im)^skipped .*\n", output))
     if tally.total():
         verdict = "FAIL" if tally["failed"] else "ok"
-        print(f"{verdict:4} {label}: {summary(tally)} in {time.monotonic() - start:.1f} s")
-    return tally
+        report += f"{verdict:4} {label}: {summary(tally)} in {time.monotonic() - start:.1f} s\n"
+    return Result(tally, report)
 
 
-def run_program(name: str, options: argparse.Namespace) -> Counter[str]:
+def environment_of(place: str) -> dict[str, str]:
+    device, transport = PLACES[place]
+    return launch.environment({"LOCKSTEP_DEVICE": device, "LOCKSTEP_TRANSPORT": transport})
+
+
+def program_jobs(name: str, options: argparse.Namespace) -> Iterator[Job]:
     program = launch.PROGRAMS / name
     if not program.exists():
-        print(f"FAIL {name}: not built; run `make {name}`")
-        return Counter(failed=1)
+        yield partial(Result, Counter(failed=1), f"FAIL {name}: not built; run `make {name}`\n")
+        return
     words = declared(program)
-    tally: Counter[str] = Counter()
     for each in selected(words, options):
         if reason := obstacle(each, "large" in words, options):
-            print(f"skip {name} {each}: {reason}")
-            tally["skipped"] += 1
+            yield partial(Result, Counter(skipped=1), f"skip {name} {each}: {reason}\n")
             continue
-        device, transport = PLACES[each.place]
-        env = launch.environment({"LOCKSTEP_DEVICE": device, "LOCKSTEP_TRANSPORT": transport})
+        env = environment_of(each.place)
         command = [str(program), *([f"--run_test={options.case}"] if options.case else [])]
         if each.place != "serial":
             command = launch.mpi_command(each.ranks, command, env, each.place == "two-hosts")
-        tally += execute(f"{name} {each}", command, env, options.verbose)
-    return tally
+        yield partial(execute, f"{name} {each}", command, env, options.verbose)
 
 
-def run_pytest(name: str, options: argparse.Namespace) -> Counter[str]:
+def pytest_jobs(name: str, options: argparse.Namespace) -> Iterator[Job]:
     if options.threads:
-        return Counter()
+        return
     command = [sys.executable, "-m", "pytest", str(launch.SCRIPTS / name)]
     command += ["-k", options.case] if options.case else []
     command += ["--large"] if options.large else []
     command += ["--ranks", ",".join(map(str, options.ranks))] if options.ranks else []
-    device, transport = PLACES["nccl" if options.gpu else "cpu"]
-    env = launch.environment({"LOCKSTEP_DEVICE": device, "LOCKSTEP_TRANSPORT": transport})
-    return execute(name, command, env, options.verbose)
+    env = environment_of("nccl" if options.gpu else "cpu")
+    yield partial(execute, name, command, env, options.verbose)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -150,6 +161,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--on", action="append", choices=PLACES, help="only these launches of the C++ tests")
     add("-k", "--case", help="only these cases: Boost.Test's --run_test, or pytest's -k")
     add("--wrapper", help="a command to run each rank under, such as compute-sanitizer")
+    add("-j", "--jobs", type=int, default=1, metavar="N", help="run so many launches at once")
     add("-v", "--verbose", action="store_true", help="show the output of tests that pass too")
     options = parser.parse_args()
 
@@ -179,10 +191,16 @@ def main() -> int:
         return 0
     if options.wrapper:
         os.environ["TEST_WRAPPER"] = options.wrapper
+    jobs = [
+        job
+        for name in options.tests
+        for job in (pytest_jobs if name.endswith(".py") else program_jobs)(name, options)
+    ]
     tally: Counter[str] = Counter()
-    for name in options.tests:
-        tally += (run_pytest if name.endswith(".py") else run_program)(name, options)
-        sys.stdout.flush()
+    with launch.ending_all(), ThreadPool(options.jobs) as pool:
+        for result in pool.imap_unordered(lambda job: job(), jobs):
+            print(result.report, end="", flush=True)
+            tally += result.tally
     print(summary(tally))
     if tally["failed"]:
         return 1

@@ -1,0 +1,47 @@
+tools_lockstep_SOURCES += \
+  tools/bench/allreduce.cpp \
+  tools/bench/bench.cpp \
+  tools/bench/bench.hpp \
+  tools/bench/checkpoint.cpp \
+  tools/bench/context.cpp \
+  tools/bench/context.hpp \
+  tools/bench/device.hpp \
+  tools/bench/growth.cpp \
+  tools/bench/host_device.cpp \
+  tools/bench/model.cpp \
+  tools/bench/model.hpp \
+  tools/bench/noise.cpp \
+  tools/bench/noise.hpp \
+  tools/bench/overlap.cpp \
+  tools/bench/plain_mpi.cpp \
+  tools/bench/plain_mpi.hpp \
+  tools/bench/raw_nccl.hpp \
+  tools/bench/replicate.cpp \
+  tools/bench/report.cpp \
+  tools/bench/report.hpp \
+  tools/bench/reproducible.cpp \
+  tools/bench/scratch.cpp \
+  tools/bench/scratch.hpp \
+  tools/bench/sparse.cpp \
+  tools/bench/step.cpp \
+  tools/bench/suites.hpp \
+  tools/bench/update.cpp
+if HAVE_CUDA
+tools_lockstep_SOURCES += tools/bench/cuda/cuda_device.cu
+else
+tools_lockstep_SOURCES += tools/bench/cuda/no_cuda.cpp
+endif
+if HAVE_NCCL
+tools_lockstep_SOURCES += tools/bench/cuda/raw_nccl.cpp
+else
+tools_lockstep_SOURCES += tools/bench/cuda/no_nccl.cpp
+endif
+tools_lockstep_LDADD += $(network_libs) $(NCCL_LIBS)
+
+test_files += \
+  tools/bench/scripts/compare.py \
+  tools/bench/scripts/peer.py \
+  tools/bench/scripts/peer_checkpoint.py \
+  tools/bench/scripts/peer_suites.py \
+  tools/bench/scripts/results.py \
+  tools/bench/scripts/targets.py

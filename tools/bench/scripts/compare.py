@@ -1,0 +1,215 @@
+#!/usr/bin/env python3
+"""Runs `lockstep bench` and PyTorch on the same work, and prints each ratio against its target.
+
+Rows join FOLDER/results.json as each part ends, and replace those of an earlier run. A part that
+fails or runs out of time is reported, and the rest go on. The exit status is 1 if one did.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import multiprocessing
+import multiprocessing.connection
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+import results
+import targets
+from results import Row
+
+SUPPORT = Path(__file__).resolve().parents[3] / "tests" / "support"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One launch of `lockstep bench`, then one of PyTorch if `peer` is set."""
+
+    label: str
+    suite: str
+    device: str
+    ranks: int
+    peer: bool = False
+    options: tuple[str, ...] = ()
+    two_hosts: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.label}-{self.device}-{self.ranks}"
+
+
+def part_of(suite: str, device: str, ranks: int, peer: bool = False) -> Part:
+    return Part(suite, suite, device, ranks, peer)
+
+
+GRADIENTS = ("--only", "gradients")
+PARTS = [
+    *(part_of(suite, "cuda", 1, peer=True) for suite in ("update", "step", "checkpoint")),
+    *(part_of(suite, "cuda", 2, peer=True) for suite in ("replicate", "sparse")),
+    part_of("allreduce", "cuda", 2),
+    part_of("trace", "cuda", 1),
+    *(Part("gradients", "allreduce", "cpu", n, True, GRADIENTS) for n in (2, 8, 16)),
+    *(part_of("update", "cpu", ranks) for ranks in (2, 8)),
+    *(part_of("step", "cpu", ranks, peer=True) for ranks in (2, 8)),
+    *(Part("buffers", "allreduce", "cpu", n, options=("--only", "buffer")) for n in (2, 8)),
+    *(part_of("reproducible", "cpu", ranks) for ranks in (2, 8)),
+    *(part_of(suite, "cpu", 2, peer=True) for suite in ("replicate", "sparse")),
+    *(part_of(suite, "cpu", 2) for suite in ("trace", "growth")),
+    Part("hosts-gradients", "allreduce", "cpu", 2, options=GRADIENTS, two_hosts=True),
+    Part("hosts-funneled", "overlap", "cpu", 2, two_hosts=True),
+    Part("hosts-multiple", "overlap", "cpu", 2, options=("--thread-multiple",), two_hosts=True),
+]
+
+
+def output_of(*command: str) -> str:
+    """Empty if there is no such program."""
+    if not shutil.which(command[0]):
+        return ""
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+
+
+def gpu_names() -> list[str]:
+    return output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()
+
+
+def describe_machine(options: argparse.Namespace) -> dict[str, object]:
+    cpu = [line for line in output_of("lscpu").splitlines() if line.startswith("Model name")]
+    return {
+        "cpu": cpu[0].partition(":")[2].strip() if cpu else "",
+        "cores": len(os.sched_getaffinity(0)),
+        "gpus": gpu_names(),
+        "lockstep": output_of(options.lockstep, "--version"),
+        "mpi": output_of(*options.mpiexec, "--version").partition("\n")[0],
+        "torch": getattr(sys.modules.get("torch"), "__version__", None),
+    }
+
+
+def run_lockstep(part: Part, options: argparse.Namespace, folder: Path) -> bool:
+    command = [*options.mpiexec, "-n", part.ranks]
+    if part.two_hosts:
+        command = [SUPPORT / "two-hosts", *command, "--map-by", "node"]
+    if part.device == "cuda" and part.ranks > len(gpu_names()):
+        command.append(SUPPORT / "share-gpu")
+    command += [options.lockstep, "bench", part.suite, *part.options, "--device", part.device]
+    command += ["--json", folder / "rows.json", "--dir", folder]
+    command += ["--seconds", options.seconds, "--shrink", options.shrink]
+    # A launcher that is killed outright leaves its ranks running, so `timeout` asks first.
+    command = ["timeout", "--foreground", "--kill-after=5", options.timeout, *command]
+    words = [str(word) for word in command]
+    return subprocess.run(words, stdin=subprocess.DEVNULL, check=False).returncode == 0
+
+
+def run_peer(part: Part, options: argparse.Namespace, folder: Path) -> bool:
+    # PyTorch takes seconds to import: this process does it once, and forks the ranks.
+    import peer
+    import peer_suites
+
+    fork = multiprocessing.get_context("fork")
+    peers = [
+        peer.Peer(rank, part.ranks, part.device, options.seconds, options.shrink, folder)
+        for rank in range(part.ranks)
+    ]
+    ranks = [fork.Process(target=peer_suites.run, args=(part.suite, one)) for one in peers]
+    for rank in ranks:
+        rank.start()
+    deadline = time.monotonic() + options.timeout
+    while time.monotonic() < deadline and not any(rank.exitcode for rank in ranks):
+        running = [rank.sentinel for rank in ranks if rank.exitcode is None]
+        if not running:
+            return True
+        multiprocessing.connection.wait(running, deadline - time.monotonic())
+    for rank in ranks:
+        rank.kill()
+        rank.join()
+    return False
+
+
+def add_peer_figures(rows: list[Row], path: Path) -> None:
+    by_case = {row.case: row for row in rows}
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    for report in map(json.loads, lines):
+        row = by_case.get(report["case"])
+        if row is None or row.bytes != report["bytes"]:
+            print(f"No row of Lockstep's has the same work as PyTorch's {report}")
+            continue
+        row.baselines.update(report["baselines"])
+        row.figures.update(report["figures"])
+
+
+def run_part(part: Part, options: argparse.Namespace) -> tuple[list[Row], bool]:
+    with tempfile.TemporaryDirectory(prefix="lockstep-bench-", dir=options.dir) as name:
+        folder = Path(name).resolve()
+        succeeded = run_lockstep(part, options, folder)
+        rows = results.load(folder / "rows.json")
+        if rows and part.peer and not options.no_torch:
+            succeeded &= run_peer(part, options, folder)
+            add_peer_figures(rows, folder / "peer.jsonl")
+    for row in rows:
+        row.case = f"{'two_hosts/' if part.two_hosts else ''}{part.suite}/{row.case}"
+    return rows, succeeded
+
+
+def parse_options() -> tuple[argparse.Namespace, list[Part]]:
+    names = " ".join(part.name for part in PARTS)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Parts: {names}")
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="takes results.json and machine.json")
+    add("parts", nargs="*", metavar="PART", help="names or patterns; by default all that fit")
+    add("--lockstep", default="lockstep", help="the command to measure")
+    add("--mpiexec", default="mpirun", type=shlex.split, help="the launcher, with its options")
+    add("--dir", type=Path, default=".", help="a folder on the disk that checkpoints should use")
+    add("--seconds", type=float, default=1, help="how long each case's rounds go on")
+    add("--shrink", type=int, default=1, help="divides the sizes")
+    add("--timeout", type=float, default=120, help="seconds for each launch")
+    add("--budget", type=float, default=float("inf"), help="seconds after which no part starts")
+    add("--no-torch", action="store_true", help="leave PyTorch out")
+    options = parser.parse_intermixed_args()
+
+    if not options.dir.is_dir():
+        parser.error(f"--dir {options.dir} is not a folder")
+    for pattern in options.parts:
+        if not any(fnmatch(part.name, pattern) for part in PARTS):
+            parser.error(f"no part matches {pattern!r}; there are: {names}")
+    if options.parts:
+        chosen = [p for pattern in options.parts for p in PARTS if fnmatch(p.name, pattern)]
+        return options, list(dict.fromkeys(chosen))
+    cores, gpus = len(os.sched_getaffinity(0)), gpu_names()
+    return options, [p for p in PARTS if p.ranks <= cores and (gpus or p.device == "cpu")]
+
+
+def main() -> int:
+    options, parts = parse_options()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    path = options.folder / "results.json"
+    measured: list[Row] = []
+    unfinished = []
+    start = time.monotonic()
+    for part in parts:
+        elapsed = time.monotonic() - start
+        if elapsed > options.budget:
+            unfinished.append(f"{part.name} (not started)")
+            continue
+        print(f"== {part.name}, at {elapsed:.0f} s", flush=True)
+        rows, succeeded = run_part(part, options)
+        measured += rows
+        results.save(path, results.merged(results.load(path), rows))
+        machine = json.dumps(describe_machine(options), indent=2)
+        (options.folder / "machine.json").write_text(machine + "\n", encoding="utf-8")
+        if not succeeded:
+            unfinished.append(part.name)
+    print(f"== after {time.monotonic() - start:.0f} s\n{targets.table(measured)}")
+    if unfinished:
+        print("Did not finish:", ", ".join(unfinished))
+    return 1 if unfinished else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

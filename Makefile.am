@@ -45,7 +45,7 @@ AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
   $(BOOST_TEST_CPPFLAGS)
 
 ## No fused multiply-adds, here or in nvcc: every instruction set and the GPU then give the same bits.
-arithmetic_flags = -ffp-contract=off -fno-math-errno -fopenmp-simd
+arithmetic_flags = -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
 ## Options are aggregates, and leaving a member at its default is how they are meant to be used.
 AM_CXXFLAGS = $(CXX_STANDARD) -pthread $(arithmetic_flags) $(WARNING_FLAGS) \
   -Wno-missing-field-initializers $(SANITIZER_FLAGS) $(FUZZER_FLAGS)

@@ -36,21 +36,41 @@ class Value {
   }
 
   [[nodiscard]] bool flag() const {
-    return choice<bool>({{"1", true}, {"on", true}, {"yes", true}, {"true", true},
-                         {"0", false}, {"off", false}, {"no", false}, {"false", false}},
+    return choice<bool>({{"1", true},
+                         {"on", true},
+                         {"yes", true},
+                         {"true", true},
+                         {"0", false},
+                         {"off", false},
+                         {"no", false},
+                         {"false", false}},
                         "on or off");
   }
 
   [[nodiscard]] double seconds() const {
-    return quantity({{"", 1}, {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60},
-                     {"h", 3600}, {"d", 86400}},
+    return quantity({{"", 1},
+                     {"ms", 1e-3},
+                     {"s", 1},
+                     {"sec", 1},
+                     {"m", 60},
+                     {"min", 60},
+                     {"h", 3600},
+                     {"d", 86400}},
                     1e-3, 1e9, "a positive time such as 90s, 2min or 1.5h");
   }
 
   [[nodiscard]] std::int64_t bytes() const {
-    return std::llround(quantity({{"", 1}, {"b", 1}, {"k", kib}, {"kib", kib}, {"kb", 1e3},
-                                  {"m", mib}, {"mib", mib}, {"mb", 1e6},
-                                  {"g", gib}, {"gib", gib}, {"gb", 1e9}},
+    return std::llround(quantity({{"", 1},
+                                  {"b", 1},
+                                  {"k", kib},
+                                  {"kib", kib},
+                                  {"kb", 1e3},
+                                  {"m", mib},
+                                  {"mib", mib},
+                                  {"mb", 1e6},
+                                  {"g", gib},
+                                  {"gib", gib},
+                                  {"gb", 1e9}},
                                  64, 1e15, "a size of at least 64 bytes, such as 25MiB or 1GB"));
   }
 
@@ -63,7 +83,8 @@ class Value {
 
  private:
   [[noreturn]] void refuse(std::string_view expected) const {
-    fail(ErrorCode::invalid_argument, "{}=\"{}\" is not valid: expected {}", name_, text_, expected);
+    fail(ErrorCode::invalid_argument, "{}=\"{}\" is not valid: expected {}", name_, text_,
+         expected);
   }
 
   template <class T>
@@ -93,12 +114,13 @@ void apply(Settings& settings, std::string_view key, std::string_view name, std:
   const Value value(name, text);
   if (key == "device") {
     using enum DeviceKind;
-    settings.device = value.choice<DeviceKind>(
-        {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}}, "auto, cpu or cuda");
+    settings.device = value.choice<DeviceKind>({{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}},
+                                               "auto, cpu or cuda");
   } else if (key == "transport") {
     using enum TransportKind;
     settings.transport = value.choice<TransportKind>(
-        {{"auto", automatic}, {"nccl", nccl}, {"mpi", mpi}, {"shm", shm}}, "auto, nccl, mpi or shm");
+        {{"auto", automatic}, {"nccl", nccl}, {"mpi", mpi}, {"shm", shm}},
+        "auto, nccl, mpi or shm");
   } else if (key == "timeout") {
     settings.timeout = value.seconds();
   } else if (key == "grace") {

@@ -18,9 +18,18 @@ struct TypeFacts {
 };
 
 const TypeFacts& facts(DType type) {
-  static constexpr auto table = std::to_array<TypeFacts>(
-      {{"f16", 2}, {"bf16", 2}, {"f32", 4}, {"f64", 8}, {"i8", 1}, {"u8", 1},
-       {"i16", 2}, {"u16", 2}, {"i32", 4}, {"u32", 4}, {"i64", 8}, {"u64", 8}});
+  static constexpr auto table = std::to_array<TypeFacts>({{"f16", 2},
+                                                          {"bf16", 2},
+                                                          {"f32", 4},
+                                                          {"f64", 8},
+                                                          {"i8", 1},
+                                                          {"u8", 1},
+                                                          {"i16", 2},
+                                                          {"u16", 2},
+                                                          {"i32", 4},
+                                                          {"u32", 4},
+                                                          {"i64", 8},
+                                                          {"u64", 8}});
   detail::require_known(type, u64, "element type");
   return table[static_cast<std::size_t>(type)];
 }

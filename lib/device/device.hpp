@@ -35,6 +35,9 @@ class Event {
 
 using OwnedStream = std::unique_ptr<CUstream_st, std::function<void(Stream)>>;
 
+/// Undoes `Device::enter` when it ends.
+using DeviceScope = std::unique_ptr<void, void (*)(void*)>;
+
 /// Every method works from any thread, opens no other context, leaves the thread's current device
 /// as it was, and waits for no stream of the caller's.
 class Device {
@@ -44,6 +47,8 @@ class Device {
   /// The CUDA device, or -1 for the host.
   [[nodiscard]] virtual int gpu() const = 0;
   [[nodiscard]] Space space() const { return gpu() < 0 ? Space::host : Space::device; }
+  /// Makes this the thread's current device for a while, for calls into another CUDA library.
+  [[nodiscard]] virtual DeviceScope enter() { return {nullptr, nullptr}; }
   [[nodiscard]] virtual std::int64_t free_bytes() = 0;
   /// The GPU that holds this memory, or -1 for host memory. Managed memory counts as this GPU's.
   [[nodiscard]] virtual int gpu_of(const void* data) = 0;
@@ -108,5 +113,8 @@ class DeviceArray {
 };
 
 std::unique_ptr<Device> open_host();
+
+/// They have no state, and also serve a GPU team's host memory.
+Kernels& host_kernels();
 
 }  // namespace lockstep::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+namespace lockstep::detail {
+
+#ifdef __x86_64__
+
+template <class Loop>
+[[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(const Loop& loop) {
+  loop();
+}
+
+#endif
+
+template <class Loop>
+[[gnu::flatten]] void run_portably(const Loop& loop) {
+  loop();
+}
+
+#ifdef __x86_64__
+
+/// Runs `loop`, and all that it calls, as compiled for the widest vectors that this CPU has.
+/// No instruction set fuses or reorders operations, so the bits are the same on each.
+template <class Loop>
+void run_vectorised(const Loop& loop) {
+  __builtin_cpu_supports("avx2") ? run_with_avx2(loop) : run_portably(loop);
+}
+
+#else
+
+template <class Loop>
+void run_vectorised(const Loop& loop) {
+  run_portably(loop);
+}
+
+#endif
+
+}  // namespace lockstep::detail

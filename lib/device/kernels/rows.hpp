@@ -1,0 +1,100 @@
+// Kernels that merge the row-sparse gradients of a table.
+#pragma once
+
+#include "device/kernels/gradients.hpp"
+
+namespace lockstep::detail {
+
+inline constexpr std::int64_t rows_a_job = 32;
+
+/// A list of (row, place of its values) pairs, and the room to group it by row.
+struct RowList {
+  std::int64_t* rows;
+  std::int64_t* places;
+  std::int64_t* sorted_rows;
+  std::int64_t* sorted_places;
+  std::int64_t* distinct_rows;
+  std::int64_t* starts;    ///< Where each distinct row begins in the sorted list.
+  std::int64_t* distinct;  ///< Their number.
+};
+
+/// Appends one rank's rows to a list. A row out of range is listed as `table_rows`, which sorts
+/// last.
+struct ListRows {
+  std::int64_t* rows;
+  std::int64_t* places;
+  const std::int64_t* given;
+  std::int64_t first_place;
+  std::int64_t count;
+  std::int64_t table_rows;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& crew, std::int64_t job) const {
+    const Stretch part(job, count);
+    crew.each(part.count, [&](std::int64_t offset) {
+      const std::int64_t i = part.first + offset;
+      rows[i] = given[i] >= 0 && given[i] < table_rows ? given[i] : table_rows;
+      places[i] = first_place + i;
+    });
+  }
+};
+
+/// Sums the values of each distinct row, in the order of the list.
+struct SumRows {
+  void* merged;
+  const void* values;
+  RowList list;
+  std::int64_t listed;
+  std::int64_t distinct;
+  std::int64_t width;
+  DType type;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& crew, std::int64_t job) const {
+    const Stretch part(job, distinct, rows_a_job);
+    with_wide_type(type, [&]<class W>() {
+      crew.rows(part.count, [&](std::int64_t offset, const auto& row_crew) {
+        const std::int64_t row = part.first + offset;
+        const std::int64_t end = row + 1 < distinct ? list.starts[row + 1] : listed;
+        W* const sum = as<W>(merged) + (row * width);
+        set_to_zero(row_crew, width, sum);
+        for (std::int64_t i = list.starts[row]; i < end; ++i) {
+          row_crew.map(
+              width, [](W& a, const W& b) { a += b; }, sum,
+              as_const<W>(values) + (list.sorted_places[i] * width));
+        }
+      });
+    });
+  }
+};
+
+/// Measures merged rows, one stretch a job.
+struct MeasureRows {
+  void* merged;
+  std::int64_t count;
+  DType type;
+  double* squares;
+  Scaling scaling;
+  bool unscales;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& crew, std::int64_t job) const {
+    const Stretch part(job, count);
+    with_wide_type(type, [&]<class W>() {
+      const double square =
+          measure(crew, part.count, as<W>(merged) + part.first, scaling, unscales);
+      if (crew.leads()) squares[job] = square;
+    });
+  }
+};
+
+/// One job.
+struct Total {
+  double* total;
+  const double* terms;
+  std::int64_t count;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& crew, std::int64_t /*job*/) const {
+    const double sum = crew.sum(count, [](double term) { return term; }, terms);
+    if (crew.leads()) *total = sum;
+  }
+};
+
+}  // namespace lockstep::detail

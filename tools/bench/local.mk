@@ -38,6 +38,7 @@ tools_lockstep_SOURCES += tools/bench/cuda/no_nccl.cpp
 endif
 tools_lockstep_LDADD += $(network_libs) $(NCCL_LIBS)
 
+EXTRA_DIST += tools/bench/scripts/charts.py
 test_files += \
   tools/bench/scripts/compare.py \
   tools/bench/scripts/peer.py \

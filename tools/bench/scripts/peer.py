@@ -97,7 +97,9 @@ class Peer:
         sizes = [(self.shrunk(first), *rest) for first, *rest in shapes]
         return [torch.empty(size, device=self.device).uniform_(-1, 1) for size in sizes]
 
-    def adamw(self, parameters: Iterable[torch.Tensor], captured: bool = False) -> torch.optim.AdamW:
+    def adamw(
+        self, parameters: Iterable[torch.Tensor], captured: bool = False
+    ) -> torch.optim.AdamW:
         """The fused kernel, wherever this version has one."""
         if torch.__version__ >= "2.4":
             return torch.optim.AdamW(parameters, fused=True, capturable=captured and self.on_gpu)

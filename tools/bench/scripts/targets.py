@@ -23,11 +23,14 @@ class Speedup:
     most: float = math.inf
     ranks: range = range(1, sys.maxsize)
 
-    def judge(self, row: Row) -> tuple[str, bool | None]:
+    def fastest(self, row: Row) -> tuple[float, str] | None:
         times = [(ms, name) for name, ms in row.baselines.items() if fnmatch(name, self.baseline)]
-        if not times:
+        return min(times, default=None)
+
+    def judge(self, row: Row) -> tuple[str, bool | None]:
+        if not (baseline := self.fastest(row)):
             return f"no figure for {self.baseline}", None
-        ms, name = min(times)
+        ms, name = baseline
         ratio = ms / row.ms if row.ms > 0 else math.inf
         wanted = f"{self.least:.3g}" + (f" to {self.most:.3g}" if self.most < math.inf else "")
         text = f"{ratio:6.2f}x {name} ({ms:.4g} ms), wanted {wanted}"
@@ -81,17 +84,21 @@ TARGETS: list[Speedup | Ceiling] = [
 ]
 
 
+def targets_of(row: Row) -> list[Speedup | Ceiling]:
+    return [
+        target
+        for target in TARGETS
+        if fnmatch(row.case, target.case)
+        and target.device in (None, row.device)
+        and row.ranks in target.ranks
+    ]
+
+
 def table(rows: list[Row]) -> str:
     """Each row against each of its targets; a row that has none, with what was measured."""
     lines = []
     for row in rows:
-        verdicts = [
-            target.judge(row)
-            for target in TARGETS
-            if fnmatch(row.case, target.case)
-            and target.device in (None, row.device)
-            and row.ranks in target.ranks
-        ]
+        verdicts = [target.judge(row) for target in targets_of(row)]
         measured = ", ".join(f"{k} {v:.4g}" for k, v in {**row.baselines, **row.figures}.items())
         for text, met in verdicts or [(measured, None)]:
             mark = {True: "met", False: "SHORT", None: ""}[met]

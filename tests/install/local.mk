@@ -1,1 +1,6 @@
-test_programs +=
+python_tests += tests/install/test_setup.py
+test_files += \
+  tests/install/conftest.py \
+  tests/install/consumer/CMakeLists.txt \
+  tests/install/consumer/main.c \
+  tests/install/consumer/main.cpp

@@ -52,10 +52,10 @@ TESTS = $(test_programs) $(python_tests)
 LOG_COMPILER = ./lockstep-test
 AM_TESTS_ENVIRONMENT = export TEST_SKIP_STATUS=77;
 
-## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS)
+## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS,TESTS)
 write_runner = sed -e 's|@scripts[@]|$(1)|; s|@programs[@]|$(2)|; s|@commands[@]|$(3)|' \
   -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|; s|@sanitizers[@]|$(SANITIZERS)|' \
-  -e 's|@tests[@]|$(strip $(test_programs) $(python_tests))|' $(srcdir)/tests/support/lockstep-test.in
+  -e 's|@tests[@]|$(strip $(4))|' $(srcdir)/tests/support/lockstep-test.in
 
 check_SCRIPTS = lockstep-test
 CLEANFILES += lockstep-test
@@ -64,7 +64,7 @@ lockstep-test: tests/support/lockstep-test.in Makefile
 if !CAN_TEST
 	@echo "The tests need$(TESTS_NEED). Install them, and run configure again." >&2; exit 1
 endif
-	$(AM_V_GEN)$(call write_runner,$(abs_srcdir),$$here,$$here/tools) >$@ && chmod +x $@
+	$(AM_V_GEN)$(call write_runner,$(abs_srcdir),$$here,$$here/tools,$(TESTS)) >$@ && chmod +x $@
 
 ## Builds the tests, and runs none.
 .PHONY: tests
@@ -87,22 +87,25 @@ fuzz: $(fuzz_programs)
 	@$(srcdir)/tests/support/fuzz $(srcdir) '$(FUZZ_FLAGS)' $(fuzz_programs)
 EXTRA_DIST += tests/support/fuzz tests/support/fuzzed-sources.txt
 
-## Installs the tests beside the library, for a site to run on a compute node.
+## Installs the tests beside the library, for a site to run on a compute node. The CUDA stand-in
+## never ships, and the tests of installing need the build tree.
+shipped = $(strip $(filter-out tests/stand_in/% tests/install/%,$(1)))
 installed_tests = $$here/$(call relative_path,$(bindir),$(pkglibexecdir))
 .PHONY: install-tests
 install-tests: tests
 	$(MAKE) $(AM_MAKEFLAGS) install
-	@for file in $(check_PROGRAMS) $(filter examples/%,$(noinst_PROGRAMS)); do \
+	@for file in $(call shipped,$(check_PROGRAMS)) $(filter examples/%,$(noinst_PROGRAMS)); do \
 	  $(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)/$${file%/*}" && \
 	  $(LIBTOOL) --silent --mode=install $(INSTALL_PROGRAM) $$file \
 	    "$(DESTDIR)$(pkglibexecdir)/$$file" || exit; \
 	done
-	@for file in $(python_tests) $(test_files); do \
+	@for file in $(call shipped,$(python_tests) $(test_files)); do \
 	  $(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)/$${file%/*}" && \
 	  cp $(srcdir)/$$file "$(DESTDIR)$(pkglibexecdir)/$$file" || exit; \
 	done
 	$(MKDIR_P) "$(DESTDIR)$(bindir)"
-	@$(call write_runner,$(installed_tests),$(installed_tests),$$here) >"$(DESTDIR)$(bindir)/lockstep-test"
+	@$(call write_runner,$(installed_tests),$(installed_tests),$$here,$(call shipped,$(TESTS))) \
+	  >"$(DESTDIR)$(bindir)/lockstep-test"
 	chmod 755 "$(DESTDIR)$(bindir)/lockstep-test"
 
 uninstall-local:

@@ -1,0 +1,57 @@
+"""The build tree's Makefile, and what it installs."""
+
+import functools
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support import launch
+
+
+@dataclass
+class Installed:
+    root: Path
+    bin: Path
+    lib: Path
+    include: Path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plain_build():
+    if os.environ.get("TEST_SANITIZED"):
+        pytest.skip("a sanitized library links only into sanitized programs")
+
+
+@pytest.fixture(scope="session")
+def make(run):
+    def run_make(*arguments):
+        # These tests may themselves be running under make.
+        env = {"MAKEFLAGS": None, "MAKELEVEL": None}
+        command = [shutil.which("make"), "--silent", "-C", launch.PROGRAMS, *arguments]
+        return run(*command, env=env, timeout=900).stdout
+
+    return run_make
+
+
+@pytest.fixture(scope="session")
+def variable(make):
+    """variable("CXX") is its value in the Makefile."""
+
+    @functools.cache
+    def value(name):
+        return make(f"--eval=print: ; @echo '$({name})'", "print").splitlines()[-1].strip()
+
+    return value
+
+
+@pytest.fixture(scope="session")
+def installed(make, variable, tmp_path_factory):
+    """An installed tree, moved to a place that its files have never heard of."""
+    folder = tmp_path_factory.mktemp("install")
+    make("install", f"DESTDIR={folder}/staged")
+    root = (folder / "staged").rename(folder / "moved é")
+    places = (root / variable(name).lstrip("/") for name in ("bindir", "libdir", "includedir"))
+    return Installed(root, *places)

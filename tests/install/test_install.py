@@ -1,0 +1,182 @@
+"""An installed Lockstep works from any folder, and programs in each language build against it."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+CONSUMER = Path(__file__).parent / "consumer"
+FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+NO_HELP = {"LD_LIBRARY_PATH": None}
+
+#: For each language, as CMake calls it: its compiler's variable, source, standard and package.
+LANGUAGES = {
+    "C": ("CC", "main.c", "-std=c99", "lockstep"),
+    "CXX": ("CXX", "main.cpp", "-std=c++17", "lockstep"),
+    "Fortran": ("FC", "main.f90", "-std=f2018", "lockstep-fortran"),
+}
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+
+
+@pytest.fixture
+def tool(run):
+    def run_tool(name, *arguments, **options):
+        path = shutil.which(name) or pytest.skip(f"{name} is not installed")
+        return run(path, *arguments, **options)
+
+    return run_tool
+
+
+@pytest.fixture
+def pkg_config(tool, installed):
+    def ask(*arguments):
+        env = {"PKG_CONFIG_PATH": installed.lib / "pkgconfig"}
+        # pkgconf escapes each byte of an accented letter, which only a shell puts together again.
+        script = 'eval "set -- $(pkg-config "$@")" && printf "%s\\n" "$@"'
+        return tool("sh", "-c", script, "sh", *arguments, env=env).stdout.splitlines()
+
+    return ask
+
+
+@pytest.fixture
+def check_consumer(mpirun, tool, installed, tmp_path):
+    def check(program, shared):
+        assert (str(installed.root) in tool("ldd", program, env=NO_HELP).stdout) == shared
+        folder = tmp_path / f"{program.name}.run"
+        mpirun(3, program, folder, env=NO_HELP)
+        assert [path.name for path in folder.glob("*.h5")] == ["step-000000006.h5"]
+
+    return check
+
+
+def require(installed, language, suffix):
+    name = f"liblockstep{'_fortran' if language == 'Fortran' else ''}.{suffix}"
+    if not (installed.lib / name).exists():
+        pytest.skip(f"this build has no {name}")
+
+
+@pytest.mark.parametrize("suffix", ["so", "a"])
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_builds_with_pkg_config(
+    installed, variable, tool, pkg_config, check_consumer, tmp_path, language, suffix
+):
+    require(installed, language, suffix)
+    compiler, source, standard, package = LANGUAGES[language]
+    flags = pkg_config("--cflags", package)
+    flags += pkg_config("--libs" if suffix == "so" else "--variable=static_libs", package)
+    program = tmp_path / "consumer"
+    tool(*shlex.split(variable(compiler)), standard, CONSUMER / source, *flags, "-o", program)
+    check_consumer(program, shared=suffix == "so")
+
+
+def configure_consumer(tool, variable, installed, folder, language, targets, version, **options):
+    compiler, source, _, _ = LANGUAGES[language]
+    settings = {
+        "CMAKE_PREFIX_PATH": installed.bin.parent,
+        "LANGUAGE": language,
+        "SOURCE": source,
+        "TARGETS": ";".join(targets),
+        "WANTED_VERSION": version,
+    }
+    arguments = [f"-D{name}={value}" for name, value in settings.items()]
+    env = {compiler: variable(compiler), "MAKEFLAGS": None}
+    return tool("cmake", "-S", CONSUMER, "-B", folder, *arguments, env=env, **options)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_builds_with_cmake(installed, variable, tool, check_consumer, tmp_path, language):
+    require(installed, language, "so")
+    targets = ["fortran", "fortran_static"] if language == "Fortran" else ["lockstep", "static"]
+    if not (installed.lib / "liblockstep.a").exists():
+        targets.pop()
+    configure_consumer(tool, variable, installed, tmp_path, language, targets, variable("VERSION"))
+    tool("cmake", "--build", tmp_path, env={"MAKEFLAGS": None})
+    for target in targets:
+        check_consumer(tmp_path / f"with_{target}", shared="static" not in target)
+
+
+@pytest.mark.parametrize(
+    ("target", "version", "message"),
+    [
+        ("lockstep", "99", "requested version"),
+        ("lockstep", "0.0.1...0.0.2", "requested version"),
+        ("cobol", "", "built without cobol"),
+    ],
+)
+def test_cmake_refuses_what_is_not_there(
+    installed, variable, tool, tmp_path, target, version, message
+):
+    result = configure_consumer(
+        tool, variable, installed, tmp_path, "C", [target], version, status=1
+    )
+    assert message in " ".join(result.stderr.split())
+
+
+def test_each_header_compiles_alone(installed, variable, tool, pkg_config):
+    flags = [*STRICT, "-fsyntax-only", *pkg_config("--cflags", "lockstep")]
+    headers = sorted((installed.include / "lockstep").rglob("*.h*"))
+    headers = [path for path in headers if "torch" not in (path.stem, path.parent.name)]
+    cxx = shlex.split(variable("CXX"))
+    tool(*cxx, "-std=c++17", *flags, "-x", "c++-header", *headers)
+    c_headers = [path for path in headers if path.suffix == ".h" and path.stem != "export"]
+    tool(*shlex.split(variable("CC")), "-std=c99", *flags, "-x", "c-header", *c_headers)
+
+
+def exported(tool, library):
+    listing = tool("nm", "--dynamic", "--defined-only", "--demangle", library).stdout
+    symbols = [line.split(maxsplit=2)[1:] for line in listing.splitlines()]
+    return [name for kind, name in symbols if kind != "A"]
+
+
+def test_exports_the_api_and_nothing_else(installed, tool):
+    require(installed, "C", "so")
+    names = exported(tool, installed.lib / "liblockstep.so")
+    ours = re.compile(r"((typeinfo|typeinfo name|vtable) for )?lockstep(_|::)")
+    assert [name for name in names if not ours.match(name)] == []
+
+    headers = "".join(path.read_text() for path in installed.include.rglob("*.h*"))
+    in_detail = {
+        match[1] for name in names if (match := re.match(r"lockstep::detail::(\w+)", name))
+    }
+    assert {
+        name for name in in_detail if not re.search(rf"LOCKSTEP_API .*\b{name}\b", headers)
+    } == set()
+    declared = set(re.findall(r"LOCKSTEP_API [^;(]*\b(lockstep_\w+)\(", headers))
+    assert declared
+    assert declared - {name.split("@")[0] for name in names} == set()
+
+
+def test_the_fortran_library_exports_only_its_own(installed, tool):
+    require(installed, "Fortran", "so")
+    names = exported(tool, installed.lib / "liblockstep_fortran.so")
+    assert names
+    assert [name for name in names if not name.lstrip("_").startswith("lockstep")] == []
+
+
+def test_has_a_versioned_soname_and_needs_no_driver(installed, variable, tool):
+    require(installed, "C", "so")
+    current, _, age = map(int, variable("ABI_VERSION").split(":"))
+    header = tool("readelf", "--dynamic", installed.lib / "liblockstep.so").stdout
+    assert f"soname: [liblockstep.so.{current - age}]" in header
+    assert not re.search(r"libcuda\.so|libtorch|libopenblas", header)
+
+
+def test_installed_programs_train_and_verify(installed, mpirun, run, tool, tmp_path):
+    if not FASHION_MNIST.is_dir():
+        pytest.skip("dataset-fashion-mnist is not installed")
+    if (installed.lib / "liblockstep.so").exists():
+        for program in installed.bin.iterdir():
+            assert str(installed.root) in tool("ldd", program, env=NO_HELP).stdout
+    arguments = ["--data", FASHION_MNIST, "--steps", 100, "--checkpoint-dir", tmp_path]
+    output = mpirun(2, installed.bin / "lockstep-train", *arguments, env=NO_HELP).stdout
+    assert float(re.search(r"step=100 .* test_accuracy=(\S+)\n$", output)[1]) > 0.75
+    run(installed.bin / "lockstep", "verify", tmp_path, env=NO_HELP)
+
+
+def test_uninstall_leaves_no_file(make, tmp_path):
+    make("install", f"DESTDIR={tmp_path}")
+    make("uninstall", f"DESTDIR={tmp_path}")
+    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []

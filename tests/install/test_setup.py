@@ -1,0 +1,78 @@
+"""What comes before the build: the tarball, configure and quickstart."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import launch
+
+
+def test_the_tarball_has_every_source(make, run, tmp_path):
+    if not (launch.SCRIPTS / ".git").exists():
+        pytest.skip("not a git checkout")
+    make("distdir", f"distdir={tmp_path}/dist")
+    tracked = run(shutil.which("git"), "ls-files", "-z", cwd=launch.SCRIPTS).stdout.split("\0")
+    for_developers = (".", "mypy.ini", "ruff.toml")
+    wanted = [name for name in tracked if not name.startswith(for_developers)]
+    missing = [name for name in wanted if not (tmp_path / "dist" / name).exists()]
+    assert not missing, f"no local.mk names {' '.join(missing)}"
+
+
+def test_configure_names_every_missing_package(run, tmp_path):
+    if (launch.SCRIPTS / "config.status").exists():
+        pytest.skip("the source tree is configured in place")
+    absent = ["FMT_LIBS=-labsent", "HDF5_LIBS=-labsent", f"--with-cuda={tmp_path}"]
+    result = run(launch.SCRIPTS / "configure", *absent, cwd=tmp_path, status=1)
+    for package in ("libfmt-dev", "libhdf5-openmpi-dev", "cuda-toolkit"):
+        assert package in result.stderr
+
+
+@pytest.fixture
+def quickstart(run):
+    """Runs `quickstart packages` as an ordinary user, whose PATH has only the given scripts."""
+
+    def run_with(**scripts):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            folder.chmod(0o755)
+            shutil.copy(launch.SCRIPTS / "quickstart", folder)
+            for tool in ("bash", "dirname"):
+                (folder / tool).symlink_to(shutil.which(tool))
+            for tool, text in scripts.items():
+                script = folder / tool.replace("_", "-")
+                script.write_text(f"#!/bin/sh\n{text}\n")
+                script.chmod(0o755)
+            command = [shutil.which("env"), f"PATH={folder}", folder / "quickstart", "packages"]
+            if os.geteuid() == 0:
+                command = [shutil.which("setpriv"), "--reuid=65534", *command]
+            return run(*command).stdout
+
+    return run_with
+
+
+LACKS_FMT = 'case "$*" in *libfmt-dev) exit 1 ;; *) printf installed ;; esac'
+
+
+def test_quickstart_installs_only_what_is_missing(quickstart):
+    output = quickstart(dpkg_query=LACKS_FMT, apt_get="exit 1", sudo='echo sudo "$@"')
+    assert output.endswith("apt-get -qq install --no-install-recommends libfmt-dev\n")
+    assert output.splitlines()[-1].startswith("sudo ")
+
+
+def test_quickstart_asks_for_nothing_when_nothing_is_missing(quickstart):
+    assert quickstart(dpkg_query="printf installed", apt_get="echo apt", sudo="echo sudo") == ""
+
+
+@pytest.mark.parametrize("sudo", [{}, {"sudo": "exit 1"}], ids=["no sudo", "sudo refuses"])
+def test_quickstart_lists_what_it_may_not_install(quickstart, sudo):
+    output = quickstart(dpkg_query=LACKS_FMT, apt_get="exit 1", **sudo)
+    assert output.endswith("in their place:\n  libfmt-dev\n")
+
+
+def test_quickstart_lists_everything_without_apt(quickstart):
+    listed = quickstart().split()
+    assert {"libopenmpi-dev", "libhdf5-openmpi-dev", "dataset-fashion-mnist"} <= set(listed)
+    assert not any("slurm" in word for word in listed)

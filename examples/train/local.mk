@@ -1,1 +1,24 @@
-bin_PROGRAMS +=
+## The network is a library of its own, because `lockstep bench step` times it too.
+noinst_LTLIBRARIES += examples/train/libnetwork.la
+examples_train_libnetwork_la_SOURCES = \
+  examples/train/blas_threads.cpp \
+  examples/train/blas_threads.hpp \
+  examples/train/cpu_network.cpp \
+  examples/train/dataset.hpp \
+  examples/train/layers.hpp \
+  examples/train/narrow.hpp \
+  examples/train/network.cpp \
+  examples/train/network.hpp
+if HAVE_CUDA
+examples_train_libnetwork_la_SOURCES += \
+  examples/train/cuda/cuda_network.cpp \
+  examples/train/cuda/handles.hpp \
+  examples/train/cuda/kernels.cu \
+  examples/train/cuda/kernels.hpp
+else
+examples_train_libnetwork_la_SOURCES += examples/train/cuda/no_cuda.cpp
+endif
+examples_train_libnetwork_la_LIBTOOLFLAGS = --tag=disable-static
+examples_train_libnetwork_la_LDFLAGS =
+
+network_libs = examples/train/libnetwork.la $(OPENBLAS_LIBS) $(CUBLAS_LIBS) $(CUDA_LIBS)

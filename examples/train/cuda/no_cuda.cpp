@@ -1,0 +1,14 @@
+// Takes the place of the GPU's network in a build without CUDA.
+#include <lockstep/error.hpp>
+
+#include "../layers.hpp"
+
+namespace train {
+
+std::unique_ptr<Network> make_cuda_network(ls::Team& /*team*/, const Dataset& /*data*/,
+                                           const Plan& /*plan*/,
+                                           const NetworkOptions& /*options*/) {
+  throw ls::Error(ls::ErrorCode::unsupported, "this network was built without CUDA");
+}
+
+}  // namespace train

@@ -1,1 +1,17 @@
-test_programs +=
+check_LTLIBRARIES += tests/optimizer/libscenario.la
+tests_optimizer_libscenario_la_SOURCES = \
+  tests/optimizer/scenario/features.cpp \
+  tests/optimizer/scenario/features.hpp \
+  tests/optimizer/scenario/reference.cpp \
+  tests/optimizer/scenario/reference.hpp \
+  tests/optimizer/scenario/scenario.cpp \
+  tests/optimizer/scenario/scenario.hpp \
+  tests/optimizer/scenario/workload.cpp \
+  tests/optimizer/scenario/workload.hpp
+tests_optimizer_libscenario_la_LIBTOOLFLAGS = --tag=disable-static
+tests_optimizer_libscenario_la_LDFLAGS =
+
+check_PROGRAMS += tests/optimizer/print_reference
+tests_optimizer_print_reference_SOURCES = tests/optimizer/print_reference.cpp
+tests_optimizer_print_reference_LDADD = tests/optimizer/libscenario.la $(test_libs)
+python_tests += tests/optimizer/test_reference.py

@@ -17,7 +17,9 @@ tests_support_libfixtures_la_SOURCES = \
   tests/support/rounding.cpp \
   tests/support/rounding.hpp \
   tests/support/tensors.cpp \
-  tests/support/tensors.hpp
+  tests/support/tensors.hpp \
+  tests/support/world.cpp \
+  tests/support/world.hpp
 if HAVE_CUDA
 tests_support_libfixtures_la_SOURCES += tests/support/gpu_cuda.cu
 else

@@ -39,6 +39,13 @@ void Tensors::supply(TensorId id, double number) const {
   model_->ready(id);
 }
 
+void Tensors::backward(double number, const Grain& grain) const {
+  model_->begin(grain);
+  for (TensorId id = model_->size() - 1; id >= 0; --id) {
+    if (model_->tensor(id).kind() == TensorKind::parameter) supply(id, number);
+  }
+}
+
 void Tensors::add_rows(TensorId id, const Numbers& indices, const Numbers& values) const {
   const Array index_array(*team_, i64, indices);
   const Array value_array(*team_, model_->tensor(id).gradient_type(), scaled(values));

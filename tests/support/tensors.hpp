@@ -22,6 +22,8 @@ class Tensors {
   void add(TensorId id, const Numbers& gradient) const;
   /// Adds `number` to every element, and makes the tensor ready.
   void supply(TensorId id, double number) const;
+  /// A whole grain, which supplies `number` to every parameter from the last to the first.
+  void backward(double number, const Grain& grain = {}) const;
   void add_rows(TensorId id, const Numbers& indices, const Numbers& values) const;
 
  private:

@@ -1,0 +1,222 @@
+// What only a GPU can show: that steps wait for nothing, and can be captured.
+#include <cmath>
+#include <future>
+#include <lockstep/lockstep.hpp>
+
+#include "support/checks.hpp"
+#include "support/gpu.hpp"
+#include "support/tensors.hpp"
+#include "support/test.hpp"
+#include "support/world.hpp"
+
+TEST_LAUNCHES("cuda:1 nccl:1,2 staged:2");
+
+namespace lockstep::test {
+namespace {
+
+/// Far longer than any case takes, since a case releases its kernel as it ends.
+constexpr double spin_seconds = 20;
+
+bool is_staged() { return world().transport() == TransportKind::mpi; }
+
+/// Two dense tensors, whose gradients are written by a kernel on a stream of the model's own.
+struct DenseModel {
+  explicit DenseModel(ReplicaOptions options = {}) : model(make(options)) {}
+
+  Replica make(ReplicaOptions options) {
+    options.stream = stream.get();
+    options.bucket_bytes = 100'000;
+    return {world(),
+            {parameter("a", f32, {40'000}), parameter("b", f16, {33}).gradient_as(f32)},
+            options};
+  }
+
+  void backward(float gradient) {
+    model.begin({.index = rank()});
+    for (const TensorId id : {1, 0}) {
+      gpu::add_scaled(model.gradient<float>(id), model.tensor(id).count(), gradient,
+                      model.loss_scale(), stream.get());
+      model.ready(id);
+    }
+  }
+
+  gpu::OwnedStream stream = gpu::make_stream();
+  Replica model;
+  Tensors tensors{world(), model};
+};
+
+BOOST_AUTO_TEST_SUITE(streams)
+
+BOOST_AUTO_TEST_CASE(steps_and_a_save_finish_while_another_threads_kernel_spins) {
+  DenseModel dense;
+  Optimizer optimizer(dense.model, SGD{.lr = 1}, {.shard = Sharding::on, .clip = 1e6});
+  Replica sparse(world(), {table("items", f32, {10, 1}, 2)}, {.stream = dense.stream.get()});
+  Optimizer lazy(sparse, Adagrad{.lr = 1});
+  Snapshots snapshots(dense.model);
+  Checkpoints checkpoints(world(), scratch());
+  checkpoints.track(dense.model, optimizer);
+  checkpoints.track_under("sparse", sparse, lazy);
+  const Array indices(world(), i64, {7, 7});
+  const Array values(world(), f32, {1, 2});
+
+  // The default stream waits for this one, so any use of that would stall too.
+  const gpu::OwnedStream actor = gpu::make_blocking_stream();
+  const auto spinning = std::async(std::launch::async, [&] {
+                          gpu::select(world().gpu());
+                          return gpu::spin(actor.get(), spin_seconds);
+                        }).get();
+  const auto still_spins = [&] { return !gpu::is_idle(actor.get()); };
+
+  dense.model.replicate();
+  BOOST_TEST(still_spins());
+  for (int step = 0; step < 100; ++step) {
+    dense.backward(1);
+    optimizer.step();
+  }
+  BOOST_TEST(all_are(dense.tensors.values(0), -100));
+  BOOST_TEST(still_spins());
+
+  sparse.begin();
+  sparse.add_rows(0, static_cast<const std::int64_t*>(indices.data()), values.data(), 2);
+  lazy.step();
+  BOOST_TEST(all_are({Tensors(world(), sparse).values(0)[7]}, -1, 1e-6));
+  BOOST_TEST(still_spins());
+
+  BOOST_TEST(snapshots.publish(100));
+  dense.model.check_identical();
+  checkpoints.save(100);
+  checkpoints.wait();
+  BOOST_TEST(still_spins());
+}
+
+BOOST_AUTO_TEST_CASE(the_host_gets_through_a_step_that_its_stream_has_not_begun) {
+  if (is_staged()) return skip("staging waits for the stream");
+  DenseModel dense;
+  Optimizer optimizer(dense.model, SGD{}, {.clip = 1e6});
+  {
+    const auto spinning = gpu::spin(dense.stream.get(), spin_seconds);
+    optimizer.set_lr(0.5);
+    dense.backward(2);
+    dense.model.add_loss(3);
+    optimizer.step();
+    optimizer.set_lr(100);
+    BOOST_TEST(!gpu::is_idle(dense.stream.get()));
+  }
+  BOOST_TEST(all_are(dense.tensors.values(0), -1));
+  BOOST_TEST(dense.model.loss() == 3);
+}
+
+BOOST_AUTO_TEST_CASE(a_bucket_waits_for_the_stream_that_ready_names) {
+  if (is_staged()) return skip("staging waits for the stream");
+  DenseModel dense({.loss_scale = 1});
+  Optimizer optimizer(dense.model, SGD{.lr = 1});
+  const gpu::OwnedStream late = gpu::make_stream();
+  gpu::synchronize(dense.stream.get());
+  const auto spinning = gpu::spin(late.get(), 0.2);
+  dense.model.begin();
+  gpu::add_scaled(dense.model.gradient<float>(0), 40'000, 2, dense.model.loss_scale(), late.get());
+  dense.model.ready(0, late.get());
+  optimizer.step();
+  BOOST_TEST(all_are(dense.tensors.values(0), -2));
+}
+
+BOOST_AUTO_TEST_CASE(a_captured_step_replays_as_if_it_were_called) {
+  if (is_staged()) return skip("staging waits for the stream");
+  // The scale doubles at each good step, until this gradient overflows and is skipped.
+  constexpr float gradient = 0x1p125F;
+  const auto run = [](bool captured, Sharding shard, Compression compress) {
+    DenseModel dense({.compress = compress, .loss_scale = 1, .loss_scale_interval = 1});
+    Optimizer optimizer(dense.model, Adam{}, {.shard = shard, .clip = 1});
+    const std::function<void()> step = [&] {
+      dense.backward(gradient);
+      optimizer.step();
+    };
+    // Capture fails on any allocation or synchronisation.
+    const std::function<void()> launch = captured ? gpu::capture(dense.stream.get(), step) : step;
+    BOOST_TEST(optimizer.steps() == 0);
+    Numbers history;
+    for (int i = 1; i <= 6; ++i) {
+      optimizer.set_lr(0.1 / i);
+      launch();
+      if (captured) optimizer.replayed();
+      history.insert(history.end(), {dense.tensors.values(0).back(), dense.tensors.values(1).back(),
+                                     dense.tensors.loss_scale()});
+    }
+    BOOST_TEST(all_are({history[0], history[3] / 1.5}, -0.1, 1e-3));
+    BOOST_TEST(history[2] == 2);
+    BOOST_TEST(optimizer.steps() == 6);
+    BOOST_TEST(dense.model.skipped_steps() > 0);
+    return history;
+  };
+  for (const auto& [shard, compress] : {std::pair{Sharding::off, Compression::none},
+                                        {Sharding::on, Compression::none},
+                                        {Sharding::on, Compression::bf16}}) {
+    BOOST_TEST(equal(run(true, shard, compress), run(false, shard, compress)));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_save_between_replays_holds_the_step_at_which_it_was_made) {
+  if (is_staged()) return skip("staging waits for the stream");
+  DenseModel dense;
+  Optimizer optimizer(dense.model, SGD{.lr = 1, .momentum = 0.5});
+  Checkpoints checkpoints(world(), scratch());
+  checkpoints.track(dense.model, optimizer);
+  const std::function<void()> launch = gpu::capture(dense.stream.get(), [&] {
+    dense.backward(1);
+    optimizer.step();
+  });
+  const auto replay = [&] {
+    launch();
+    optimizer.replayed();
+  };
+  replay();
+  checkpoints.save(1);
+  for (int i = 0; i < 5; ++i) replay();
+  checkpoints.wait();
+  BOOST_TEST(checkpoints.restore());
+  replay();
+  BOOST_TEST(all_are(dense.tensors.values(0), -2.5));
+  BOOST_TEST(all_are(dense.tensors.values(1), -2.5));
+}
+
+BOOST_AUTO_TEST_CASE(a_stalled_reader_keeps_its_snapshot_and_does_not_stall_the_learner) {
+  DenseModel dense;
+  Optimizer optimizer(dense.model, SGD{.lr = 1});
+  Snapshots snapshots(dense.model, 3);
+  const gpu::OwnedStream actor = gpu::make_stream();
+  const auto copy = gpu::allocate(snapshots.bytes());
+  dense.backward(1);
+  optimizer.step();
+  BOOST_TEST(snapshots.publish(1));
+  gpu::synchronize(dense.stream.get());
+  {
+    const auto spinning = gpu::spin(actor.get(), spin_seconds);
+    BOOST_TEST(snapshots.read(copy.get(), actor.get()) == 1);
+    for (int step = 2; step <= 8; ++step) {
+      dense.backward(1);
+      optimizer.step();
+      snapshots.publish(step);
+    }
+    BOOST_TEST(all_are(dense.tensors.values(0), -8));
+    BOOST_TEST(!gpu::is_idle(actor.get()));
+  }
+  const void* first = static_cast<std::byte*>(copy.get()) + snapshots.offset(0);
+  BOOST_TEST(all_are(load(world(), first, f32, 40'000, actor.get()), -1));
+}
+
+BOOST_AUTO_TEST_CASE(host_memory_is_refused_by_name) {
+  std::array<float, 4> host{};
+  const Tensor tensor = parameter("w", f32, {4});
+  CHECK_ERROR(Replica(world(), {tensor.at(host.data())}), invalid_argument, "\"w\"");
+  CHECK_ERROR(Replica(world(), {tensor.gradient_at(host.data())}), invalid_argument, "\"w\"");
+  Replica model(world(), {table("t", f32, {4, 1}, 1)});
+  const std::int64_t row = 0;
+  model.begin();
+  CHECK_ERROR(model.add_rows(0, &row, host.data(), 1), invalid_argument, "\"t\"");
+  model.finish();
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,161 @@
+// When buckets leave, and that neither that nor the order of `ready` changes the result.
+#include <fmt/core.h>
+
+#include "support/checks.hpp"
+#include "support/tensors.hpp"
+#include "support/test.hpp"
+#include "support/world.hpp"
+
+namespace lockstep::test {
+namespace {
+
+constexpr int layers = 4;
+constexpr std::int64_t layer_count = 1 << 15;
+
+/// Each layer fills one bucket.
+Replica layered_model(ReplicaOptions options = {}) {
+  std::vector<Tensor> list;
+  list.reserve(layers);
+  for (int i = 0; i < layers; ++i) {
+    list.push_back(parameter(fmt::format("layer{}", i), f32, {layer_count}));
+  }
+  options.bucket_bytes = 4 * layer_count;
+  return {world(), list, options};
+}
+
+/// Counts from its own creation.
+class Launches {
+ public:
+  [[nodiscard]] std::int64_t early() const {
+    return world().counters().early_buckets - start_.early_buckets;
+  }
+  [[nodiscard]] std::int64_t all() const { return world().counters().buckets - start_.buckets; }
+
+ private:
+  Counters start_ = world().counters();
+};
+
+Verdict every_layer_is(Replica& model, double expected) {
+  for (TensorId id = 0; id < layers; ++id) {
+    Verdict verdict = all_are(Tensors(world(), model).gradient(id), expected, 1e-5);
+    if (!verdict) return verdict;
+  }
+  return true;
+}
+
+BOOST_AUTO_TEST_SUITE(buckets)
+
+BOOST_AUTO_TEST_CASE(each_leaves_as_soon_as_the_last_grain_completes_it) {
+  if (size() == 1) return skip("one rank sends nothing");
+  Replica model = layered_model();
+  const Tensors tensors(world(), model);
+  const Launches launches;
+  tensors.backward(1, {.index = 2 * rank(), .last = false});
+  BOOST_TEST(launches.all() == 0);
+  model.begin({.index = 2 * rank() + 1});
+  for (int done = 1; done <= layers; ++done) {
+    tensors.supply(layers - done, 3);
+    BOOST_TEST(launches.early() == done);
+  }
+  model.finish();
+  BOOST_TEST(launches.all() == layers);
+  BOOST_TEST(every_layer_is(model, 2));
+}
+
+BOOST_AUTO_TEST_CASE(none_overtakes_the_one_before_it) {
+  if (size() == 1) return skip("one rank sends nothing");
+  Replica model = layered_model();
+  const Tensors tensors(world(), model);
+  const Launches launches;
+  model.begin();
+  for (TensorId id = 0; id < layers; ++id) {
+    BOOST_TEST(launches.early() == 0);
+    tensors.supply(id, rank() + 1);
+  }
+  BOOST_TEST(launches.early() == layers);
+  model.finish();
+  BOOST_TEST(every_layer_is(model, rank_total() / size()));
+}
+
+BOOST_AUTO_TEST_CASE(a_tied_tensor_waits_for_its_last_use_and_a_frozen_one_is_not_awaited) {
+  if (size() == 1) return skip("one rank sends nothing");
+  Replica model(world(),
+                {parameter("tied", f32, {8}).uses(2), parameter("head", f32, {8}).frozen()});
+  const Tensors tensors(world(), model);
+  const Launches launches;
+  model.begin();
+  tensors.supply(0, 1);
+  const std::int64_t after_first_use = launches.early();
+  tensors.supply(0, 2);
+  BOOST_TEST(launches.early() > after_first_use);
+  model.finish();
+  BOOST_TEST(all_are(tensors.gradient(0), 3, 1e-6));
+}
+
+BOOST_AUTO_TEST_CASE(without_overlap_all_leave_in_finish) {
+  Replica model = layered_model({.overlap = false});
+  const Launches launches;
+  Tensors(world(), model).backward(2);
+  model.finish();
+  BOOST_TEST(launches.early() == 0);
+  BOOST_TEST(every_layer_is(model, 2));
+}
+
+BOOST_AUTO_TEST_CASE(gradients_are_the_buckets_themselves) {
+  const std::int64_t before = held(world()) - held(world(), "transport");
+  Replica model = layered_model();
+  Tensors(world(), model).backward(1);
+  model.finish();
+  const std::int64_t one_copy = 4 * layers * layer_count;
+  BOOST_TEST((held(world()) - held(world(), "transport") - before) / one_copy == 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_gradient_may_be_written_on_another_stream) {
+  const auto own = make_stream(world());
+  const auto other = make_stream(world());
+  Replica model = layered_model({.stream = own.get()});
+  BOOST_TEST(model.stream() == own.get());
+  model.begin();
+  for (TensorId id = 0; id < layers; ++id) {
+    store(world(), model.gradient(id), f32, filled(layer_count, 5), other.get());
+    model.ready(id, other.get());
+  }
+  model.finish();
+  BOOST_TEST(every_layer_is(model, 5));
+}
+
+BOOST_AUTO_TEST_CASE(two_replicas_on_one_team_take_turns) {
+  Replica generator = layered_model();
+  Replica critic = layered_model();
+  for (int turn = 1; turn <= 4; ++turn) {
+    Replica& model = turn % 2 == 0 ? generator : critic;
+    Tensors(world(), model).backward(turn);
+    model.finish();
+    BOOST_TEST(every_layer_is(model, turn));
+    model.clear();
+  }
+}
+
+BOOST_AUTO_TEST_CASE(two_replicas_may_share_a_backward_pass_that_some_ranks_sit_out) {
+  Replica encoder = layered_model();
+  Replica decoder = layered_model();
+  for (const bool decoder_first : {true, false}) {
+    if (rank() % 3 != 1) {
+      encoder.begin();
+      decoder.begin();
+      for (TensorId id = layers - 1; id >= 0; --id) Tensors(world(), decoder).supply(id, 7);
+      for (TensorId id = layers - 1; id >= 0; --id) Tensors(world(), encoder).supply(id, 3);
+    }
+    (decoder_first ? decoder : encoder).finish();
+    (decoder_first ? encoder : decoder).finish();
+    BOOST_TEST(every_layer_is(encoder, 3));
+    BOOST_TEST(every_layer_is(decoder, 7));
+    encoder.clear();
+    decoder.clear();
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace lockstep::test

@@ -11,8 +11,8 @@
 namespace lockstep::detail {
 
 using Kernel = std::variant<Write, Convert, Add, Fingerprint, Tally, Assess, Fold, Expose, Withdraw,
-                            Clear, Measure, Compress, Expand, ListRows, SumRows, MeasureRows, Total,
-                            Plan, Update, UpdateRows, AlignMasters>;
+                            Clear, Measure, Compress, Expand, ShiftRows, ListRows, SumRows,
+                            MeasureRows, Total, Plan, Update, UpdateRows, AlignMasters>;
 
 /// Everything is ordered on the given stream; nothing allocates, or waits for the device.
 class Kernels {
@@ -22,11 +22,11 @@ class Kernels {
   /// Runs jobs 0 to `jobs` - 1, in any order.
   virtual void launch(const Kernel& kernel, std::int64_t jobs, Stream stream) = 0;
 
-  /// The workspace that `group_rows` needs for lists of up to `count` rows. It also loads what that
-  /// launches, and so belongs in set-up.
-  [[nodiscard]] virtual std::int64_t prepare_grouping(std::int64_t count) = 0;
+  /// The bytes that `group_rows` needs for lists of up to `count` rows.
+  [[nodiscard]] virtual std::int64_t grouping_workspace(std::int64_t count) = 0;
   /// Sorts a list by its rows, which have `bits` bits, keeping the order of equal ones; then finds
-  /// the distinct rows. It may overwrite the unsorted list.
+  /// the distinct rows. It may overwrite the unsorted list. On a GPU the first short list and the
+  /// first long one load code, which waits for the device: rehearse both in set-up.
   virtual void group_rows(const RowList& list, std::int64_t count, int bits,
                           std::span<std::byte> workspace, Stream stream) = 0;
 

@@ -23,4 +23,16 @@ library_sources += \
   lib/device/memory.hpp \
   lib/device/numbers.hpp
 
+if HAVE_CUDA
+library_sources += \
+  lib/device/cuda/check.hpp \
+  lib/device/cuda/context.cpp \
+  lib/device/cuda/context.hpp \
+  lib/device/cuda/crew.cuh \
+  lib/device/cuda/cuda_device.cpp \
+  lib/device/cuda/cuda_kernels.cu \
+  lib/device/cuda/cuda_kernels.hpp \
+  lib/device/cuda/inventory.cpp
+else
 library_sources += lib/device/cuda/no_cuda.cpp
+endif

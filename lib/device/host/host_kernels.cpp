@@ -80,7 +80,7 @@ class HostKernels final : public Kernels {
     std::visit(run, kernel);
   }
 
-  std::int64_t prepare_grouping(std::int64_t /*count*/) override { return 0; }
+  std::int64_t grouping_workspace(std::int64_t /*count*/) override { return 0; }
 
   void group_rows(const RowList& list, std::int64_t count, int bits,
                   std::span<std::byte> /*workspace*/, Stream /*stream*/) override {

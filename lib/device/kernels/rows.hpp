@@ -18,6 +18,24 @@ struct RowList {
   std::int64_t* distinct;  ///< Their number.
 };
 
+/// Copies row numbers that count from `first_row`, so that they count from 0.
+struct ShiftRows {
+  static constexpr int spread = 8;
+  std::int64_t* to;
+  const std::int64_t* from;
+  std::int64_t count;
+  std::int64_t first_row;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& crew, std::int64_t job) const {
+    const Stretch part(job, count);
+    // Unsigned, since a wrong row may be any number at all.
+    const auto shift = [first = first_row](std::int64_t& out, const std::int64_t& in) {
+      out = static_cast<std::int64_t>(static_cast<std::uint64_t>(in) - first);
+    };
+    crew.map(part.count, shift, to + part.first, from + part.first);
+  }
+};
+
 /// Appends one rank's rows to a list. A row out of range is listed as `table_rows`, which sorts
 /// last.
 struct ListRows {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+namespace lockstep::detail {
+
+/// Throws unless `status` is cudaSuccess. It takes the error off the thread, where the host
+/// program's next `cudaGetLastError` would find it.
+void check_cuda(cudaError_t status, std::string_view call);
+
+}  // namespace lockstep::detail

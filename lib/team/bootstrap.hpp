@@ -25,6 +25,12 @@ struct Transports {
   SharedMemory* shared_memory = nullptr;  ///< Part of `host`, if that spans the team by itself.
 };
 
+/// Puts the options that were set in code over the variables.
+Settings settings_for(const TeamOptions& options);
+
+/// Refuses settings that must be the same on all ranks and are not, and reports unknown names.
+void compare_settings(Monitor& monitor, const Settings& settings);
+
 /// Duplicates a caller's communicator, under a deadline.
 Comm adopt_comm(MPI_Comm comm, double timeout);
 

@@ -1,7 +1,5 @@
 #include "team/call_log.hpp"
 
-#include <fmt/core.h>
-
 #include <bit>
 
 #include "base/hash.hpp"
@@ -12,6 +10,13 @@ void CallLog::record(std::string_view call) {
   const std::scoped_lock lock(mutex_);
   history_[++recorded_ % history_.size()] = call;
   if (comm_.size() == 1) started_ = checked_ = recorded_;
+}
+
+void CallLog::record_for_next_barrier(std::string_view call) {
+  const std::scoped_lock lock(mutex_);
+  history_[++recorded_ % history_.size()] = call;
+  started_ = checked_ = recorded_;
+  memory_->offer(hash_text(call));
 }
 
 bool CallLog::checked(std::int64_t allowed) {
@@ -51,7 +56,7 @@ std::int64_t CallLog::latest() const {
 
 std::string CallLog::describe(std::int64_t number) const {
   const std::scoped_lock lock(mutex_);
-  if (number > recorded_) return fmt::format("not arrived, still at {}", text(recorded_));
+  if (number > recorded_) return "not there yet";
   if (recorded_ - number >= std::ssize(history_)) return "long past it";
   return number == 0 ? "set-up" : text(number);
 }

@@ -27,6 +27,10 @@ class CallLog {
 
   /// Makes no MPI call.
   void record(std::string_view call);
+  /// Records a call that the shared memory's next barrier is to check, before any data moves.
+  /// Every earlier call has been checked.
+  void record_for_next_barrier(std::string_view call);
+  [[nodiscard]] bool checks_in_memory() const { return memory_ != nullptr; }
   /// Starts the checks of the recorded calls, and says whether at most `allowed` are outstanding.
   /// Never blocks. Throws `Disagreement`.
   bool checked(std::int64_t allowed = 0);

@@ -22,6 +22,8 @@ class Monitor {
   [[nodiscard]] const Comm& comm() const { return comm_; }
   /// One for each rank.
   [[nodiscard]] const std::vector<std::string>& hosts() const { return hosts_; }
+  /// Such as "rank 3 (node2)".
+  [[nodiscard]] const std::string& who() const { return who_; }
   [[nodiscard]] CallLog& calls() { return calls_; }
   [[nodiscard]] Watchdog& watchdog() { return watchdog_; }
 
@@ -35,6 +37,9 @@ class Monitor {
   /// The same; it also refuses a thread that may not call MPI, and a team that has been closed.
   void check_collective();
   [[nodiscard]] bool failed() const { return watchdog_.failed(); }
+  /// Whether the other ranks know of the team's failure.
+  [[nodiscard]] bool announced() const { return announced_; }
+  [[nodiscard]] bool closed() const { return closed_; }
   /// Whether a destructor may still communicate.
   [[nodiscard]] bool usable() const { return !closed_ && !failed() && may_call_mpi(); }
   /// Fails the team for good, and tells the other ranks.
@@ -71,21 +76,34 @@ class Monitor {
   void attend();
   /// Turns the exception being handled into the team's failure, and throws that.
   [[noreturn]] void escalate();
-  /// Asks every rank about call `number`, for as long as `go_on` is true; describes the answers.
-  std::string take_roll(std::int64_t number, const std::function<bool()>& go_on);
-  [[nodiscard]] std::string overdue(double seconds, std::string_view what,
-                                    std::string_view roll) const;
+  [[noreturn]] void throw_failure();
+  void announce(const Error& error) noexcept;
+  /// Finds out how the ranks differ in call `number`.
+  [[nodiscard]] Error explain_disagreement(std::int64_t number);
+  /// Asks every rank about call `number`, for at most `seconds` and while `go_on` is true.
+  std::vector<std::string> take_roll(std::int64_t number, double seconds,
+                                     const std::function<bool()>& go_on);
+  /// Answers other ranks until one reports a failure, `go_on` is false, or `seconds` have passed.
+  void listen(double seconds, const std::function<bool()>& go_on);
+  /// The failure that another rank reported, if any. Nobody then needs to be told.
+  [[nodiscard]] std::optional<Error> take_news();
+  [[nodiscard]] double seconds_since_asked();
   [[nodiscard]] double roll_seconds() const;
+  /// From 0 on rank 0 towards 1. Ranks ask in this order, so that few of them need to.
+  [[nodiscard]] double turn() const;
 
   Comm comm_;
   int thread_level_ = MPI_THREAD_SINGLE;
+  /// The thread that makes the collective calls, where MPI allows only one at a time.
+  std::atomic<std::thread::id> driver_ = std::this_thread::get_id();
   std::vector<std::string> hosts_;
+  std::string who_;
   CallLog calls_;
   std::recursive_mutex roll_mutex_;
   std::shared_ptr<RollCall> roll_call_;
   Watchdog watchdog_;
   std::atomic<bool> closed_ = false;
-  std::atomic<bool> announced_ = false;  ///< Whether the other ranks know of the failure.
+  std::atomic<bool> announced_ = false;
 };
 
 }  // namespace lockstep::detail

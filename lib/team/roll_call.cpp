@@ -1,8 +1,11 @@
 #include "team/roll_call.hpp"
 
+#include <fmt/core.h>
+
 #include <thread>
 
 #include "base/clock.hpp"
+#include "base/text.hpp"
 
 namespace lockstep::detail {
 
@@ -26,13 +29,13 @@ bool RollCall::all_sent() {
   return sends_.empty();
 }
 
-std::optional<Error> RollCall::serve(const CallLog& calls) {
+void RollCall::serve(const CallLog& calls) {
   all_sent();
   while (true) {
     int found = 0;
     MPI_Status status;
     check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_.get(), &found, &status), "MPI_Iprobe");
-    if (found == 0) return {};
+    if (found == 0) return;
 
     int bytes = 0;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
@@ -42,8 +45,11 @@ std::optional<Error> RollCall::serve(const CallLog& calls) {
     std::memcpy(&number, message.bytes().data(), sizeof number);
     const std::string text(message.bytes().substr(sizeof number));
 
-    if (status.MPI_TAG == failure) return Error(static_cast<ErrorCode>(number), text);
-    if (status.MPI_TAG == question) {
+    if (status.MPI_TAG == failure) {
+      if (news_) continue;
+      news_.emplace(static_cast<ErrorCode>(number), text);
+      news_time_ = now();
+    } else if (status.MPI_TAG == question) {
       last_asked_ = now();
       send(status.MPI_SOURCE, answer, number, calls.describe(number));
     } else if (number == asked_about_) {
@@ -62,6 +68,21 @@ void RollCall::ask(std::int64_t number, const CallLog& calls) {
 void RollCall::announce(const Error& error) {
   send_to_all(failure, static_cast<int>(error.code()), error.message());
   for (const double end = now() + 0.5; !all_sent() && now() < end;) std::this_thread::yield();
+}
+
+std::string describe_roll(std::span<const std::string> answers,
+                          std::span<const std::string> hosts) {
+  std::vector<int> silent;
+  std::vector<std::string> places(answers.begin(), answers.end());
+  for (int rank = 0; rank < std::ssize(places); ++rank) {
+    if (!places[rank].empty()) continue;
+    silent.push_back(rank);
+    places[rank] = "no answer";
+  }
+  const std::string roll = fmt::format("Roll call: {}.", describe_by_rank(places, hosts));
+  if (silent.empty()) return roll;
+  return fmt::format("Missing: {}, stopped, dead or busy outside the library. {}",
+                     describe_ranks(silent, hosts), roll);
 }
 
 }  // namespace lockstep::detail

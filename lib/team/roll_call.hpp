@@ -15,8 +15,11 @@ class RollCall {
  public:
   explicit RollCall(Comm comm) : comm_(std::move(comm)), answers_(comm_.size()) {}
 
-  /// Handles the messages that have come. Returns the failure that another rank sent, if any.
-  std::optional<Error> serve(const CallLog& calls);
+  /// Handles the messages that have come.
+  void serve(const CallLog& calls);
+  /// The first failure that another rank sent, and when it came.
+  [[nodiscard]] const std::optional<Error>& news() const { return news_; }
+  [[nodiscard]] double news_time() const { return news_time_; }
   /// Asks every rank about call `number`. `serve` collects the answers.
   void ask(std::int64_t number, const CallLog& calls);
   /// One for each rank; empty where there is none yet.
@@ -38,6 +41,11 @@ class RollCall {
   std::int64_t asked_about_ = -1;
   std::vector<std::string> answers_;
   double last_asked_ = -1e9;
+  std::optional<Error> news_;
+  double news_time_ = 0;
 };
+
+/// Says who is missing and where the others are, from the answers to a roll call.
+std::string describe_roll(std::span<const std::string> answers, std::span<const std::string> hosts);
 
 }  // namespace lockstep::detail

@@ -56,6 +56,10 @@ class TeamState {
   /// for the stream that it is given. On NCCL it waits for nothing, and the call is checked later.
   void collective(std::string_view call, Space space, Stream stream,
                   const std::function<Task(Stream)>& start);
+  /// The same for a task that is one allreduce, broadcast or allgather of at least one byte. In
+  /// shared memory its first barrier then checks the call too.
+  void single_collective(std::string_view call, Space space, Stream stream,
+                         const std::function<Task(Stream)>& start);
   /// Runs `check` on the arguments of a collective call. What it throws reaches every rank.
   template <class Check>
   auto checked(Check&& check) {
@@ -73,7 +77,7 @@ class TeamState {
   [[nodiscard]] Stream side_stream(Stream stream) const;
   /// Makes the side stream wait for `stream`.
   void fork(Stream stream);
-  /// Makes `stream` wait for the side stream.
+  /// Makes `stream` wait for the side stream, and starts the watchdog's deadline for that.
   void join(Stream stream);
   /// Waits under the deadline for the work now on `stream`. Not collective; any thread may call it.
   void wait_for(Stream stream);
@@ -84,6 +88,7 @@ class TeamState {
   /// `hook` runs at the end of every step, on the stepping thread and outside any graph capture,
   /// until the returned token is destroyed. What it throws comes out of the step.
   [[nodiscard]] std::shared_ptr<void> on_step(std::function<void()> hook);
+  /// Counts the step, and runs the hooks.
   void end_step();
   /// The steps that are open on this rank.
   [[nodiscard]] std::vector<OpenStep*>& open_steps() { return open_steps_; }
@@ -95,6 +100,8 @@ class TeamState {
  private:
   void set_up(const TeamOptions& options);
   void close();
+  /// Records a call, and waits until at most `unchecked` calls are yet to be checked.
+  void meet(std::string_view call, std::int64_t unchecked = 0);
 
   UnwindDetector unwind_;
   Settings settings_;

@@ -48,6 +48,8 @@ class Tracer {
     std::unique_ptr<Event> start_event_;
   };
 
+  /// Finds out at the start of a job, rather than at its end, that the file cannot be written.
+  void require_writable() const;
   /// Collective. Rank 0 writes the file, taking one rank's spans at a time.
   void write(Monitor& monitor);
 
@@ -63,6 +65,7 @@ class Tracer {
     std::unique_ptr<Event> start, end;
   };
 
+  // These need the mutex.
   void add(Record record);
   int track_named(const std::string& name);
   int thread_track();

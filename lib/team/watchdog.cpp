@@ -141,8 +141,7 @@ void Watchdog::check_open_step() {
 void Watchdog::check_guard() {
   if (guarded_.empty() || now() - guarded_since_ < timeout_) return;
   detail::fail(ErrorCode::timeout,
-               "{} has not returned in {:.3g} s. NCCL_DEBUG=INFO shows where it waits; check "
-               "NCCL_SOCKET_IFNAME and the firewall.",
+               "{} has not returned in {:.3g} s. NCCL_DEBUG=INFO shows where it waits.",
                guarded_, now() - guarded_since_);
 }
 

@@ -1,8 +1,6 @@
 #include "transport/transport.hpp"
 
-#include <algorithm>
-
-#include "base/shape.hpp"
+#include <cstring>
 
 namespace lockstep::detail {
 namespace {
@@ -47,6 +45,18 @@ bool Batches::next() {
     }
   }
   return bytes_ > 0;
+}
+
+void Batches::pack(std::byte* buffer, std::int64_t begin, std::int64_t end) const {
+  for_each(begin, end, [&](const std::byte* data, std::int64_t offset, std::int64_t bytes) {
+    std::memcpy(buffer + offset, data, bytes);
+  });
+}
+
+void Batches::unpack(const std::byte* buffer, std::int64_t begin, std::int64_t end) const {
+  for_each(begin, end, [&](std::byte* data, std::int64_t offset, std::int64_t bytes) {
+    std::memcpy(data, buffer + offset, bytes);
+  });
 }
 
 std::vector<Range> ranges_of(Ranges ranges, int peer) {

@@ -4,8 +4,10 @@
 
 #include <lockstep/team.hpp>
 
+#include <algorithm>
 #include <span>
 
+#include "base/shape.hpp"
 #include "base/task.hpp"
 #include "device/device.hpp"
 
@@ -19,6 +21,7 @@ struct Range {
   bool shared = false;
 };
 
+/// Every rank lists ranges of the same sizes, in the same order.
 using Ranges = std::span<const Range>;
 
 struct Allocation {
@@ -35,6 +38,8 @@ class Transport {
 
   [[nodiscard]] virtual TransportKind kind() const = 0;
 
+  /// Throws if `allreduce` cannot take this type.
+  virtual void require_reducible(DType /*type*/) const {}
   /// In place; every rank gets the same bits.
   virtual Task allreduce(Ranges ranges, DType type, Op op, Stream stream) = 0;
   /// Copies each range from its own root to all ranks.
@@ -83,6 +88,19 @@ class Batches {
   bool next();
   [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
+
+  /// Calls `visit(data, offset, bytes)` for what the parts have between two offsets of the buffer.
+  template <class Visit>
+  void for_each(std::int64_t begin, std::int64_t end, Visit visit) const {
+    for (const auto& [range, offset] : parts_) {
+      const std::int64_t first = std::max(begin, offset);
+      const std::int64_t last = std::min(end, offset + range.bytes);
+      if (first < last) visit(advance(range.data, first - offset), first, last - first);
+    }
+  }
+  /// Copy that stretch of a batch of host memory into the buffer, and back.
+  void pack(std::byte* buffer, std::int64_t begin, std::int64_t end) const;
+  void unpack(const std::byte* buffer, std::int64_t begin, std::int64_t end) const;
 
  private:
   Ranges rest_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <string>
+#include <tuple>
 
 #include "base/error.hpp"
 
@@ -112,6 +113,12 @@ Pending Comm::allreduce(std::span<const std::int64_t> values, MPI_Op op) const {
                            MPI_INT64_T, op, comm_, &pending.request_),
             "MPI_Iallreduce");
   return pending;
+}
+
+Task Comm::agree_on(std::int64_t& value, MPI_Op op) const {
+  Pending pending = allreduce({&value, 1}, op);
+  co_await pending;
+  value = pending.values<std::int64_t>().front();
 }
 
 Pending Comm::reduce(std::span<const std::int64_t> values, MPI_Op op, int root) const {

@@ -81,8 +81,11 @@ class Comm {
   /// Keeps this communicator, and all derived from the same one, from ever being freed. After a
   /// failure, messages are still under way, and a communicator that reused the ID would get them.
   void abandon() const { *abandoned_ = true; }
+  [[nodiscard]] bool abandoned() const { return *abandoned_; }
 
   [[nodiscard]] Pending allreduce(std::span<const std::int64_t> values, MPI_Op op) const;
+  /// The same for one value, in place.
+  Task agree_on(std::int64_t& value, MPI_Op op) const;
   /// Only the root gets the result.
   [[nodiscard]] Pending reduce(std::span<const std::int64_t> values, MPI_Op op, int root) const;
   /// Every rank passes as many bytes, here and in `broadcast`.

@@ -12,7 +12,8 @@ std::string nccl_version();
 /// Made on one rank and given to all.
 std::string make_nccl_id();
 
-/// Blocks until every rank has called it with the same ID. `comm` serves only to agree on memory.
-std::unique_ptr<Transport> make_nccl_transport(Device& device, Comm comm, const std::string& id);
+/// Collective, with the same ID on every rank. `comm` serves only to agree on memory.
+Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, Comm comm,
+                         const std::string& id);
 
 }  // namespace lockstep::detail

@@ -16,8 +16,9 @@ std::string nccl_version() { return {}; }
 
 std::string make_nccl_id() { not_built(); }
 
-std::unique_ptr<Transport> make_nccl_transport(Device& /*device*/, Comm /*comm*/,
-                                               const std::string& /*id*/) {
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps the communicator
+Task open_nccl_transport(std::unique_ptr<Transport>& /*result*/, Device& /*device*/, Comm /*comm*/,
+                         const std::string& /*id*/) {
   not_built();
 }
 

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 
 #include "transport/mpi/comm.hpp"
 #include "transport/transport.hpp"
 
 namespace lockstep::detail {
+
+/// Ranks met in a barrier with different tokens, so they are not in the same call.
+struct OutOfStep : std::exception {};
 
 class SharedMemory {
  public:
@@ -31,22 +35,28 @@ class SharedMemory {
   [[nodiscard]] bool all_arrived();
   /// After `all_arrived`.
   [[nodiscard]] bool tokens_match() const;
+  /// Makes the next `barrier` show `token`, so that comparing it costs no barrier of its own.
+  void offer(std::uint64_t token) { offered_ = token; }
+  /// Throws `OutOfStep`.
   [[nodiscard]] auto barrier() {
-    arrive();
-    return until([this] { return all_arrived(); });
+    arrive(std::exchange(offered_, 0));
+    return until([this] { return passed(); });
   }
 
  private:
   struct Flag;
   [[nodiscard]] Flag& flag(int rank) const;
+  [[nodiscard]] bool passed();
 
   Comm node_;
   MemoryBook& book_;
+  mutable std::mutex strides_mutex_;
   /// For each live allocation, by this rank's address, the distance between two ranks' parts.
   std::map<const void*, std::int64_t> strides_;
   Memory flags_;
   std::int64_t flag_stride_ = 0;
   std::uint64_t generation_ = 0;
+  std::uint64_t offered_ = 0;
   int first_absent_ = 0;
 };
 

@@ -1,0 +1,86 @@
+// Gathers each node's inventory, and opens the device that the placement policy picks.
+#include <set>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "device/gpu.hpp"
+#include "team/bootstrap.hpp"
+#include "team/placement.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+std::string encode(std::span<const GpuInfo> gpus, int chosen, int launcher) {
+  std::string text = fmt::format("{} {}", chosen, launcher);
+  for (const GpuInfo& gpu : gpus) text += fmt::format(" {:d} {}\n", gpu.has_context, gpu.uuid);
+  return text;
+}
+
+Inventory decode(const std::string& text) {
+  Inventory inventory;
+  std::istringstream words(text);
+  words.imbue(std::locale::classic());
+  words >> inventory.chosen >> inventory.launcher_rank;
+  bool opened = false;
+  for (std::string uuid; std::getline(words >> opened >> std::ws, uuid);) {
+    if (opened) inventory.opened.push_back(static_cast<int>(inventory.uuids.size()));
+    inventory.uuids.push_back(uuid);
+  }
+  return inventory;
+}
+
+std::vector<GpuInfo> usable_gpus(const Settings& settings) {
+  if (settings.device == DeviceKind::cpu) return {};
+  std::vector<GpuInfo> gpus = find_gpus();
+  if (gpus.empty() && settings.device == DeviceKind::cuda) {
+    fail(ErrorCode::device, "a GPU was asked for, but {}",
+         cuda_version().empty()
+             ? "this Lockstep was built without CUDA. Configure it --with-cuda."
+             : "CUDA sees none. Check nvidia-smi, CUDA_VISIBLE_DEVICES and the job's GPU request.");
+  }
+  return gpus;
+}
+
+}  // namespace
+
+Binding bind_device(Monitor& monitor, const Topology& topology, const Settings& settings,
+                    const TeamOptions& options) {
+  // With a parent, the policy sees the sibling teams too, and needs no hint from the launcher.
+  const bool has_parent = options.parent != MPI_COMM_NULL;
+  const Comm siblings =
+      has_parent ? adopt_comm(options.parent, settings.timeout).split_by_node() : Comm();
+  const Comm& neighbours = has_parent ? siblings : topology.node;
+
+  std::vector<GpuInfo> gpus;
+  std::exception_ptr unusable;
+  try {
+    gpus = usable_gpus(settings);
+  } catch (const Error&) {
+    unusable = std::current_exception();  // Sibling teams still wait for this rank's inventory.
+  }
+  const int launcher =
+      has_parent ? -1 : launcher_rank([](const char* name) { return std::getenv(name); });
+  std::vector<Inventory> node;
+  for (const std::string& text :
+       monitor.allgather(encode(gpus, options.gpu, launcher), &neighbours)) {
+    node.push_back(decode(text));
+  }
+
+  int gpu = -1;
+  monitor.agree([&] {
+    if (unusable) std::rethrow_exception(unusable);
+    if (!gpus.empty()) gpu = place(node)[neighbours.rank()];
+  });
+  monitor.require_same("the device", gpu < 0 ? "no GPU" : "a GPU",
+                       "Give every rank a GPU, or set LOCKSTEP_DEVICE=cpu on all.");
+  if (gpu < 0) return {open_host()};
+
+  Binding binding;
+  monitor.agree([&] { binding.device = open_gpu(gpu); });
+  const std::vector<std::string> taken = monitor.allgather(gpus[gpu].uuid, &topology.node);
+  const bool shared = std::set(taken.begin(), taken.end()).size() < taken.size();
+  binding.gpus_shared = monitor.allreduce(shared ? 1 : 0, MPI_MAX) == 1;
+  return binding;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,210 @@
+#include "transport/mpi/mpi_transport.hpp"
+
+#include <array>
+#include <bit>
+#include <map>
+#include <tuple>
+
+#include "base/settings.hpp"
+#include "device/host/combine.hpp"
+#include "transport/mpi/messages.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+using Bytes = std::span<std::byte>;
+
+/// Below this, copying a range into a shared message costs less than a message of its own.
+constexpr std::int64_t packing_limit = 64 * kib;
+/// Below this, latency rules, and partners swap everything rather than halves.
+constexpr std::int64_t halving_limit = 16 * kib;
+constexpr std::int64_t max_buffer_bytes = 4 * mib;
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(Device& device, Comm comm, std::int64_t piece_bytes)
+      : Transport(device),
+        comm_(std::move(comm)),
+        piece_(std::min(piece_bytes, max_buffer_bytes)),
+        buffers_(allocate_buffers(device.book(), 3 * piece_)) {}
+  // A message that could not be cancelled may yet arrive.
+  ~MpiTransport() override {
+    if (comm_.abandoned()) std::ignore = buffers_.release();
+  }
+
+  [[nodiscard]] TransportKind kind() const override { return TransportKind::mpi; }
+
+  Task allreduce(Ranges ranges, DType type, Op op, Stream /*stream*/) override {
+    co_await in_messages(ranges, true, true,
+                         [&](Bytes data) { return reduce_to_all(data, {type, op}); });
+  }
+
+  Task broadcast(Ranges ranges, Stream /*stream*/) override {
+    std::map<int, std::vector<Range>> by_root;
+    for (const Range& range : ranges) by_root[range.rank].push_back(range);
+    for (const auto& entry : by_root) {
+      const int root = entry.first;
+      co_await in_messages(entry.second, root == comm_.rank(), root != comm_.rank(),
+                           [&](Bytes data) { return spread(data, root); });
+    }
+  }
+
+  Task exchange(Ranges sends, Ranges receives, Stream /*stream*/) override {
+    Messages messages(comm_, piece_);
+    for (const Range& range : receives) messages.receive(range.data, range.bytes, range.rank);
+    for (const Range& range : sends) messages.send(range.data, range.bytes, range.rank);
+    co_await messages;
+  }
+
+  // Bruck's rounds, in place: a rank holds the parts from its own onwards, and doubles them.
+  Task allgather(void* all, std::int64_t bytes, int ranks, Stream /*stream*/) override {
+    Messages messages(comm_, piece_);
+    const int me = comm_.rank();
+    for (int held = 1; held < ranks; held *= 2) {
+      const int parts = std::min(held, ranks - held);
+      const int from = (me + held) % ranks;
+      const int to = (me - held + ranks) % ranks;
+      const auto before_wrap = [&](int first) { return std::min(parts, ranks - first); };
+      messages.receive(advance(all, from * bytes), before_wrap(from) * bytes, from);
+      messages.receive(all, (parts - before_wrap(from)) * bytes, from);
+      messages.send(advance(all, me * bytes), before_wrap(me) * bytes, to);
+      messages.send(all, (parts - before_wrap(me)) * bytes, to);
+      co_await messages;
+    }
+  }
+
+ private:
+  struct Reduction {
+    DType type;
+    Op op;
+  };
+
+  static Memory allocate_buffers(MemoryBook& book, std::int64_t bytes) {
+    return book.enter(::operator new(bytes), bytes, Space::host, "transport",
+                      [](void* data) { ::operator delete(data); });
+  }
+  [[nodiscard]] std::byte* inbox(std::size_t number) const {
+    return buffers_.get() + (number % 2 * piece_);
+  }
+  [[nodiscard]] std::byte* parcel() const { return buffers_.get() + (2 * piece_); }
+  [[nodiscard]] Bytes piece_of(Bytes data, std::size_t number) const {
+    const Bytes rest = data.subspan(std::min(number * piece_, data.size()));
+    return rest.first(std::min<std::size_t>(piece_, rest.size()));
+  }
+
+  /// Runs `collective` on each large range in place, and on the small ones packed together.
+  template <class Collective>
+  Task in_messages(Ranges ranges, bool reads, bool writes, Collective collective) {
+    std::vector<Range> small;
+    for (const Range& range : ranges) {
+      if (ranges.size() > 1 && range.bytes < std::min(packing_limit, piece_)) {
+        small.push_back(range);
+      } else if (range.bytes > 0) {
+        co_await collective(Bytes(advance(range.data, 0), range.bytes));
+      }
+    }
+    for (Batches batch(small, piece_); batch.next();) {
+      if (reads) batch.pack(parcel(), 0, batch.bytes());
+      co_await collective(Bytes(parcel(), batch.bytes()));
+      if (writes) batch.unpack(parcel(), 0, batch.bytes());
+    }
+  }
+
+  // The butterfly needs a power of two, so each surplus rank leaves its data with a neighbour.
+  Task reduce_to_all(Bytes data, Reduction reduction) {
+    const int me = comm_.rank();
+    if (me >= 2 * surplus()) {
+      co_await butterfly(data, reduction, me - surplus(), 1);
+    } else if (me % 2 == 0) {
+      co_await trade({}, data, me + 1, reduction);
+      co_await butterfly(data, reduction, me / 2, 1);
+      co_await swap(data, {}, me + 1);
+    } else {
+      co_await trade(data, {}, me - 1, reduction);
+      co_await swap({}, data, me - 1);
+    }
+  }
+
+  [[nodiscard]] int players() const {
+    return static_cast<int>(std::bit_floor(static_cast<unsigned>(comm_.size())));
+  }
+  [[nodiscard]] int surplus() const { return comm_.size() - players(); }
+
+  /// Rabenseifner's algorithm: partners reduce a half each, go on with that half at twice the
+  /// distance, and swap the results. Once the data is small, both reduce all of it.
+  Task butterfly(Bytes data, Reduction reduction, int player, int distance) {
+    for (; distance < players(); distance *= 2) {
+      const int partner = player ^ distance;
+      const int peer = partner + std::min(partner, surplus());
+      if (std::ssize(data) <= std::min(halving_limit, piece_)) {
+        co_await trade(data, data, peer, reduction);
+        continue;
+      }
+      const std::size_t middle = round_up(std::ssize(data) / 2, 64);
+      Bytes kept = data.first(middle);
+      Bytes given = data.subspan(middle);
+      if (partner < player) std::swap(kept, given);
+      co_await trade(given, kept, peer, reduction);
+      co_await butterfly(kept, reduction, player, 2 * distance);
+      co_await swap(kept, given, peer);
+      co_return;
+    }
+  }
+
+  /// Sends `given`, and reduces what `peer` sends into `kept`: one piece while the next travels.
+  Task trade(Bytes given, Bytes kept, int peer, Reduction reduction) {
+    Messages messages(comm_, piece_);
+    const auto post = [&](std::size_t number) {
+      messages.receive(inbox(number), std::ssize(piece_of(kept, number)), peer);
+      messages.send(piece_of(given, number).data(), std::ssize(piece_of(given, number)), peer);
+    };
+    post(0);
+    for (std::size_t number = 0; number * piece_ < std::max(given.size(), kept.size()); ++number) {
+      co_await messages;
+      post(number + 1);
+      const Bytes mine = piece_of(kept, number);
+      std::array<const void*, 2> terms = {mine.data(), inbox(number)};
+      // The order shows in the sign of a zero and in the payload of a NaN.
+      if (peer < comm_.rank()) std::swap(terms[0], terms[1]);
+      combine(mine.data(), terms, std::ssize(mine) / size_of(reduction.type), reduction.type,
+              reduction.op);
+    }
+  }
+
+  Task swap(Bytes sent, Bytes received, int peer) {
+    Messages messages(comm_, piece_);
+    messages.receive(received.data(), std::ssize(received), peer);
+    messages.send(sent.data(), std::ssize(sent), peer);
+    co_await messages;
+  }
+
+  /// A pipeline down a binary tree: a rank passes one piece on while it receives the next.
+  Task spread(Bytes data, int root) {
+    const int size = comm_.size();
+    const int place = (comm_.rank() - root + size) % size;
+    Messages messages(comm_, piece_);
+    for (std::size_t number = 0; number * piece_ < data.size(); ++number) {
+      const Bytes piece = piece_of(data, number);
+      if (place > 0) {
+        messages.receive(piece.data(), std::ssize(piece), ((place - 1) / 2 + root) % size);
+      }
+      co_await messages;
+      for (int child = (2 * place) + 1; child <= (2 * place) + 2 && child < size; ++child) {
+        messages.send(piece.data(), std::ssize(piece), (child + root) % size);
+      }
+    }
+    co_await messages;
+  }
+
+  Comm comm_;
+  std::int64_t piece_;
+  Memory buffers_;  ///< Two inboxes and a parcel, of one piece each.
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_mpi_transport(Device& device, Comm comm, std::int64_t piece_bytes) {
+  return std::make_unique<MpiTransport>(device, std::move(comm), piece_bytes);
+}
+
+}  // namespace lockstep::detail

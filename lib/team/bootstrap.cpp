@@ -45,8 +45,9 @@ void connect_hosts(Transports& transports, Monitor& monitor, const Topology& top
   }
   if (must_share || (!must_send && topology.most_on_a_node > 1)) {
     ShmConnection shm;
-    monitor.run(open_shm_transport(shm, device, monitor.comm(), topology.node,
-                                   {topology.nodes, topology.fewest_on_a_node, settings.piece_bytes}));
+    monitor.run(
+        open_shm_transport(shm, device, monitor.comm(), topology.node,
+                           {topology.nodes, topology.fewest_on_a_node, settings.piece_bytes}));
     if (shm.transport) {
       transports.host = std::move(shm.transport);
       if (topology.nodes == 1) transports.shared_memory = shm.memory;
@@ -146,9 +147,10 @@ Comm adopt_comm(MPI_Comm comm, double timeout) {
   const auto report = [&] {
     int rank = 0;
     MPI_Comm_rank(comm, &rank);
-    return fmt::format("rank {} has waited {:.3g} s for the other ranks to make the team. Every "
-                       "rank of the communicator, and of its parent if one is given, must make one.",
-                       rank, now() - start);
+    return fmt::format(
+        "rank {} has waited {:.3g} s for the other ranks to make the team. Every "
+        "rank of the communicator, and of its parent if one is given, must make one.",
+        rank, now() - start);
   };
   bool warned = false;
   for (int done = 0;; std::this_thread::yield()) {

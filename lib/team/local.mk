@@ -1,1 +1,20 @@
-library_sources +=
+library_sources += \
+  lib/team/agreement.cpp \
+  lib/team/binding.cpp \
+  lib/team/bootstrap.cpp \
+  lib/team/bootstrap.hpp \
+  lib/team/call_log.cpp \
+  lib/team/call_log.hpp \
+  lib/team/monitor.cpp \
+  lib/team/monitor.hpp \
+  lib/team/placement.cpp \
+  lib/team/placement.hpp \
+  lib/team/roll_call.cpp \
+  lib/team/roll_call.hpp \
+  lib/team/team.cpp \
+  lib/team/team_state.cpp \
+  lib/team/team_state.hpp \
+  lib/team/tracer.cpp \
+  lib/team/tracer.hpp \
+  lib/team/watchdog.cpp \
+  lib/team/watchdog.hpp

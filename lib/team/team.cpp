@@ -30,8 +30,8 @@ class Buffer {
          int copies = 1)
       : team_(team), count_(count), type_(type) {
     detail::require_known(type, u64, "data type");
-    require(count >= 0 && count <= (std::int64_t{1} << 56) / copies,
-            "{} cannot have {} elements", what, count);
+    require(count >= 0 && count <= (std::int64_t{1} << 56) / copies, "{} cannot have {} elements",
+            what, count);
     if (count == 0) return;
     require(data != nullptr, "{} is a null pointer", what);
     space_ = team.device().space_of(data, what);
@@ -52,8 +52,10 @@ class Buffer {
     if (count_ == 0) return team_.enter(call);
 
     const auto start_on = [&](Stream on) { return start(team_.transport(space_), on); };
-    if (space_ == Space::host) return team_.single_collective(call, space_, stream, std::ref(start_on));
-    team_.collective(call, space_, stream, [&](Stream on) { return traced(name, on, start_on(on)); });
+    if (space_ == Space::host)
+      return team_.single_collective(call, space_, stream, std::ref(start_on));
+    team_.collective(call, space_, stream,
+                     [&](Stream on) { return traced(name, on, start_on(on)); });
   }
 
  private:

@@ -171,12 +171,14 @@ void Tracer::collect_gpu_records() {
 
 std::string Tracer::to_json(int rank, std::string_view host) const {
   std::string json = fmt::format(
-      R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{},"dropped_spans":{}}}}})", rank,
-      json_string(fmt::format("rank {} ({})", rank, host)), dropped_ + std::ssize(gpu_records_));
+      R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{},"dropped_spans":{}}}}})",
+      rank, json_string(fmt::format("rank {} ({})", rank, host)),
+      dropped_ + std::ssize(gpu_records_));
   const auto out = std::back_inserter(json);
   for (std::size_t track = 0; track < track_names_.size(); ++track) {
     json += ",\n";
-    fmt::format_to(out, R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
+    fmt::format_to(out,
+                   R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
                    rank, track + 1, json_string(track_names_[track]));
   }
   for (const Record& record : records_) {

@@ -141,8 +141,8 @@ void Watchdog::check_open_step() {
 void Watchdog::check_guard() {
   if (guarded_.empty() || now() - guarded_since_ < timeout_) return;
   detail::fail(ErrorCode::timeout,
-               "{} has not returned in {:.3g} s. NCCL_DEBUG=INFO shows where it waits.",
-               guarded_, now() - guarded_since_);
+               "{} has not returned in {:.3g} s. NCCL_DEBUG=INFO shows where it waits.", guarded_,
+               now() - guarded_since_);
 }
 
 void Watchdog::raise(std::unique_lock<std::mutex>& lock, ErrorCode code,
@@ -156,9 +156,10 @@ void Watchdog::raise(std::unique_lock<std::mutex>& lock, ErrorCode code,
 
 void Watchdog::end_process_if_stuck() const {
   if (!may_abort_ || !unheeded_since_ || now() - *unheeded_since_ < grace_) return;
-  warn(fmt::format("{} is stuck outside the library {:.3g} s after the team failed, so the process "
-                   "ends here. LOCKSTEP_ABORT=off prevents this.",
-                   who_, grace_));
+  warn(
+      fmt::format("{} is stuck outside the library {:.3g} s after the team failed, so the process "
+                  "ends here. LOCKSTEP_ABORT=off prevents this.",
+                  who_, grace_));
   std::abort();
 }
 

@@ -25,9 +25,10 @@ void Messages::send(const void* data, std::int64_t bytes, int to) {
 
 void Messages::receive(void* data, std::int64_t bytes, int from) {
   for (std::int64_t at = 0; at < bytes; at += piece_bytes_) {
-    check_mpi(MPI_Irecv(advance(data, at), static_cast<int>(std::min(piece_bytes_, bytes - at)),
-                        MPI_BYTE, from, tag, comm_.get(), &requests_.emplace_back(MPI_REQUEST_NULL)),
-              "MPI_Irecv");
+    check_mpi(
+        MPI_Irecv(advance(data, at), static_cast<int>(std::min(piece_bytes_, bytes - at)), MPI_BYTE,
+                  from, tag, comm_.get(), &requests_.emplace_back(MPI_REQUEST_NULL)),
+        "MPI_Irecv");
   }
 }
 

@@ -33,8 +33,8 @@ class ShmTransport final : public Transport {
         messages_(make_mpi_transport(device, team.duplicate(), plan.piece_bytes)),
         terms_(node.size()) {
     if (plan.nodes > 1) {
-      lane_ = make_mpi_transport(device, team.split(std::min(node.rank(), lanes_)),
-                                 plan.piece_bytes);
+      lane_ =
+          make_mpi_transport(device, team.split(std::min(node.rank(), lanes_)), plan.piece_bytes);
     }
   }
 
@@ -74,9 +74,10 @@ class ShmTransport final : public Transport {
     co_await allocate_everywhere(result.memory, bytes, purpose);
     result.shared = result.memory != nullptr;
     if (!result.shared && team_.rank() == 0 && !std::exchange(warned_, true)) {
-      warn(fmt::format("/dev/shm has no room for {} of {} a rank, so steps take extra copies. "
-                       "Enlarge it, as with docker run --shm-size.",
-                       describe_bytes(bytes), purpose));
+      warn(
+          fmt::format("/dev/shm has no room for {} of {} a rank, so steps take extra copies. "
+                      "Enlarge it, as with docker run --shm-size.",
+                      describe_bytes(bytes), purpose));
     }
   }
 
@@ -171,7 +172,8 @@ class ShmTransport final : public Transport {
     };
     co_await memory_.barrier();
     for_each_stretch(all, mine, [&](std::byte* data, std::int64_t stride, std::int64_t bytes) {
-      for (int rank = 0; rank < memory_.size(); ++rank) terms_[rank] = data + ((rank - me) * stride);
+      for (int rank = 0; rank < memory_.size(); ++rank)
+        terms_[rank] = data + ((rank - me) * stride);
       combine(data, terms_, bytes / size_of(type), type, op);
       if (!lane_) publish(data, stride, bytes);
     });

@@ -1,1 +1,3 @@
-test_programs +=
+test_programs += tests/device/device_test
+tests_device_device_test_SOURCES = tests/device/device_test.cpp
+tests_device_device_test_LDADD = $(test_libs)

@@ -47,9 +47,8 @@ void share_cores(lockstep::Team& team) {
 void use_one_blas_thread() { openblas_set_num_threads(1); }
 
 std::string describe_blas() {
-  const int threads = openblas_get_num_threads();
-  return std::to_string(threads) + (threads == 1 ? " thread, " : " threads, ") +
-         openblas_get_corename() + " kernels";
+  return "threads=" + std::to_string(openblas_get_num_threads()) +
+         " openblas=" + openblas_get_corename();
 }
 
 }  // namespace train

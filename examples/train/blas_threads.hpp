@@ -11,7 +11,7 @@ void share_cores(lockstep::Team& team);
 /// OpenBLAS rounds differently on different numbers of threads.
 void use_one_blas_thread();
 
-/// Such as "4 threads, Haswell kernels".
+/// Such as "threads=4 openblas=Haswell".
 std::string describe_blas();
 
 }  // namespace train

@@ -1,0 +1,80 @@
+#include "console.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+namespace train {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Where a process's standard output goes, or nothing if that cannot be told.
+std::string output_of(pid_t process) {
+  std::error_code unknown;
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", process), unknown).string();
+}
+
+pid_t parent_of(pid_t process) {
+  std::ifstream status(fmt::format("/proc/{}/status", process));
+  std::string word;
+  while (status >> word && word != "PPid:") continue;
+  pid_t parent = 0;
+  status >> parent;
+  return parent;
+}
+
+/// Open MPI gives a rank a pseudo-terminal even in a batch job, so there it is the launcher's own
+/// output that tells: the launcher is the nearest ancestor that writes elsewhere.
+bool output_is_terminal() {
+  const char* kind = std::getenv("TERM");
+  if (isatty(STDOUT_FILENO) == 0 || kind == nullptr || kind == std::string_view("dumb")) {
+    return false;
+  }
+  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return true;
+  const std::string own = output_of(getpid());
+  pid_t ancestor = getppid();
+  while (ancestor > 1 && output_of(ancestor) == own) ancestor = parent_of(ancestor);
+  const std::string output = output_of(ancestor);
+  return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
+}
+
+void write_now(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+Console::Console(bool speaks) : speaks_(speaks), on_terminal_(speaks && output_is_terminal()) {}
+
+Console::~Console() { erase_bar(); }
+
+void Console::line(std::string_view text) {
+  erase_bar();
+  if (speaks_) write_now(fmt::format("{}\n", text));
+}
+
+bool Console::bar_is_due() const {
+  return on_terminal_ && std::chrono::steady_clock::now() >= next_bar_;
+}
+
+void Console::bar(double fraction, std::string_view caption) {
+  constexpr int width = 30;
+  fraction = std::min(fraction, 1.0);
+  const std::string filled(static_cast<std::size_t>(fraction * width), '#');
+  write_now(fmt::format("\r[{:.<{}}] {:3.0f}% {}\x1b[K", filled, width, 100 * fraction, caption));
+  bar_shown_ = true;
+  next_bar_ = std::chrono::steady_clock::now() + 100ms;
+}
+
+void Console::erase_bar() {
+  if (bar_shown_) write_now("\r\x1b[K");
+  bar_shown_ = false;
+}
+
+}  // namespace train

@@ -1,0 +1,30 @@
+#include "array.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+namespace train {
+
+std::string describe_shape(const Array& array) {
+  return fmt::format("[{}]", fmt::join(array.shape, ", "));
+}
+
+std::int64_t element_count(const Array& array, int element_bytes) {
+  const std::int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (array.shape.empty()) throw InputError("{} is not an array: it has no dimensions", array.name);
+  std::int64_t count = 1;
+  for (const std::int64_t extent : array.shape) {
+    if (extent == 0) {
+      throw InputError("{} is empty: its shape is {}", array.name, describe_shape(array));
+    }
+    if (extent < 0 || extent > memory / element_bytes / count) {
+      throw InputError(
+          "{} claims the shape {}, which is more than this machine's {} MiB of memory can hold",
+          array.name, describe_shape(array), memory >> 20);
+    }
+    count *= extent;
+  }
+  return count;
+}
+
+}  // namespace train

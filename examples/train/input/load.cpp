@@ -1,0 +1,103 @@
+#include "load.hpp"
+
+#include <algorithm>
+
+#include "hdf5_file.hpp"
+#include "idx.hpp"
+#include "samples.hpp"
+
+namespace train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double seconds_to_read = 3600;
+
+fs::path find_idx(const fs::path& folder, std::string_view stem, int dimensions) {
+  for (const char* suffix : {"", ".gz"}) {
+    for (const char separator : {'-', '.'}) {
+      fs::path path =
+          folder / fmt::format("{}{}idx{}-ubyte{}", stem, separator, dimensions, suffix);
+      // Some archives unpack each file into a folder of the same name.
+      if (fs::is_directory(path)) path /= path.filename();
+      if (fs::is_regular_file(path)) return path;
+    }
+  }
+  throw InputError("\"{0}\" has no {1}-idx{2}-ubyte or {1}.idx{2}-ubyte, with or without .gz",
+                   folder.string(), stem, dimensions);
+}
+
+Samples read_idx_pair(const fs::path& folder, const std::string& split) {
+  Array inputs = read_idx(find_idx(folder, split + "-images", 3));
+  return make_samples(std::move(inputs), read_idx(find_idx(folder, split + "-labels", 1)));
+}
+
+Samples read_hdf5_pair(const fs::path& file, const std::string& group, bool required) {
+  std::optional<Array> inputs = read_hdf5(file, group + "/x");
+  const std::optional<Array> labels = read_hdf5(file, group + "/y");
+  if (inputs && labels) return make_samples(*std::move(inputs), *labels);
+  if (!inputs && !labels && !required) return {};
+  throw InputError(
+      "\"{}\" has no {}/{}. It needs /train/x and /train/y, and may have /test/x with /test/y.",
+      file.string(), group, inputs ? "y" : "x");
+}
+
+Dataset read_dataset(const fs::path& path) {
+  Dataset data;
+  if (fs::is_directory(path)) {
+    data = {read_idx_pair(path, "train"), read_idx_pair(path, "t10k")};
+  } else if (fs::is_regular_file(path)) {
+    data = {read_hdf5_pair(path, "/train", true), read_hdf5_pair(path, "/test", false)};
+  } else {
+    throw InputError("\"{}\" is neither a folder nor a file", path.string());
+  }
+  if (data.test.count() > 0 && data.test.features != data.train.features) {
+    throw InputError("in \"{}\", training samples have {} features and test samples have {}",
+                     path.string(), data.train.features, data.test.features);
+  }
+  for (const Samples* samples : {&data.train, &data.test}) {
+    for (const std::int64_t label : samples->labels) {
+      data.classes = std::max(data.classes, label + 1);
+    }
+  }
+  return data;
+}
+
+template <class Container>
+void broadcast_container(lockstep::Team& team, Container& values) {
+  std::int64_t count = std::ssize(values);
+  team.broadcast(&count, 1);
+  values.resize(count);
+  if (count > 0) team.broadcast(values.data(), count);
+}
+
+}  // namespace
+
+Dataset load_dataset(lockstep::Team& team, const fs::path& path) {
+  Dataset data;
+  std::string failure;
+  {
+    // --timeout is meant for steps, which are far quicker than reading.
+    const lockstep::Patience patience(team, seconds_to_read);
+    try {
+      if (team.rank() == 0) data = read_dataset(path);
+    } catch (const std::bad_alloc&) {
+      failure = fmt::format("\"{}\" does not fit in the memory that is free", path.string());
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+  }
+  broadcast_container(team, failure);
+  if (!failure.empty()) throw InputError("{}", failure);
+
+  team.broadcast(&data.classes, 1);
+  for (Samples* samples : {&data.train, &data.test}) {
+    team.broadcast(&samples->features, 1);
+    broadcast_container(team, samples->bytes);
+    broadcast_container(team, samples->floats);
+    broadcast_container(team, samples->labels);
+  }
+  return data;
+}
+
+}  // namespace train

@@ -1,0 +1,41 @@
+// The command line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "network.hpp"
+
+namespace train {
+
+enum class ExitStatus : int { done = 0, error = 1, usage = 2, stopped = 75 };
+
+enum class RuleName : int { adamw, adam, sgd };
+
+struct Options {
+  std::string data;
+  std::int64_t epochs = 10;
+  std::optional<std::int64_t> steps;  ///< Takes the place of `epochs`.
+  std::uint64_t seed = 0;
+  NetworkOptions network;
+
+  RuleName rule = RuleName::adamw;
+  double lr = 1e-3;
+  ls::OptimizerOptions optimizer;
+
+  std::string checkpoint_dir;
+  std::int64_t checkpoint_every = 0;
+  std::int64_t keep = 3;
+  std::string init_from;
+
+  ls::DeviceKind device = ls::DeviceKind::automatic;
+  double timeout = 0;
+  double time_limit = 0;
+  std::string trace;
+};
+
+/// The options, or the status to exit with after --help or wrong usage. Prints only if `speak`.
+std::variant<Options, ExitStatus> parse_command_line(int argc, char** argv, bool speak);
+
+}  // namespace train

@@ -1,0 +1,168 @@
+// The training loop. It is the same on any device and in every mode.
+#include "training.hpp"
+
+#include <fmt/core.h>
+
+#include <lockstep/lockstep.hpp>
+
+#include <array>
+#include <cmath>
+
+#include "blas_threads.hpp"
+#include "console.hpp"
+#include "input/load.hpp"
+
+namespace train {
+namespace {
+
+/// The reported loss is taken on a fixed part of the training set, so it depends on the parameters
+/// alone: it is the same after a resume, and costs a step nothing.
+constexpr std::int64_t loss_samples = 5000;
+
+ls::Rule rule_of(const Options& options) {
+  if (options.rule == RuleName::sgd) return ls::SGD{.lr = options.lr};
+  if (options.rule == RuleName::adam) return ls::Adam{.lr = options.lr};
+  return ls::AdamW{.lr = options.lr};
+}
+
+class Run {
+ public:
+  Run(ls::Team& team, const Options& options)
+      : team_(team),
+        options_(options),
+        console_(team.rank() == 0),
+        data_(load_dataset(team, options.data)),
+        network_(make_network(team, data_, options.network)),
+        optimizer_(network_->model(), rule_of(options), options.optimizer),
+        sampler_(team, {.samples = data_.train.count(),
+                        .batch = options.network.batch,
+                        .grain = options.network.grain,
+                        .seed = options.seed}) {
+    describe();
+    if (!options.checkpoint_dir.empty()) {
+      checkpoints_.emplace(team, options.checkpoint_dir,
+                           ls::CheckpointOptions{.keep = options.keep});
+      checkpoints_->track(network_->model(), optimizer_, sampler_);
+    }
+    start_or_resume();
+  }
+
+  ExitStatus train(ls::Stop& stop) {
+    while (!complete() && !stop.requested()) {
+      const std::int64_t epoch = sampler_.epoch();
+      const std::vector<ls::Grain>& grains = sampler_.next();
+      const bool ends_epoch = sampler_.epoch() > epoch;
+      network_->step(grains, optimizer_, !ends_epoch);
+
+      const std::int64_t every = options_.checkpoint_every;
+      if (every > 0 && optimizer_.steps() % every == 0) checkpoints_->save(optimizer_.steps());
+      if (ends_epoch) console_.line(fmt::format("epoch={} {}", sampler_.epoch(), summary()));
+      if (console_.bar_is_due()) show_progress(epoch);
+    }
+    return finish(stop.reason());
+  }
+
+ private:
+  void describe() {
+    const bool on_cpu = team_.device() == ls::DeviceKind::cpu;
+    console_.line(fmt::format("data: {} training and {} test samples, {} features, {} classes",
+                              data_.train.count(), data_.test.count(), data_.train.features,
+                              data_.classes));
+    console_.line(fmt::format("team: ranks={} nodes={} device={} transport={}{}", team_.size(),
+                              team_.nodes(), name_of(team_.device()), name_of(team_.transport()),
+                              on_cpu ? " " + describe_blas() : ""));
+  }
+
+  void start_or_resume() {
+    if (checkpoints_ && checkpoints_->restore()) {
+      optimizer_.set_lr(options_.lr);
+      console_.line(fmt::format("resumed at step {}", optimizer_.steps()));
+    } else if (!options_.init_from.empty()) {
+      ls::load_parameters(team_, network_->model(), options_.init_from);
+    } else {
+      initialise(team_, network_->model(), options_.seed);
+    }
+  }
+
+  [[nodiscard]] bool complete() const {
+    return options_.steps ? optimizer_.steps() >= *options_.steps
+                          : sampler_.epoch() >= options_.epochs;
+  }
+
+  ExitStatus finish(ls::StopReason reason) {
+    const std::int64_t step = optimizer_.steps();
+    if (checkpoints_) {
+      if (checkpoints_->step() != step) checkpoints_->save(step);
+      checkpoints_->wait();
+    }
+    if (!complete() && checkpoints_) {
+      console_.line(fmt::format("stopped early ({}); the same command resumes", name_of(reason)));
+    }
+    if (const std::int64_t skipped = network_->model().skipped_steps(); skipped > 0) {
+      console_.line(fmt::format("steps skipped for a gradient that was not finite: {}", skipped));
+    }
+    console_.line(summary());
+    if (complete()) return ExitStatus::done;
+    if (checkpoints_) return ExitStatus::stopped;
+    throw std::runtime_error(fmt::format(
+        "stopped early ({}), with nothing saved: pass --checkpoint-dir", name_of(reason)));
+  }
+
+  void show_progress(std::int64_t epoch) {
+    const double total = options_.steps ? static_cast<double>(*options_.steps)
+                                        : static_cast<double>(options_.epochs) *
+                                              static_cast<double>(sampler_.batches_per_epoch());
+    console_.bar(static_cast<double>(optimizer_.steps()) / total,
+                 fmt::format("epoch {}, step {}, batch loss {:.3f}", epoch + 1, optimizer_.steps(),
+                             network_->model().loss()));
+  }
+
+  /// Collective. An epoch's summary is kept, since the last line usually repeats it.
+  const std::string& summary() {
+    if (summary_step_ != optimizer_.steps()) {
+      summary_step_ = optimizer_.steps();
+      const double loss =
+          mean_score(Split::train, std::min(data_.train.count(), loss_samples)).loss;
+      const double accuracy = mean_score(Split::test, data_.test.count()).correct;
+      summary_ =
+          fmt::format("step={} loss={:.4f} test_accuracy={:.4f}", summary_step_, loss, accuracy);
+    }
+    return summary_;
+  }
+
+  /// Collective. Over `count` evenly spaced samples, in pieces that do not depend on the ranks.
+  Score mean_score(Split split, std::int64_t count) {
+    if (count == 0) return {NAN, NAN};
+    constexpr std::int64_t piece = Network::score_rows;
+    std::array<double, 2> sums{};
+    for (std::int64_t first = team_.rank() * piece; first < count; first += team_.size() * piece) {
+      std::vector<std::int64_t> samples(std::min(piece, count - first));
+      for (std::int64_t i = first; std::int64_t& sample : samples) {
+        sample = i++ * data_[split].count() / count;
+      }
+      const Score score = network_->score(split, samples);
+      sums = {sums[0] + score.loss, sums[1] + score.correct};
+    }
+    team_.allreduce(sums.data(), sums.size());
+    return {sums[0] / static_cast<double>(count), sums[1] / static_cast<double>(count)};
+  }
+
+  ls::Team& team_;
+  const Options& options_;
+  Console console_;
+  Dataset data_;
+  std::unique_ptr<Network> network_;
+  ls::Optimizer optimizer_;
+  ls::Sampler sampler_;
+  std::optional<ls::Checkpoints> checkpoints_;
+  std::int64_t summary_step_ = -1;
+  std::string summary_;
+};
+
+}  // namespace
+
+ExitStatus run_training(ls::Team& team, ls::Stop& stop, const Options& options) {
+  return Run(team, options).train(stop);
+}
+
+}  // namespace train

@@ -1,0 +1,178 @@
+#include <lockstep/replica.hpp>
+#include <lockstep/stop.hpp>
+
+#include <cmath>
+#include <fstream>
+#include <thread>
+
+#include "support/test.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Action = struct sigaction;
+
+constexpr int never = 2000;
+
+/// Calls `during(step)` for each step until the stop, and returns their number, which it checks to
+/// be the same on all ranks.
+template <class Function>
+int steps_until(Stop& stop, Function during) {
+  int steps = 0;
+  while (steps < never && !stop.requested()) during(steps++);
+  int most = steps;
+  MPI_Allreduce(MPI_IN_PLACE, &most, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  BOOST_TEST(steps == most);
+  return steps;
+}
+
+bool is_last_rank() { return rank() == size() - 1; }
+
+Action action_for(int signal) {
+  Action action{};
+  sigaction(signal, nullptr, &action);
+  return action;
+}
+
+volatile std::sig_atomic_t host_calls = 0;
+
+void count_call(int /*signal*/) { host_calls = host_calls + 1; }
+
+BOOST_AUTO_TEST_SUITE(stop_requests)
+
+BOOST_AUTO_TEST_CASE(nothing_stops_a_run_unasked) {
+  Team team(MPI_COMM_WORLD);
+  Stop stop(team, {.time_limit = 3600});
+  BOOST_TEST(steps_until(stop, [](int) {}) == never);
+  BOOST_TEST((stop.reason() == StopReason::none));
+}
+
+BOOST_AUTO_TEST_CASE(a_request_from_any_rank_and_thread_stops_all_one_step_later) {
+  Team team(MPI_COMM_WORLD);
+  for (int asker = 0; asker < size(); ++asker) {
+    Stop stop(team);
+    const int steps = steps_until(stop, [&](int step) {
+      if (step == 4 && rank() == asker) std::thread([&] { stop.request(); }).join();
+    });
+    BOOST_TEST(steps == 6);
+    BOOST_TEST(name_of(stop.reason()) == "caller");
+    BOOST_TEST(stop.requested());
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_signal_to_one_rank_stops_all_its_teams_and_no_later_one) {
+  Team team(MPI_COMM_WORLD);
+  Stop first(team);
+  Stop second(team);
+  BOOST_TEST(steps_until(first, [](int step) {
+               if (step == 2 && is_last_rank()) std::raise(SIGUSR1);
+             }) == 4);
+  BOOST_TEST(name_of(first.reason()) == "signal");
+  BOOST_TEST(steps_until(second, [](int) {}) == 1);
+  Stop later(team);
+  BOOST_TEST(steps_until(later, [](int) {}) == never);
+}
+
+BOOST_AUTO_TEST_CASE(the_hosts_handler_still_runs_and_is_put_back) {
+  Team team(MPI_COMM_WORLD);
+  host_calls = 0;
+  std::signal(SIGUSR2, count_call);
+  {
+    Stop stop(team, {.signal = SIGUSR2});
+    {
+      const Stop other(team, {.signal = SIGUSR2});
+    }
+    std::raise(SIGUSR2);
+    BOOST_TEST(host_calls == 1);
+    BOOST_TEST(steps_until(stop, [](int) {}) == 1);
+  }
+  BOOST_TEST((action_for(SIGUSR2).sa_handler == count_call));
+  std::signal(SIGUSR2, SIG_DFL);
+}
+
+BOOST_AUTO_TEST_CASE(a_host_handler_with_siginfo_gets_it) {
+  Team team(MPI_COMM_WORLD);
+  host_calls = 0;
+  Action action{};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int, siginfo_t* info, void*) { host_calls = info->si_signo; };
+  sigaction(SIGUSR2, &action, nullptr);
+  {
+    const Stop stop(team, {.signal = SIGUSR2});
+    std::raise(SIGUSR2);
+  }
+  BOOST_TEST(host_calls == SIGUSR2);
+  std::signal(SIGUSR2, SIG_DFL);
+}
+
+BOOST_AUTO_TEST_CASE(signal_zero_installs_no_handler) {
+  Team team(MPI_COMM_WORLD);
+  const Stop stop(team, {.signal = 0});
+  BOOST_TEST((action_for(SIGUSR1).sa_handler == SIG_DFL));
+}
+
+BOOST_AUTO_TEST_CASE(a_file_stops_the_run) {
+  Team team(MPI_COMM_WORLD);
+  const std::filesystem::path file = scratch() / "arrêt now";
+  Stop stop(team, {.file = file.c_str()});
+  const int steps = steps_until(stop, [&](int step) {
+    if (step == 10 && is_last_rank()) std::ofstream(file) << "";
+    std::this_thread::sleep_for(2ms);
+  });
+  BOOST_TEST((steps > 10 && steps < never));
+  BOOST_TEST(name_of(stop.reason()) == "file");
+}
+
+BOOST_AUTO_TEST_CASE(a_time_limit_leaves_its_reserve) {
+  Team team(MPI_COMM_WORLD);
+  Stop stop(team, {.time_limit = 1000, .reserve = 999.8});
+  const int steps = steps_until(stop, [](int) { std::this_thread::sleep_for(20ms); });
+  BOOST_TEST((steps > 1 && steps <= 10));
+  BOOST_TEST(name_of(stop.reason()) == "time limit");
+}
+
+BOOST_AUTO_TEST_CASE(a_time_limit_allows_for_slow_steps) {
+  Team team(MPI_COMM_WORLD);
+  // Steps end 0.3 s apart, and only two fit.
+  Stop stop(team, {.time_limit = 1000.8, .reserve = 1000});
+  BOOST_TEST(steps_until(stop, [](int) { std::this_thread::sleep_for(300ms); }) == 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_call_does_not_wait_for_the_other_ranks) {
+  if (size() == 1) return skip("needs 2 ranks");
+  Team team(MPI_COMM_WORLD, {.timeout = 20});
+  Stop stop(team);
+  // The others only call once rank 0's call has returned.
+  if (rank() == 0) BOOST_TEST(!stop.requested());
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank() != 0) BOOST_TEST(!stop.requested());
+  team.barrier();
+  BOOST_TEST(!stop.requested());
+}
+
+BOOST_AUTO_TEST_CASE(a_call_inside_a_step_is_refused) {
+  Team team(MPI_COMM_WORLD);
+  Replica model(team, {parameter("w", f32, {1})});
+  Stop stop(team);
+  model.begin({.index = rank()});
+  CHECK_ERROR(stop.requested(), invalid_state, "Stop::requested()");
+  model.finish();
+}
+
+BOOST_AUTO_TEST_CASE(bad_stop_options_on_one_rank_are_refused_on_all) {
+  Team team(MPI_COMM_WORLD);
+  const auto make = [&](const StopOptions& on_last_rank) {
+    const Stop stop(team, is_last_rank() ? on_last_rank : StopOptions{});
+  };
+  CHECK_ERROR(make({.signal = SIGKILL}), invalid_argument, "cannot be caught");
+  CHECK_ERROR(make({.signal = 1000}), invalid_argument, "1000 is not a signal");
+  CHECK_ERROR(make({.time_limit = -1}), invalid_argument, "time limit");
+  CHECK_ERROR(make({.time_limit = 10, .reserve = NAN}), invalid_argument, "reserve");
+  BOOST_TEST((action_for(SIGUSR1).sa_handler == SIG_DFL));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from train import trainer
+
+
+@pytest.fixture(scope="session")
+def images():
+    return trainer.make_images()
+
+
+@pytest.fixture(scope="session")
+def data(images, tmp_path_factory):
+    return trainer.write_hdf5(tmp_path_factory.mktemp("data") / "clean.h5", images)
+
+
+@pytest.fixture(scope="session")
+def small(data):
+    """The flags of a run whose epochs are four batches of 25 and one of 3."""
+    return ["--data", data, "--hidden", "33,9", "--batch", 25]
+
+
+@pytest.fixture(scope="session")
+def train(mpirun, device):
+    """train(3, "--steps", 5) runs lockstep-train, comparing the replicas at every fifth step."""
+
+    def run(ranks, *flags, env=None, status=0, **options):
+        env = {"LOCKSTEP_CHECK_EVERY": 5, **(env or {})}
+        result = mpirun(ranks, "lockstep-train", *flags, env=env, status=status, **options)
+        if status == 0:
+            assert f"ranks={ranks} " in result.stdout
+            assert f" device={device} " in result.stdout
+            if transport := {**os.environ, **env}.get("LOCKSTEP_TRANSPORT"):
+                assert f" transport={transport}" in result.stdout
+        return result
+
+    return run

@@ -1,0 +1,86 @@
+"""What lockstep-train should compute, in one process of PyTorch and in f64."""
+
+import itertools
+
+import numpy as np
+import torch
+
+OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+
+
+def scramble(x):
+    x %= 2**64
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return x ^ x >> 31
+
+
+def derive(seed, index):
+    return scramble(scramble(seed) + (index + 1) * 0x9E3779B97F4A7C15)
+
+
+def shuffled(count, seed, epoch):
+    """The sampler's order. Checkpoints of every release rely on it, so this also pins it."""
+    keys = [derive(derive(derive(seed, 0), epoch), turn) for turn in range(8)]
+    bits = max((count - 1).bit_length(), 6)
+    low_size, high_size = 2 ** (bits // 2), 2 ** (bits - bits // 2)
+
+    def place(value):
+        while True:
+            high, low = divmod(value, low_size)
+            for first, second in zip(keys[::2], keys[1::2]):
+                high ^= scramble(low + first) % high_size
+                low ^= scramble(high + second) % low_size
+            value = high * low_size + low
+            if value < count:
+                return value
+
+    return [place(position) for position in range(count)]
+
+
+def batches(count, batch, seed):
+    for epoch in itertools.count():
+        order = shuffled(count, seed, epoch)
+        yield from (order[first : first + batch] for first in range(0, count, batch))
+
+
+class Oracle:
+    def __init__(self, images, hidden):
+        torch.manual_seed(0)
+        torch.set_num_threads(1)
+        self.data = {
+            name: torch.tensor(values.reshape(len(values), -1) / 255)
+            if name.endswith("x")
+            else torch.tensor(values.astype(np.int64))
+            for name, values in images.items()
+        }
+        classes = 1 + max(int(images["train/y"].max()), int(images["test/y"].max()))
+        widths = [self.data["train/x"].shape[1], *hidden, classes]
+        self.model = torch.nn.Sequential()
+        for number, (inputs, outputs) in enumerate(zip(widths, widths[1:]), 1):
+            if number > 1:
+                self.model.add_module(f"relu{number}", torch.nn.ReLU())
+            self.model.add_module(f"fc{number}", torch.nn.Linear(inputs, outputs).double())
+        # Values that every precision holds exactly.
+        for parameter in self.model.parameters():
+            parameter.data = (parameter.data * 256).round() / 256
+
+    def parameters(self):
+        return {name: values.numpy().copy() for name, values in self.model.state_dict().items()}
+
+    def loss(self, samples=slice(None)):
+        logits = self.model(self.data["train/x"][samples])
+        return torch.nn.functional.cross_entropy(logits, self.data["train/y"][samples])
+
+    def accuracy(self):
+        guesses = self.model(self.data["test/x"]).argmax(1)
+        return (guesses == self.data["test/y"]).double().mean().item()
+
+    def train(self, steps, batch, seed, optimizer, lr, clip=None):
+        rule = OPTIMIZERS[optimizer](self.model.parameters(), lr=lr)
+        for samples in itertools.islice(batches(len(self.data["train/y"]), batch, seed), steps):
+            rule.zero_grad()
+            self.loss(samples).backward()
+            if clip:
+                assert torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip) > clip
+            rule.step()

@@ -1,0 +1,111 @@
+"""Twenty steps on several ranks end where one process of PyTorch does."""
+
+import numpy as np
+import pytest
+
+from train import trainer
+from train.trainer import also_on_gpu
+
+pytest.importorskip("torch")
+
+from train.oracle import Oracle  # noqa: E402
+
+RATES = {"adamw": 0.01, "adam": 0.01, "sgd": 0.2}
+ROUNDING = 2e-5
+
+
+@pytest.fixture
+def compare(train, images, tmp_path):
+    """Checks each tensor's error, relative to how far it has moved, and returns the largest."""
+
+    def run(ranks, optimizer, *flags, within=ROUNDING, arrays=images, batch=25, clip=None, env=None):
+        oracle = Oracle(arrays, hidden=(33, 9))
+        start = oracle.parameters()
+        result = train(
+            ranks,
+            *("--data", trainer.write_hdf5(tmp_path / "data.h5", arrays)),
+            *("--init-from", trainer.write_hdf5(tmp_path / "start.h5", start)),
+            *("--hidden", "33,9", "--batch", batch, "--steps", 20, "--seed", 11),
+            *("--optimizer", optimizer, "--lr", RATES[optimizer], *flags),
+            *(("--clip", clip) if clip else ()),
+            *("--checkpoint-dir", tmp_path / "run"),
+            env=env,
+        )
+        oracle.train(20, batch, 11, optimizer, RATES[optimizer], clip)
+        saved = trainer.saved_state(tmp_path / "run")
+        errors = {
+            name: np.linalg.norm(saved[f"parameters/{name}"] - expected)
+            / np.linalg.norm(expected - start[name])
+            for name, expected in oracle.parameters().items()
+        }
+        assert all(error < within for error in errors.values()), errors
+
+        step, loss, accuracy = trainer.last_line(result.stdout)
+        assert step == 20
+        assert loss == pytest.approx(oracle.loss().item(), abs=1e-4 + within / 4)
+        if within == ROUNDING:
+            assert accuracy == pytest.approx(oracle.accuracy(), abs=1e-4)
+        return max(errors.values())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("ranks", "optimizer"),
+    [
+        also_on_gpu(*case) if case in [(1, "adam"), (2, "sgd"), (4, "adamw")] else case
+        for case in [(ranks, optimizer) for ranks in (1, 2, 3, 4) for optimizer in RATES]
+    ],
+)
+def test_uneven_batches(compare, ranks, optimizer):
+    compare(ranks, optimizer)
+
+
+def test_more_ranks_than_samples(compare):
+    compare(4, "sgd", arrays=trainer.make_images(train=3))
+
+
+@pytest.mark.gpu
+def test_a_batch_of_many_hundreds_and_many_classes(compare):
+    compare(1, "sgd", arrays=trainer.make_images(train=1500, test=300, classes=70), batch=600)
+
+
+@pytest.mark.gpu
+def test_grains_shards_and_clipping(compare):
+    compare(3, "adamw", "--grain", 4, "--shard", clip=0.02)
+
+
+@pytest.mark.gpu
+def test_through_mpi(compare):
+    compare(2, "adamw", env={"LOCKSTEP_TRANSPORT": "mpi"})
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flag", "narrow", "within"),
+    [
+        also_on_gpu(1, "--precision", "bf16", 0.1),
+        (3, "--precision", "bf16", 0.1),
+        also_on_gpu(2, "--compress", "bf16", 0.03),
+        (3, "--compress", "fp16", 0.01),
+    ],
+)
+def test_16_bits_come_close(compare, ranks, flag, narrow, within):
+    assert compare(ranks, "sgd", flag, narrow, within=within) > ROUNDING
+
+
+@pytest.mark.parametrize("ranks", [also_on_gpu(1), 3])
+def test_fp16_skips_steps_until_its_loss_scale_fits(train, small, ranks):
+    output = train(ranks, *small, "--precision", "fp16", "--lr", 0.01, "--epochs", 20).stdout
+    assert "steps skipped" in output
+    _, loss, accuracy = trainer.last_line(output)
+    assert loss < 0.2
+    assert accuracy > 0.8
+
+
+@pytest.mark.skipif(not trainer.FASHION_MNIST.is_dir(), reason="needs dataset-fashion-mnist")
+def test_one_epoch_of_fashion_mnist(train):
+    output = train(2, "--data", trainer.FASHION_MNIST, "--epochs", 1, "--hidden", 64).stdout
+    assert "60000 training and 10000 test samples, 784 features, 10 classes" in output
+    step, _, accuracy = trainer.last_line(output)
+    assert step == 235
+    assert accuracy > 0.8

@@ -20,7 +20,7 @@ constexpr int wrong_usage = 2;
 void add_inspect(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand("inspect", "Describe a checkpoint, or a folder of them");
   const CLI::Option* path = command->add_option("PATH", "A file or a folder")->required();
-  const CLI::Option* json = command->add_flag("--json", "Print JSON");
+  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
   command->callback([=, &status] { status = inspect(path->as<std::string>(), json->count() > 0); });
 }
 

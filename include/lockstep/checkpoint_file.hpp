@@ -8,7 +8,7 @@
 namespace lockstep {
 
 namespace detail {
-struct CheckpointFileState;
+class Reader;
 }
 
 /// An array in a checkpoint file.
@@ -55,7 +55,7 @@ class LOCKSTEP_API CheckpointFile {
 
  private:
   friend struct detail::Access;
-  std::shared_ptr<const detail::CheckpointFileState> state_;
+  std::shared_ptr<const detail::Reader> state_;
 };
 
 }  // namespace lockstep

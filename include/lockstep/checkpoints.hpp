@@ -73,6 +73,7 @@ class LOCKSTEP_API Checkpoints {
   [[nodiscard]] int restored_ranks() const;
 
  private:
+  friend struct detail::Access;
   Checkpoints(Team& team, const std::string& folder, detail::Sized<CheckpointOptions> options);
   void add(const std::string& prefix, Trackable& item);
   std::shared_ptr<detail::CheckpointsState> state_;

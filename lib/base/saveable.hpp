@@ -3,6 +3,7 @@
 
 #include <lockstep/types.hpp>
 
+#include <functional>
 #include <string>
 
 namespace lockstep::detail {
@@ -32,6 +33,9 @@ struct SavedArray {
   /// Whether it depends on options that a resumed run may change. If so, neither a file that lacks
   /// it nor one that has it in excess is a mismatch. Such arrays have groups of their own.
   bool optional = false;
+  /// For a small replicated array: is shown the saved elements before anything is overwritten, and
+  /// throws to refuse the checkpoint. What `restored` throws comes too late, and fails the team.
+  std::function<void(const void*)> vet = {};
 };
 
 class Saveable {

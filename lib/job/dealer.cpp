@@ -17,6 +17,15 @@ SavedArray scalar(const char* name, T& value) {
   return {.group = "sampler", .name = name, .type = dtype_of<T>(), .extents = {{0, 1, &value}}};
 }
 
+void require_same_data(std::int64_t saved, std::int64_t samples) {
+  if (saved != samples) {
+    fail(ErrorCode::mismatch,
+         "the checkpoint's sampler has {} samples, and this one has {}. Resume with the same data, "
+         "or load only the parameters and save to another folder.",
+         saved, samples);
+  }
+}
+
 }  // namespace
 
 Dealer::Dealer(const SamplerOptions& options, int rank, int ranks)
@@ -96,19 +105,21 @@ void Dealer::cut_into_grains(Run run) {
 }
 
 std::vector<SavedArray> Dealer::arrays() {
-  return {scalar("samples", saved_.samples),   scalar("seed", saved_.seed),
-          scalar("shuffle", saved_.shuffle),   scalar("epoch", saved_.epoch),
-          scalar("position", saved_.position), scalar("batches", saved_.batches)};
+  SavedArray samples = scalar("samples", saved_.samples);
+  samples.vet = [this](const void* saved) {
+    require_same_data(*static_cast<const std::int64_t*>(saved), place_.samples);
+  };
+  return {samples,
+          scalar("seed", saved_.seed),
+          scalar("shuffle", saved_.shuffle),
+          scalar("epoch", saved_.epoch),
+          scalar("position", saved_.position),
+          scalar("batches", saved_.batches)};
 }
 
 void Dealer::restored() {
   const Place found = std::exchange(saved_, place_);
-  if (found.samples != place_.samples) {
-    fail(ErrorCode::mismatch,
-         "the checkpoint's sampler has {} samples, and this one has {}. Resume with the same data, "
-         "or load only the parameters and save to another folder.",
-         found.samples, place_.samples);
-  }
+  require_same_data(found.samples, place_.samples);
   if (found.position < 0 || found.position >= found.samples) {
     fail(ErrorCode::mismatch, "the checkpoint's sampler is at sample {} of {}", found.position,
          found.samples);

@@ -1,0 +1,152 @@
+#include "checkpoint/catalog.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "checkpoint/damage.hpp"
+#include "checkpoint/datasets.hpp"
+#include "checkpoint/packing.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+bool names_our_format(hid_t file) { return read_text_attribute(file, "format") == format_name; }
+
+std::int64_t required_integer(hid_t file, const char* name, std::int64_t least, std::int64_t most) {
+  const std::optional<std::int64_t> value = read_integer_attribute(file, name);
+  if (!value || *value < least || *value > most) {
+    fail(ErrorCode::corrupt, "its attribute \"{}\" is missing or out of range", name);
+  }
+  return *value;
+}
+
+std::string required_text(hid_t file, const char* name) {
+  std::optional<std::string> text = read_text_attribute(file, name);
+  if (!text) fail(ErrorCode::corrupt, "its attribute \"{}\" is missing", name);
+  return std::move(*text);
+}
+
+constexpr std::int64_t no_bound = std::numeric_limits<std::int64_t>::max();
+
+/// Comes before any other check, since a later format may differ in everything else.
+int read_format_version(hid_t file) {
+  const std::int64_t version = required_integer(file, "format_version", 1, no_bound);
+  if (version > current_format_version) {
+    fail(ErrorCode::unsupported,
+         "it has format version {}, but Lockstep {} reads only up to version {}. Use a newer "
+         "Lockstep.",
+         version, LOCKSTEP_VERSION, current_format_version);
+  }
+  return static_cast<int>(version);
+}
+
+void read_attributes(hid_t file, Catalog& catalog) {
+  if (!names_our_format(file)) {
+    fail(ErrorCode::corrupt, "it is not a checkpoint, for it lacks the attribute format = \"{}\"",
+         format_name);
+  }
+  catalog.format_version = read_format_version(file);
+  catalog.step = required_integer(file, "step", 0, no_bound);
+  catalog.ranks =
+      static_cast<int>(required_integer(file, "ranks", 1, std::numeric_limits<int>::max()));
+  catalog.library_version = required_text(file, "library_version");
+  catalog.created = required_text(file, "created");
+}
+
+/// Bounds all later work by the size of the file, whatever its metadata claims.
+void check_storage(const std::vector<Dataset>& datasets, std::int64_t file_bytes) {
+  std::int64_t total = 0;
+  for (const auto& [array, numeric, raw, offset] : datasets) {
+    if (!numeric) fail(ErrorCode::corrupt, "{} is not an array of numbers", array.path);
+    const std::int64_t bytes = byte_count(array);
+    if (!raw) {
+      fail(ErrorCode::unsupported,
+           "{} is {}, but chunked, compressed or byte-swapped, which no checkpoint is. Restore "
+           "from the original file, or read this one with load_parameters.",
+           array.path, describe(array.type, array.shape));
+    }
+    total += bytes;
+    if (total > file_bytes || (bytes > 0 && (offset < 0 || offset > file_bytes - bytes))) {
+      fail(ErrorCode::corrupt, "{} claims {} bytes, which the file does not hold", array.path,
+           bytes);
+    }
+  }
+}
+
+/// Moves the arrays into the catalog, and returns the one that holds their checksums.
+Dataset place_arrays(std::vector<Dataset> datasets, Catalog& catalog) {
+  std::optional<Dataset> table;
+  std::int64_t blocks = 0;
+  for (Dataset& dataset : datasets) {
+    if (dataset.array.path == checksums_path) {
+      table = std::move(dataset);
+      continue;
+    }
+    catalog.placements.push_back({.offset = dataset.offset, .first_checksum = blocks});
+    blocks += block_count(byte_count(dataset.array));
+    catalog.arrays.push_back(std::move(dataset.array));
+  }
+  if (!table) fail(ErrorCode::corrupt, "it lacks {}", checksums_path);
+  if (table->array.type != u64 || table->array.shape != Shape{blocks}) {
+    fail(ErrorCode::corrupt, "{} is {} where its arrays need u64[{}], so some were changed",
+         checksums_path, describe(table->array.type, table->array.shape), blocks);
+  }
+  return std::move(*table);
+}
+
+/// Lists the fields for a `Packer` or an `Unpacker`, so that the two cannot disagree.
+template <class Archive, class AnyCatalog>
+void transcribe(Archive& archive, AnyCatalog& catalog) {
+  archive(catalog.format_version, catalog.step, catalog.ranks, catalog.library_version,
+          catalog.created, catalog.file_bytes, catalog.placements, catalog.checksums);
+  if constexpr (!std::is_const_v<AnyCatalog>) catalog.arrays.resize(catalog.placements.size());
+  for (auto& array : catalog.arrays) archive(array.path, array.type, array.shape);
+}
+
+}  // namespace
+
+Catalog read_catalog(const File& file) {
+  Catalog catalog{.file_bytes = file.size()};
+  Dataset table;
+  concerning(file.path(), [&] {
+    std::vector<Dataset> datasets;
+    with_hdf5([&] {
+      const Hid opened = open_hdf5(file.path());
+      read_attributes(opened, catalog);
+      datasets = list_datasets(opened);
+    });
+    check_storage(datasets, catalog.file_bytes);
+    table = place_arrays(std::move(datasets), catalog);
+  });
+  catalog.checksums.resize(element_count(table.array.shape));
+  file.read(catalog.checksums.data(), byte_count(table.array), table.offset);
+  return catalog;
+}
+
+bool is_checkpoint(const File& file) {
+  bool result = false;
+  concerning(file.path(), [&] {
+    with_hdf5([&] {
+      const Hid opened = open_hdf5(file.path());
+      if (!names_our_format(opened)) return;
+      read_format_version(opened);
+      result = std::ranges::all_of(list_datasets(opened), &Dataset::raw);
+    });
+  });
+  return result;
+}
+
+std::string pack(const Catalog& catalog) {
+  Packer packer;
+  transcribe(packer, catalog);
+  return packer.take();
+}
+
+Catalog unpack_catalog(std::string_view bytes) {
+  Catalog catalog;
+  Unpacker unpacker(bytes);
+  transcribe(unpacker, catalog);
+  return catalog;
+}
+
+}  // namespace lockstep::detail

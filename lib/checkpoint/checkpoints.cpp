@@ -1,0 +1,147 @@
+#include <lockstep/checkpoints.hpp>
+
+#include <filesystem>
+
+#include "base/access.hpp"
+#include "checkpoint/restore.hpp"
+#include "checkpoint/saver.hpp"
+
+namespace lockstep {
+namespace detail {
+
+class CheckpointsState {
+ public:
+  CheckpointsState(std::shared_ptr<TeamState> team, const std::string& folder,
+                   Sized<CheckpointOptions> given)
+      : team_(std::move(team)), inventory_(*team_) {
+    const CheckpointOptions options = team_->checked([&] { return validated(folder, given); });
+    team_->enter(fmt::format("Checkpoints(keep {}{})", options.keep,
+                             options.read_only ? ", read only" : ""));
+    // The host program may change its working folder later.
+    team_->monitor().agree([&] { folder_ = std::filesystem::absolute(folder); });
+    if (options.read_only) return;
+
+    saver_.emplace(
+        *team_, folder_, options.keep,
+        options.staging_bytes > 0 ? options.staging_bytes : team_->settings().staging_bytes);
+    step_hook_ = team_->on_step([this] { saver_->poll(); });
+    finalize_hook_.emplace([this] { commit_if_possible(); });
+  }
+
+  /// In place of the destructor, which cannot decline to run.
+  static void destroy(CheckpointsState* state) noexcept {
+    bool stopped = false;
+    if (!state->unwind_.unwinding()) warn_on_error([&] { state->commit_if_possible(); });
+    warn_on_error([&] {
+      state->step_hook_.reset();
+      state->finalize_hook_.reset();
+      stopped = !state->saver_ || state->saver_->stop();
+      if (!stopped) {
+        warn(fmt::format("a write to \"{}\" has not returned, and is left behind", state->folder_));
+      }
+    });
+    if (stopped) delete state;
+  }
+
+  [[nodiscard]] Inventory& inventory() { return inventory_; }
+  [[nodiscard]] std::int64_t step() const { return step_; }
+  [[nodiscard]] int restored_ranks() const { return restored_ranks_; }
+
+  std::vector<ArrayInfo> peek() {
+    settle("Checkpoints::peek()");
+    return peek_newest(team_->monitor(), folder_);
+  }
+
+  bool restore() {
+    const Tracer::Span span(team_->tracer(), "restore");
+    settle("Checkpoints::restore()");
+    const auto restored = restore_newest(*team_, folder_, inventory_, !saver_);
+    if (restored) {
+      step_ = restored->step;
+      restored_ranks_ = restored->ranks;
+    }
+    return restored.has_value();
+  }
+
+  void save(std::int64_t step) {
+    const Tracer::Span span(team_->tracer(), "save");
+    team_->checked([&] {
+      require(step >= 0, "cannot save step {}, which is negative", step);
+      if (!saver_) fail(ErrorCode::invalid_state, "cannot save to checkpoints that are read_only");
+    });
+    settle(fmt::format("Checkpoints::save(step {})", step));
+    saver_->start(step, inventory_.list(Inventory::Purpose::save));
+    step_ = step;
+  }
+
+  /// Enters a collective call, and waits for the save in flight.
+  void settle(std::string_view call) {
+    team_->enter(call);
+    if (saver_) saver_->finish();
+  }
+
+ private:
+  static CheckpointOptions validated(const std::string& folder, Sized<CheckpointOptions> given) {
+    const CheckpointOptions options = unpack(given);
+    require(!folder.empty() && folder.find('\0') == std::string::npos,
+            "the name of the checkpoint folder is empty or holds a NUL");
+    require(options.keep >= 0, "keep is {}, but must be positive, or 0 to keep all", options.keep);
+    require(options.staging_bytes >= 0, "staging_bytes is {}, but must not be negative",
+            options.staging_bytes);
+    return options;
+  }
+
+  void commit_if_possible() {
+    if (saver_ && team_->monitor().usable()) saver_->finish();
+  }
+
+  std::shared_ptr<TeamState> team_;
+  UnwindDetector unwind_;
+  std::string folder_;
+  Inventory inventory_;
+  std::optional<Saver> saver_;  ///< Empty if the folder is only read.
+  std::shared_ptr<void> step_hook_;
+  std::optional<FinalizeHook> finalize_hook_;
+  std::int64_t step_ = -1;
+  int restored_ranks_ = 0;
+};
+
+}  // namespace detail
+
+using detail::Access;
+using detail::CheckpointsState;
+using detail::Distribution;
+
+Checkpoints::Checkpoints(Team& team, const std::string& folder,
+                         detail::Sized<CheckpointOptions> options)
+    : state_(new CheckpointsState(Access::state(team), folder, options),
+             CheckpointsState::destroy) {}
+
+void Checkpoints::add(const std::string& prefix, Trackable& item) {
+  Access::state(*this)->inventory().add(prefix, Access::state(item));
+}
+
+void Checkpoints::track_array(const std::string& name, void* data, DType type, const Shape& shape,
+                              Stream stream) {
+  Access::state(*this)->inventory().add_array(name, data, type, shape, Distribution::replicated,
+                                              stream);
+}
+
+void Checkpoints::track_rank_array(const std::string& name, void* data, DType type,
+                                   const Shape& shape, Stream stream) {
+  Access::state(*this)->inventory().add_array(name, data, type, shape, Distribution::per_rank,
+                                              stream);
+}
+
+void Checkpoints::track_text(const std::string& name, std::string& text) {
+  Access::state(*this)->inventory().add_text(name, text);
+}
+
+std::vector<ArrayInfo> Checkpoints::peek() { return Access::state(*this)->peek(); }
+bool Checkpoints::restore() { return Access::state(*this)->restore(); }
+void Checkpoints::save(std::int64_t step) { Access::state(*this)->save(step); }
+void Checkpoints::wait() { Access::state(*this)->settle("Checkpoints::wait()"); }
+std::int64_t Checkpoints::step() const { return Access::state(*this)->step(); }
+int Checkpoints::restored_ranks() const { return Access::state(*this)->restored_ranks(); }
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#include <lockstep/checkpoints.hpp>
+
+#include "base/access.hpp"
+#include "checkpoint/folder.hpp"
+#include "checkpoint/matching.hpp"
+#include "checkpoint/plain_file.hpp"
+#include "checkpoint/restore.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+std::unique_ptr<Source> open_source(Monitor& monitor, const std::string& given) {
+  std::string path;
+  bool checkpoint = false;
+  monitor.agree([&] {
+    if (monitor.rank() != 0) return;
+    path = file_or_newest(given);
+    checkpoint = is_checkpoint(File::to_read(path));
+  });
+  path = monitor.broadcast(path, 0);
+  if (monitor.allreduce(checkpoint ? 1 : 0, MPI_MAX) != 0) return open_together(monitor, path);
+
+  std::unique_ptr<Source> source;
+  monitor.agree([&] { source = std::make_unique<PlainFile>(File::to_read(path).path()); });
+  return source;
+}
+
+}  // namespace
+
+std::vector<std::string> load_parameters(Team& team, Replica& model, const std::string& path,
+                                         Sized<LoadOptions> options) {
+  TeamState& state = *Access::state(team);
+  const LoadOptions chosen = state.checked([&] { return unpack(options); });
+  const auto group =
+      chosen.group != nullptr ? std::optional<std::string>(chosen.group) : std::nullopt;
+  state.enter(fmt::format("load_parameters(\"{}\", {}, in {})", path,
+                          chosen.strict ? "strict" : "in part", group.value_or("any group")));
+
+  Inventory inventory(state);
+  inventory.add("", Access::state<Trackable>(model));
+  std::vector<TrackedArray> arrays = inventory.list(Inventory::Purpose::restore).arrays;
+  std::erase_if(arrays, [](const TrackedArray& array) {
+    return array.group != "parameters" && array.group != "buffers";
+  });
+
+  const std::unique_ptr<Source> source = open_source(state.monitor(), path);
+  NameMatch match;
+  state.monitor().agree([&] { match = match_names(*source, arrays, group, chosen.strict); });
+  Loader loader(state, *source, std::move(match.transfers));
+  loader.check();
+  loader.load([&] { inventory.announce_restored(); });
+  return match.missing;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "checkpoint/inventory.hpp"
+
+namespace lockstep::detail {
+
+/// Consecutive bytes that this rank contributes to a checkpoint.
+struct Piece {
+  const std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+  Space space = Space::host;
+  Stream stream = nullptr;
+
+  std::int64_t offset = 0;    ///< In the file.
+  std::int64_t checksum = 0;  ///< The number of its first block, among the file's.
+  /// A rank writes only whole blocks that start on a page, because an NFS client may write back
+  /// whole pages. Anything else is a fragment of one block, and goes to rank 0 for the commit.
+  bool fragment = false;
+};
+
+/// This rank's share of the replicated arrays, its shards, and its own state.
+std::vector<Piece> cut_pieces(const std::vector<TrackedArray>& arrays,
+                              const std::vector<Placement>& placements, int rank, int ranks);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,135 @@
+#include "checkpoint/restore.hpp"
+
+#include <list>
+
+#include "checkpoint/damage.hpp"
+#include "checkpoint/folder.hpp"
+#include "checkpoint/matching.hpp"
+#include "checkpoint/packing.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+struct Damaged {
+  std::string path;
+  std::string message;
+};
+
+std::vector<std::int64_t> steps_together(Monitor& monitor, const std::string& folder) {
+  Packer packer;
+  monitor.agree([&] {
+    if (monitor.rank() == 0) packer(committed_steps(folder));
+  });
+  const std::string message = monitor.broadcast(packer.take(), 0);
+  std::vector<std::int64_t> steps;
+  Unpacker{message}(steps);
+  return steps;
+}
+
+/// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Returns
+/// those that it passed over.
+std::vector<Damaged> with_newest_good(Monitor& monitor, const std::string& folder,
+                                      const std::function<void(const Reader&)>& use) {
+  std::vector<Damaged> damaged;
+  for (auto steps = steps_together(monitor, folder); !steps.empty(); steps.pop_back()) {
+    const std::string path = path_in(folder, checkpoint_name(steps.back()));
+    try {
+      use(*open_together(monitor, path));
+      return damaged;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::corrupt) throw;
+      damaged.push_back({path, error.message()});
+    }
+  }
+  if (damaged.empty()) return damaged;
+  // They keep their names: were all set aside, the next run would start afresh without a word.
+  std::string reasons;
+  for (const Damaged& file : damaged) reasons += "\n  " + file.message;
+  fail(ErrorCode::corrupt,
+       "no checkpoint in \"{}\" is good:{}\nPut back a copy, or move them away to start afresh.",
+       folder, reasons);
+}
+
+void vet_arrays(const Reader& reader, const std::vector<Transfer>& transfers) {
+  for (const auto& [from, to] : transfers) {
+    if (!to->vet) continue;
+    std::vector<std::byte> saved(byte_count(*from));
+    reader.read(*from, saved.data(), 0, element_count(from->shape));
+    concerning(reader.path(), [&, &vet = to->vet] { vet(saved.data()); });
+  }
+}
+
+void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<TrackedArray>& arrays,
+                     Inventory& inventory) {
+  std::vector<Transfer> transfers;
+  team.monitor().agree([&] {
+    transfers = match_paths(reader, arrays);
+    if (team.rank() == 0) vet_arrays(reader, transfers);
+  });
+
+  // A string is read beside the caller's, which must keep its length if the file proves damaged.
+  std::list<std::pair<TrackedArray, std::string>> texts;
+  for (Transfer& transfer : transfers) {
+    if (transfer.to->text == nullptr) continue;
+    const std::int64_t length = transfer.from->shape[0];
+    auto& [array, text] = texts.emplace_back(*transfer.to, std::string(length, '\0'));
+    array.extents = {{.count = length, .data = text.data()}};
+    transfer.to = &array;
+  }
+
+  Loader loader(team, reader, std::move(transfers));
+  loader.check();
+  loader.load([&] {
+    for (auto& [array, text] : texts) *array.text = std::move(text);
+    inventory.announce_restored();
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Reader> open_together(Monitor& monitor, const std::string& path) {
+  File file;
+  std::string packed;
+  monitor.agree([&] {
+    file = File::to_read(path);
+    if (monitor.rank() == 0) packed = pack(read_catalog(file));
+  });
+  Catalog catalog = unpack_catalog(monitor.broadcast(packed, 0));
+  monitor.agree([&] {
+    if (file.size() == catalog.file_bytes) return;
+    fail(ErrorCode::io,
+         "\"{}\" has {} bytes here and {} on rank 0. Checkpoints need a file system that all nodes "
+         "share.",
+         path, file.size(), catalog.file_bytes);
+  });
+  return std::make_unique<Reader>(std::move(file), std::move(catalog));
+}
+
+std::vector<ArrayInfo> peek_newest(Monitor& monitor, const std::string& folder) {
+  std::vector<ArrayInfo> arrays;
+  with_newest_good(monitor, folder, [&](const Reader& reader) { arrays = reader.arrays(); });
+  return arrays;
+}
+
+std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
+                                       Inventory& inventory, bool read_only) {
+  Monitor& monitor = team.monitor();
+  const std::vector<TrackedArray> arrays = inventory.list(Inventory::Purpose::restore).arrays;
+  require_distinct_paths(arrays);
+
+  std::optional<Restored> restored;
+  const auto damaged = with_newest_good(monitor, folder, [&](const Reader& reader) {
+    load_checkpoint(team, reader, arrays, inventory);
+    restored = {reader.catalog().step, reader.catalog().ranks};
+  });
+  monitor.agree([&] {
+    if (team.rank() != 0) return;
+    for (const Damaged& file : damaged) {
+      warn(fmt::format("{}. Step {} was restored instead{}.", file.message, restored->step,
+                       read_only ? "" : ", and that file is now \"" + set_aside(file.path) + "\""));
+    }
+  });
+  return restored;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/inventory.hpp"
+#include "checkpoint/reader.hpp"
+
+namespace lockstep::detail {
+
+/// Collective. Rank 0 alone reads the metadata, and shares it.
+std::unique_ptr<Reader> open_together(Monitor& monitor, const std::string& path);
+
+/// Collective. The arrays of the newest checkpoint whose metadata is whole.
+std::vector<ArrayInfo> peek_newest(Monitor& monitor, const std::string& folder);
+
+struct Restored {
+  std::int64_t step = -1;
+  int ranks = 0;
+};
+
+/// Collective. Empty only if the folder has no checkpoint at all.
+std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
+                                       Inventory& inventory, bool read_only);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,155 @@
+// Threads and streams that are not the library's. A wrong wait shows as a hang, never as a timing.
+#include <algorithm>
+#include <span>
+#include <optional>
+
+#include "stand_in/fixtures.hpp"
+
+namespace lockstep::stand_in {
+namespace {
+
+void train_and_save(Learner& learner, int steps) {
+  for (int step = 0; step < steps; ++step) learner.step();
+  learner.checkpoints.save(learner.optimizer.steps());
+  learner.checkpoints.wait();
+}
+
+/// Takes a snapshot into memory of the current GPU, and tells whether "large" is all `value`.
+bool snapshot_holds(Snapshots& snapshots, const Replica& model, float value) {
+  const auto stream = make_stream();
+  const auto copy = allocate_floats(snapshots.bytes() / size_of(f32));
+  snapshots.read(copy.get(), stream.get());
+  const std::span large(copy.get() + (snapshots.offset(1) / size_of(f32)), model.tensor(1).count());
+  bool holds = false;
+  launch(stream.get(), [&] { holds = std::ranges::count(large, value) == std::ssize(large); });
+  cudaStreamSynchronize(stream.get());
+  return holds;
+}
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(threads, FreshMachine)
+
+BOOST_AUTO_TEST_CASE(every_call_and_destructor_works_from_a_thread_with_no_gpu) {
+  for (const TransportKind transport : std::set{best_transport(), TransportKind::mpi}) {
+    std::optional<Team> team(std::in_place, MPI_COMM_WORLD, TeamOptions{.transport = transport});
+    std::optional<Replica> model;
+    std::optional<Optimizer> optimizer;
+    std::optional<Checkpoints> checkpoints;
+    std::optional<Snapshots> snapshots;
+    float value = -1;
+    const std::vector<std::function<void()>> calls = {
+        [&] { model = Replica(*team, {parameter("weight", f32, {1 << 19})}); },
+        [&] { optimizer.emplace(*model, AdamW{}); },
+        [&] { checkpoints.emplace(*team, (test::scratch() / name_of(transport)).string()); },
+        [&] { checkpoints->track(*model, *optimizer); },
+        [&] { snapshots.emplace(*model); },
+        [&] { model->replicate(); },
+        [&] { model->begin(); },
+        [&] { model->add_loss(2); },
+        [&] { model->ready(0); },
+        [&] { optimizer->step(); },
+        [&] { optimizer->set_lr(0.5); },
+        [&] { BOOST_TEST(model->loss() == 2); },
+        [&] { snapshots->publish(1); },
+        [&] { snapshots->read(std::vector<std::byte>(snapshots->bytes()).data()); },
+        [&] { checkpoints->save(1); },
+        [&] { checkpoints->wait(); },
+        [&] { BOOST_TEST(checkpoints->restore()); },
+        [&] { model->check_identical(); },
+        [&] { team->allreduce(model->values<float>(0), 1); },
+        [&] { team->copy(&value, model->values(0), sizeof value); },
+        [&] { team->wait(); },
+        [&] { BOOST_TEST(team->free_bytes() > 0); },
+        [&] { BOOST_TEST(team->audit() == ""); },
+        [&] { snapshots.reset(); },
+        [&] { checkpoints.reset(); },
+        [&] { optimizer.reset(); },
+        [&] { model.reset(); },
+        [&] { team.reset(); }};
+    for (const auto& call : calls) {
+      const int afterwards = on_new_thread([&] {
+        call();
+        return current_gpu();
+      });
+      BOOST_TEST(afterwards == -1, "call " << &call - calls.data() << " left a GPU current");
+    }
+    BOOST_TEST(value == 0);
+    BOOST_TEST(leaves_clean({local_rank}));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(steps_and_a_save_finish_while_other_streams_are_busy) {
+  for (const TransportKind transport : std::set{best_transport(), TransportKind::mpi}) {
+    Team team(MPI_COMM_WORLD, {.transport = transport});
+    Learner learner(team, name_of(transport));
+    const auto actors_stream = make_stream();
+    const LongKernel actor(actors_stream.get());
+    const LongKernel on_the_default_stream(nullptr);
+    learner.initialise();
+    train_and_save(learner, 3);
+    BOOST_TEST(learner.has_taken(3));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(two_teams_on_two_gpus_never_wait_for_each_other) {
+  const std::array gpus = {local_rank, (local_rank + 4) % gpus_on_a_host};
+  const std::array comms = {split(0), split(0)};
+  std::array<std::promise<void>, 2> started;
+  std::array<std::promise<void>, 2> finished;
+
+  // In turn, each team has a step stuck behind a long kernel, and waits for that inside the
+  // library, while the other trains and saves. The long kernel ends only when the other has
+  // finished.
+  const auto run = [&](int mine) {
+    Team team(comms[mine], {.gpu = gpus[mine]});
+    Learner learner(team, std::to_string(mine));
+    learner.initialise();
+    for (const int stuck : {0, 1}) {
+      if (stuck == mine) {
+        launch(learner.stream.get(), [end = finished[stuck].get_future().share()] { end.wait(); });
+        started[stuck].set_value();
+        learner.step();
+        std::ignore = learner.model.loss();
+      } else {
+        started[stuck].get_future().wait();
+        train_and_save(learner, 3);
+        finished[stuck].set_value();
+      }
+    }
+    return learner.has_taken(4);
+  };
+  std::future<bool> second = std::async(std::launch::async, run, 1);
+  BOOST_TEST(run(0));
+  BOOST_TEST(second.get());
+  BOOST_TEST(leaves_clean({gpus[0], gpus[1]}));
+}
+
+BOOST_AUTO_TEST_CASE(an_actor_reads_snapshots_on_a_declared_gpu) {
+  const int other = (local_rank + 1) % gpus_on_a_host;
+  {
+    Team team(MPI_COMM_WORLD);
+    Learner learner(team, "run");
+    Snapshots snapshots(learner.model);
+    learner.initialise();
+    learner.step();
+    snapshots.publish(1);
+    learner.step();
+    const auto read_on = [&](int gpu) {
+      return on_new_thread([&] {
+        cudaSetDevice(gpu);
+        return snapshot_holds(snapshots, learner.model, 63);
+      });
+    };
+    BOOST_TEST(read_on(local_rank));
+    CHECK_ERROR(read_on(other), invalid_argument, "declare_gpu");
+    team.declare_gpu(other);
+    BOOST_TEST(read_on(other));
+    BOOST_TEST(team.audit() == "");
+  }
+  BOOST_TEST(leaves_clean({local_rank, other}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace lockstep::stand_in

@@ -1,1 +1,3 @@
-dist_doc_DATA +=
+## Every page is installed.
+dist_doc_DATA += docs/contributing.md
+dist_doc_DATA += docs/installing.md

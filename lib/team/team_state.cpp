@@ -45,7 +45,9 @@ void TeamState::set_up(const TeamOptions& options) {
   if (transports_.shared_memory != nullptr && !on_nccl) {
     monitor_->calls().check_through(*transports_.shared_memory);
   }
-  if (on_nccl) monitor_->watchdog().watch(transport(), *device_);
+  if (on_nccl) {
+    monitor_->watchdog().watch(transport(), [this] { return device_->make_event(false); });
+  }
 }
 
 TeamState::~TeamState() {

@@ -45,10 +45,11 @@ std::int64_t Watchdog::take_stuck_call() {
   return std::exchange(stuck_call_, 0);
 }
 
-void Watchdog::watch(Transport& transport, Device& device) {
+void Watchdog::watch(Transport& transport,
+                     const std::function<std::unique_ptr<Event>()>& make_event) {
   const std::scoped_lock lock(mutex_, abort_mutex_);
-  oldest_.event = device.make_event(false);
-  newest_.event = device.make_event(false);
+  oldest_.event = make_event();
+  newest_.event = make_event();
   transport_ = &transport;
 }
 

@@ -35,7 +35,7 @@ class Watchdog {
   std::int64_t take_stuck_call();
 
   /// Watches a transport that queues its work, until `unwatch`.
-  void watch(Transport& transport, Device& device);
+  void watch(Transport& transport, const std::function<std::unique_ptr<Event>()>& make_event);
   void unwatch();
   /// Starts the deadline of the work now on `stream`, which belongs to call `number`.
   void mark(Stream stream, std::int64_t number, std::string text);

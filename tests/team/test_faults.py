@@ -1,0 +1,170 @@
+"""Faults that end a job, and what the job says about them."""
+
+import json
+import re
+import subprocess
+from collections import Counter
+
+import pytest
+
+
+@pytest.fixture
+def scenario(mpirun, device):
+    def launch(name, ranks=3, status=0, two_hosts=False, **settings):
+        env = {f"LOCKSTEP_{key.upper()}": value for key, value in settings.items()}
+        if device == "cuda":
+            env["LOCKSTEP_TRANSPORT"] = "nccl"
+        return mpirun(
+            ranks, "scenarios", name, env=env, status=status, two_hosts=two_hosts, timeout=60
+        )
+
+    return launch
+
+
+@pytest.fixture
+def with_small_shm(run, mpi_command):
+    """Runs a scenario where /dev/shm has the given size. MPI keeps its own files elsewhere."""
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True, check=False).returncode:
+        pytest.skip("needs a mount namespace")
+
+    def launch(size, name, transport, status=0):
+        script = 'mount -t tmpfs -o size="$0" tmpfs /dev/shm && exec "$@"'
+        command = ["--mount", "sh", "-c", script, size, *mpi_command(2, "scenarios", name)]
+        env = {"LOCKSTEP_TRANSPORT": transport, "OMPI_MCA_btl": "self,tcp"}
+        return run("unshare", *command, env=env, status=status)
+
+    return launch
+
+
+def errors(result):
+    return re.findall(r"error: lockstep: (.*)", result.stderr)
+
+
+@pytest.mark.gpu
+def test_a_healthy_job_is_silent(scenario, device):
+    result = scenario("healthy")
+    assert result.stdout.splitlines() == [f"sum 3 on {'nccl' if device == 'cuda' else 'shm'}"] * 3
+    assert "lockstep" not in result.stderr
+
+
+def test_an_unknown_setting_is_reported_once(scenario):
+    assert scenario("healthy", timeuot=5).stderr.count("LOCKSTEP_TIMEUOT is not a setting") == 1
+
+
+@pytest.mark.gpu
+def test_different_counts_are_named(scenario):
+    messages = errors(scenario("different_counts", status=1))
+    assert messages
+    for message in messages:
+        assert re.search(r"f32\[64\].* on ranks 0-1 .*f32\[32\].* on rank 2 ", message)
+
+
+@pytest.mark.gpu
+def test_a_stopped_rank_is_named(scenario, device):
+    messages = errors(scenario("stopped", status=1, timeout=8 if device == "cuda" else 2))
+    assert messages
+    for message in messages:
+        assert "Missing: rank 2 (" in message
+        assert "allreduce(f32[64]" in message
+
+
+def test_a_stopped_rank_is_named_with_its_host_within_the_timeout(scenario):
+    messages = errors(scenario("stopped", ranks=4, status=1, two_hosts=True, timeout=3))
+    assert len(messages) == 3
+    for message in messages:
+        assert "Missing: rank 3 (node2)" in message
+        assert re.search(r"has waited 3(\.\d+)? s", message)
+
+
+@pytest.mark.gpu_only
+def test_a_caller_blocked_on_its_stream_is_freed(scenario):
+    (message,) = errors(scenario("blocked_on_stream", ranks=2, status=1, timeout=8))
+    assert "for the GPU to finish allreduce(f32[64] on the GPU, sum)" in message
+    assert "Missing: rank 1 (" in message
+
+
+def test_a_late_rank_draws_one_warning_and_no_error(scenario):
+    (warning,) = re.findall(r"lockstep: .*", scenario("late", timeout=7).stderr)
+    assert "Missing: rank 2 (" in warning
+    assert "It gives up at 7 s" in warning
+
+
+def test_set_up_has_a_deadline(scenario):
+    result = scenario("never_makes_the_team", status=1, timeout=1)
+    assert "for the other ranks to make the team" in errors(result)[0]
+
+
+@pytest.mark.gpu
+def test_a_rank_that_throws_ends_the_job_with_its_own_message(scenario):
+    result = scenario("throws_and_finalizes", status=1)
+    assert "caught: the mesh is tangled" in result.stderr
+    assert re.search(r"rank 2 \(.*\) left the team", errors(result)[0])
+
+
+@pytest.mark.parametrize("name", ["leaves_early", "finalizes_early"])
+def test_a_rank_that_leaves_early_is_named(scenario, name):
+    messages = errors(scenario(name, status=1))
+    assert len(messages) == 2
+    assert "the team's end (its destructor or MPI_Finalize) on rank 2 (" in messages[0]
+
+
+@pytest.mark.gpu
+def test_a_team_outlives_mpi(scenario):
+    result = scenario("outlives_mpi", ranks=2)
+    assert result.stdout.count("sum 2 on") == 2
+    assert result.stdout.count("a collective call came after MPI_Finalize") == 2
+    assert "lockstep" not in result.stderr
+
+
+@pytest.mark.gpu
+def test_other_threads_are_refused_when_mpi_is_funneled(scenario):
+    output = scenario("other_thread", ranks=2).stdout
+    assert output.count("a collective call came from a thread that may not call MPI") == 2
+    assert output.count("a team was made on a thread that may not call MPI") == 2
+    assert output.count("sum 2 on") == 2
+
+
+@pytest.mark.parametrize("abort", ["on", "off"])
+def test_the_watchdog_ends_a_stuck_process_unless_told_not_to(scenario, abort):
+    result = scenario("stuck_for_good", ranks=1, status=None, timeout=0.5, grace=0.2, abort=abort)
+    assert "the blocking call has not returned" in result.stderr
+    assert ("so the process ends here" in result.stderr) == (abort == "on")
+    assert ("sum 1 on none" in result.stdout) == (abort == "off")
+
+
+def test_a_tiny_dev_shm_means_mpi_unless_shm_was_asked_for(with_small_shm):
+    result = with_small_shm("64k", "healthy", "auto")
+    assert result.stdout.count("sum 2 on mpi") == 2
+    assert result.stderr.count("/dev/shm is missing or too small") == 1
+    assert "shm was asked for" in errors(with_small_shm("64k", "healthy", "shm", status=1))[0]
+
+
+def test_gradients_too_large_for_dev_shm_get_private_memory(with_small_shm):
+    result = with_small_shm("64m", "large_allocation", "shm")
+    assert result.stdout.count("shared false") == 2
+    assert result.stderr.count("/dev/shm has no room for 64 MiB of gradients") == 1
+
+
+@pytest.mark.gpu
+def test_one_trace_holds_every_rank_and_thread(scenario, tmp_path, device):
+    path = tmp_path / "un été {}.json"
+    path.write_text("x" * 100_000)
+    scenario("traced", trace=path)
+    events = json.loads(path.read_text(encoding="utf-8"))["traceEvents"]
+    tracks = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    spans = [event for event in events if event["ph"] == "X"]
+    assert all(span["ts"] >= 0 and span["dur"] >= 0 for span in spans)
+
+    expected = {('a "b"\\\né', "thread 1"): 1, ("allreduce", "thread 2"): 20}
+    if device == "cuda":
+        expected["allreduce", "GPU stream 1"] = 20
+    for rank in range(3):
+        mine = Counter((s["name"], tracks[rank, s["tid"]]) for s in spans if s["pid"] == rank)
+        assert mine == expected
+
+
+def test_a_trace_is_bounded_and_says_what_it_dropped(scenario, tmp_path):
+    scenario("traced", ranks=2, trace=tmp_path / "trace.json", trace_events=5)
+    events = json.loads((tmp_path / "trace.json").read_text(encoding="utf-8"))["traceEvents"]
+    assert sum(event["ph"] == "X" for event in events) == 10
+    assert [e["args"]["dropped_spans"] for e in events if e["name"] == "process_name"] == [16, 16]

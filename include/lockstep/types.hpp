@@ -62,6 +62,9 @@ struct Access;
 /// appended, so the library gives its defaults to those that the caller has never heard of.
 template <class Options>
 struct Sized {
+  /// Not an aggregate, so that a caller's `{}` can only mean the options themselves.
+  Sized(const Options* given, std::size_t given_bytes) : options(given), bytes(given_bytes) {}
+
   const Options* options;
   std::size_t bytes;
 };

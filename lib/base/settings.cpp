@@ -101,7 +101,7 @@ class Value {
     double number = 0;
     const auto [unit, error] = std::from_chars(text.data(), text.data() + text.size(), number);
     if (error != std::errc{}) refuse(expected);
-    number *= look_up(unit, units, expected);
+    number *= look_up(std::string_view(text).substr(unit - text.data()), units, expected);
     if (std::isnan(number) || number < least || number > most) refuse(expected);
     return number;
   }

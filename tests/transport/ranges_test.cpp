@@ -4,6 +4,7 @@
 #include "support/checks.hpp"
 #include "support/dice.hpp"
 #include "support/test.hpp"
+#include "support/world.hpp"
 #include "team/team_state.hpp"
 #include "team/variable.hpp"
 #include "transport/staged/staged_transport.hpp"
@@ -149,13 +150,6 @@ BOOST_AUTO_TEST_CASE(a_large_allocation_is_zeroed_summed_and_accounted_for) {
   constexpr std::int64_t count = 1 << 20;
   Team team(MPI_COMM_WORLD);
   detail::TeamState& state = *detail::Access::state(team);
-  const auto held = [&](std::string_view purpose) {
-    std::int64_t bytes = 0;
-    for (const MemoryUse& use : team.memory()) {
-      if (use.purpose == purpose) bytes += use.device_bytes + use.host_bytes;
-    }
-    return bytes;
-  };
   detail::Allocation allocation = state.allocate(4 * count, "test");
   void* const data = allocation.memory.get();
   BOOST_CHECK(all_are(load(team, data, f32, count), 0));
@@ -164,10 +158,10 @@ BOOST_AUTO_TEST_CASE(a_large_allocation_is_zeroed_summed_and_accounted_for) {
   state.monitor().run(state.transport().allreduce({&range, 1}, f32, Op::sum, nullptr));
   BOOST_CHECK(all_are(load(team, data, f32, count), 2 * size()));
 
-  BOOST_TEST(held("test") == 4 * count);
-  BOOST_TEST(held("transport") <= 32 * detail::mib);
+  BOOST_TEST(held(team, "test") == 4 * count);
+  BOOST_TEST(held(team, "transport") <= 32 * detail::mib);
   allocation.memory.reset();
-  BOOST_TEST(held("test") == 0);
+  BOOST_TEST(held(team, "test") == 0);
 }
 
 }  // namespace lockstep::test

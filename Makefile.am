@@ -47,7 +47,7 @@ AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
 ## No fused multiply-adds, here or in nvcc: every instruction set and the GPU then give the same bits.
 arithmetic_flags = -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
 ## Options are aggregates, and leaving a member at its default is how they are meant to be used.
-AM_CXXFLAGS = $(CXX_STANDARD) -pthread $(arithmetic_flags) $(WARNING_FLAGS) \
+AM_CXXFLAGS = $(CXX_STANDARD) -pthread $(arithmetic_flags) $(WARNING_FLAGS) $(CLANG_FLAGS) \
   -Wno-missing-field-initializers $(SANITIZER_FLAGS) $(FUZZER_FLAGS)
 AM_CFLAGS = -std=c99 -pedantic -pthread $(arithmetic_flags) $(WARNING_FLAGS) $(SANITIZER_FLAGS)
 AM_FCFLAGS = $(MPI_FCFLAGS) $(FC_WARNING_FLAGS) $(SANITIZER_FLAGS)

@@ -3,4 +3,5 @@ test_files += \
   tests/install/conftest.py \
   tests/install/consumer/CMakeLists.txt \
   tests/install/consumer/main.c \
-  tests/install/consumer/main.cpp
+  tests/install/consumer/main.cpp \
+  tests/install/consumer/main.f90

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <lockstep/team.hpp>
 #include <lockstep/tensor.hpp>
 
@@ -15,9 +16,9 @@ struct ReplicaOptions {
   Reduction grain = Reduction::sum;    ///< What the caller adds for a grain.
   Reduction result = Reduction::mean;  ///< What the global batch yields.
   Compression compress = Compression::none;
-  bool error_feedback = false;  ///< Carries what compression rounds away into the next step.
-  bool reproducible = false;    ///< The same bits on any number of ranks.
-  bool overlap = true;          ///< Lets `ready` launch buckets; otherwise all leave in `finish`.
+  bool error_feedback = false;    ///< Carries what compression rounds away into the next step.
+  bool reproducible = false;      ///< The same bits on any number of ranks.
+  bool overlap = true;            ///< Lets `ready` launch buckets; otherwise all leave in `finish`.
   std::int64_t bucket_bytes = 0;  ///< LOCKSTEP_BUCKET, or 25 MiB. The first is at most 1 MiB.
   /// The first loss scale. By default 65,536 if any trained tensor is f16, and otherwise a fixed 1.
   double loss_scale = 0;
@@ -79,8 +80,13 @@ class LOCKSTEP_API Replica : public Trackable {
   void check_identical();
   /// A frozen tensor is neither awaited nor updated. Call it on every rank, between steps.
   void freeze(TensorId id, bool frozen = true);
+  /// Sets the one function to call whenever the library has written the values, or has queued such
+  /// writes on the replica's stream; as for a host that keeps a copy in another layout.
+  void on_update(std::function<void()> callback);
 
   void begin(const Grain& grain = {});
+  /// Whether this rank is between `begin` and `finish`. Any thread may ask.
+  [[nodiscard]] bool in_grain() const;
   /// Changes the weight of the current grain, before its first `ready`.
   void set_weight(double weight);
   /// Adds to the current grain's loss, which is a sum or a mean as its gradient is, and unscaled.
@@ -95,8 +101,9 @@ class LOCKSTEP_API Replica : public Trackable {
   /// The same, for a gradient written on another stream.
   void ready(TensorId id, Stream stream);
   /// Adds rows to a table's gradient, in stream order. Both arrays are on the team's device, and
-  /// `values` has the table's gradient type. Indices may repeat.
-  void add_rows(TensorId id, const std::int64_t* indices, const void* values, std::int64_t count);
+  /// `values` has the table's gradient type. Indices count from `first_row`, and may repeat.
+  void add_rows(TensorId id, const std::int64_t* indices, const void* values, std::int64_t count,
+                std::int64_t first_row = 0);
 
   /// Collective and idempotent. Completes the reduction and leaves it, unscaled, in the gradients.
   void finish();
@@ -110,12 +117,14 @@ class LOCKSTEP_API Replica : public Trackable {
   [[nodiscard]] double weight() const;
   /// The global L2 norm, before clipping.
   [[nodiscard]] double gradient_norm() const;
-  /// Whether no rank had a grain. Ranks that run out of data keep stepping until this is true.
+  /// Whether no rank had a grain of any weight. Ranks that run out of data step until it is true.
   [[nodiscard]] bool idle() const;
   /// The first tensor with a NaN or an infinity in its gradient, which skips the step; or -1.
   [[nodiscard]] TensorId nonfinite_tensor() const;
   /// How many steps have been skipped for that reason.
   [[nodiscard]] std::int64_t skipped_steps() const;
+  /// Whether any rank made the tensor ready, or added anything but zeros to its gradient.
+  [[nodiscard]] bool used(TensorId id) const;
   /// Only between `finish` and `clear`.
   [[nodiscard]] Rows rows(TensorId id) const;
 

@@ -20,13 +20,15 @@ class LOCKSTEP_API Snapshots {
   [[nodiscard]] std::int64_t offset(TensorId id) const;
 
   /// For the thread that steps: copies the model on its stream, and labels the copy `version` (0 or
-  /// more). Returns false, having done nothing, while readers hold every spare slot.
+  /// more). Returns false, having done nothing, while every spare slot is being read or written.
   bool publish(std::int64_t version);
-  /// For any thread: copies the newest snapshot to `to`, in order on `stream`, and returns its
-  /// version, or -1 if there is none yet. `to` is host memory, or on the bound or a declared GPU.
+  /// For any thread: copies the newest complete snapshot to `to`, in order on `stream`, and returns
+  /// its version, or -1 if there is none yet. `to` is host memory, or on the bound or a declared
+  /// GPU.
   std::int64_t read(void* to, Stream stream = nullptr);
 
  private:
+  friend struct detail::Access;
   std::shared_ptr<detail::SnapshotsState> state_;
 };
 

@@ -7,10 +7,15 @@ library_sources += \
   lib/team/call_log.hpp \
   lib/team/monitor.cpp \
   lib/team/monitor.hpp \
+  lib/team/ordered_sum.cpp \
   lib/team/placement.cpp \
   lib/team/placement.hpp \
   lib/team/roll_call.cpp \
   lib/team/roll_call.hpp \
+  lib/team/slice_sum.cpp \
+  lib/team/slice_sum.hpp \
+  lib/team/sum_tree.cpp \
+  lib/team/sum_tree.hpp \
   lib/team/team.cpp \
   lib/team/team_state.cpp \
   lib/team/team_state.hpp \

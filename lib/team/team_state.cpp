@@ -136,6 +136,18 @@ Allocation TeamState::allocate(std::int64_t bytes, std::string_view purpose) {
   return result;
 }
 
+std::span<std::byte> TeamState::workspace(Space space, std::int64_t bytes) {
+  if (!workspaces_.contains(space)) {
+    Memory memory;
+    monitor_->agree([&] {
+      memory = space == Space::device ? device_->allocate(bytes, "reduction")
+                                      : device_->allocate_pinned(bytes, "reduction");
+    });
+    workspaces_[space] = std::move(memory);
+  }
+  return {workspaces_[space].get(), static_cast<std::size_t>(bytes)};
+}
+
 Stream TeamState::side_stream(Stream stream) const {
   return side_stream_ ? side_stream_.get() : stream;
 }

@@ -50,6 +50,8 @@ class TeamState {
   /// Starts a collective call: refuses it inside a step, then waits until every rank has made the
   /// same one. `call` reads like "save(step 5)", and holds whatever must match.
   void enter(std::string_view call);
+  /// The same for a call that is part of a step. It leaves up to `unchecked` calls to check later.
+  void meet(std::string_view call, std::int64_t unchecked = 0);
   /// Refuses a collective call while a replica is between `begin` and `finish`.
   void require_no_open_step(std::string_view call) const;
   /// A whole collective call on memory in `space`: enters it, and runs the task that `start` makes
@@ -72,6 +74,8 @@ class TeamState {
   }
   /// Collective, after `enter`. Zeroed device memory that the transport moves fastest.
   Allocation allocate(std::int64_t bytes, std::string_view purpose);
+  /// Collective, after `enter`. Scratch memory for one call at a time; every call asks for as much.
+  std::span<std::byte> workspace(Space space, std::int64_t bytes);
 
   /// The stream on which to communicate for work ordered on `stream`.
   [[nodiscard]] Stream side_stream(Stream stream) const;
@@ -90,6 +94,8 @@ class TeamState {
   [[nodiscard]] std::shared_ptr<void> on_step(std::function<void()> hook);
   /// Counts the step, and runs the hooks.
   void end_step();
+  /// Counts the team's replicas, from 1.
+  std::int64_t number_replica() { return ++replicas_; }
   /// The steps that are open on this rank.
   [[nodiscard]] std::vector<OpenStep*>& open_steps() { return open_steps_; }
 
@@ -100,8 +106,6 @@ class TeamState {
  private:
   void set_up(const TeamOptions& options);
   void close();
-  /// Records a call, and waits until at most `unchecked` calls are yet to be checked.
-  void meet(std::string_view call, std::int64_t unchecked = 0);
 
   UnwindDetector unwind_;
   Settings settings_;
@@ -114,7 +118,9 @@ class TeamState {
   std::unique_ptr<Tracer> tracer_;
   std::optional<FinalizeHook> finalize_hook_;
 
+  std::map<Space, Memory> workspaces_;
   Counters counters_;
+  std::int64_t replicas_ = 0;
   std::list<std::function<void()>> step_hooks_;
   std::vector<OpenStep*> open_steps_;
   mutable std::mutex declared_mutex_;

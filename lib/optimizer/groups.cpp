@@ -1,0 +1,161 @@
+#include "optimizer/groups.hpp"
+
+#include <fmt/format.h>
+
+#include "base/access.hpp"
+
+namespace lockstep {
+
+using detail::Hyperparameters;
+using detail::Method;
+
+namespace {
+
+template <class AnyAdam>
+Hyperparameters adam_from(const AnyAdam& rule) {
+  return {.method = Method::adam,
+          .decoupled = std::is_same_v<AnyAdam, AdamW>,
+          .lr = rule.lr,
+          .beta1 = rule.beta1,
+          .beta2 = rule.beta2,
+          .eps = rule.eps,
+          .weight_decay = rule.weight_decay};
+}
+
+Hyperparameters sgd_from(const SGD& rule) {
+  return {.method = rule.momentum == 0 ? Method::sgd : Method::momentum,
+          .nesterov = rule.nesterov,
+          .lr = rule.lr,
+          .beta1 = rule.momentum,
+          .weight_decay = rule.weight_decay};
+}
+
+Hyperparameters adagrad_from(const Adagrad& rule) {
+  return {
+      .method = Method::adagrad, .lr = rule.lr, .eps = rule.eps, .weight_decay = rule.weight_decay};
+}
+
+}  // namespace
+
+Rule::Rule(detail::Sized<SGD> rule)
+    : state_(std::make_shared<Hyperparameters>(sgd_from(unpack(rule)))) {}
+Rule::Rule(detail::Sized<Adam> rule)
+    : state_(std::make_shared<Hyperparameters>(adam_from(unpack(rule)))) {}
+Rule::Rule(detail::Sized<AdamW> rule)
+    : state_(std::make_shared<Hyperparameters>(adam_from(unpack(rule)))) {}
+Rule::Rule(detail::Sized<Adagrad> rule)
+    : state_(std::make_shared<Hyperparameters>(adagrad_from(unpack(rule)))) {}
+
+namespace detail {
+namespace {
+
+void require_not_negative(double value, std::string_view name) {
+  require(std::isfinite(value) && value >= 0, "{} must be finite and not negative, but is {}", name,
+          value);
+}
+
+void check_rule(const Hyperparameters& rule) {
+  check_rate(rule.lr);
+  require_not_negative(rule.eps, "eps");
+  require_not_negative(rule.weight_decay, "weight_decay");
+  if (rule.method == Method::adam) {
+    require(rule.beta1 >= 0 && rule.beta1 < 1, "beta1 must be in [0, 1), but is {}", rule.beta1);
+    require(rule.beta2 >= 0 && rule.beta2 < 1, "beta2 must be in [0, 1), but is {}", rule.beta2);
+  }
+  require_not_negative(rule.beta1, "momentum");
+  require(!rule.nesterov || rule.method == Method::momentum, "nesterov needs a momentum above 0");
+}
+
+std::string describe_rule(const Hyperparameters& rule) {
+  const std::string rest = fmt::format("lr {}, weight_decay {}", rule.lr, rule.weight_decay);
+  if (rule.method == Method::adagrad) return fmt::format("Adagrad({}, eps {})", rest, rule.eps);
+  if (rule.method == Method::adam) {
+    return fmt::format("Adam{}({}, betas {} and {}, eps {})", rule.decoupled ? "W" : "", rest,
+                       rule.beta1, rule.beta2, rule.eps);
+  }
+  return fmt::format("SGD({}, momentum {}{})", rest, rule.beta1, rule.nesterov ? ", nesterov" : "");
+}
+
+std::vector<int> assign_groups(const Model& model, const std::vector<Group>& groups) {
+  std::vector<int> group_of(model.storage.size(), -1);
+  int for_the_rest = -1;
+  for (int group = 0; group < std::ssize(groups); ++group) {
+    if (groups[group].tensors.empty()) {
+      require(for_the_rest < 0, "groups {} and {} both list no tensors; only one may take the rest",
+              for_the_rest, group);
+      for_the_rest = group;
+    }
+    for (const TensorId id : groups[group].tensors) {
+      const TensorSpec& spec = *model.at(id).spec;
+      require(spec.trained(), "\"{}\" is not trained, so it cannot be in a group", spec.name);
+      require(group_of[id] < 0, "\"{}\" is listed twice, in groups {} and {}", spec.name,
+              group_of[id], group);
+      group_of[id] = group;
+    }
+  }
+  for (TensorId id = 0; id < model.storage.size(); ++id) {
+    if (!model.storage[id].spec->trained() || group_of[id] >= 0) continue;
+    require(for_the_rest >= 0, "\"{}\" is in no group. List it, or add a group that lists nothing.",
+            model.name(id));
+    group_of[id] = for_the_rest;
+  }
+  return group_of;
+}
+
+void check_table(const Hyperparameters& rule, std::string_view name) {
+  if (rule.method != Method::momentum && rule.weight_decay == 0) return;
+  fail(ErrorCode::unsupported,
+       "the table \"{}\" and {} do not compose, since that would change every row in every step. "
+       "Give the table a group of its own without it.",
+       name, rule.method == Method::momentum ? "momentum" : "weight_decay");
+}
+
+}  // namespace
+
+Groups::Groups(const Model& model, const std::vector<Group>& groups,
+               const OptimizerOptions& options) {
+  Monitor& monitor = model.team.monitor();
+  std::vector<std::string> descriptions;
+  monitor.agree([&] {
+    require_known(options.shard, Sharding::on, "choice of sharding");
+    require(options.clip >= 0, "clip must not be negative, but is {}", options.clip);
+    require(!groups.empty(), "an optimizer needs at least one group");
+    for (const Group& group : groups) {
+      check_rule(rules.emplace_back(*Access::state(group.rule)));
+      descriptions.push_back(describe_rule(rules.back()));
+    }
+    group_of = assign_groups(model, groups);
+    for (TensorId id = 0; id < model.storage.size(); ++id) {
+      if (model.storage[id].spec->kind == TensorKind::table)
+        check_table(rule_of(id), model.name(id));
+    }
+  });
+
+  constexpr std::string_view remedy = "Every rank must make the same optimizer.";
+  static constexpr std::array shardings = {"automatic", "off", "on"};
+  monitor.require_same("the optimizer's option shard", shardings[static_cast<int>(options.shard)],
+                       remedy);
+  monitor.require_same("the optimizer's option clip", fmt::format("{}", options.clip), remedy);
+  monitor.require_same("the optimizer's rules", fmt::format("{}", fmt::join(descriptions, " and ")),
+                       remedy);
+  const std::vector<std::uint64_t> numbers(group_of.begin(), group_of.end());
+  if (const auto id = static_cast<TensorId>(monitor.first_difference(numbers)); id >= 0) {
+    monitor.require_same(fmt::format("the group of \"{}\"", model.name(id)),
+                         fmt::format("group {}", group_of[id]), remedy);
+  }
+}
+
+void check_rate(double lr) { require_not_negative(lr, "the learning rate lr"); }
+
+std::span<const char* const> moments_of(Method method) {
+  static constexpr std::array momentum = {"momentum"};
+  static constexpr std::array adam = {"exp_avg", "exp_avg_sq"};
+  static constexpr std::array adagrad = {"sum"};
+  if (method == Method::momentum) return momentum;
+  if (method == Method::adam) return adam;
+  if (method == Method::adagrad) return adagrad;
+  return {};
+}
+
+}  // namespace detail
+}  // namespace lockstep

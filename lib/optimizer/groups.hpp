@@ -1,0 +1,26 @@
+// An optimizer's rules, and which tensor follows which.
+#pragma once
+
+#include <lockstep/optimizer.hpp>
+
+#include "replica/model.hpp"
+
+namespace lockstep::detail {
+
+struct Groups {
+  /// Collective. Throws on every rank unless all have the same valid groups and options.
+  Groups(const Model& model, const std::vector<Group>& groups, const OptimizerOptions& options);
+
+  [[nodiscard]] const Hyperparameters& rule_of(TensorId id) const { return rules[group_of[id]]; }
+
+  std::vector<Hyperparameters> rules;
+  std::vector<int> group_of;  ///< For each tensor; -1 for one that is not trained.
+};
+
+/// Refuses a learning rate that is negative or not finite.
+void check_rate(double lr);
+
+/// The names of the arrays that a method keeps for each tensor.
+std::span<const char* const> moments_of(Method method);
+
+}  // namespace lockstep::detail

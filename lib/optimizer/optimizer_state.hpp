@@ -1,0 +1,55 @@
+// What stands behind an `Optimizer`.
+#pragma once
+
+#include "optimizer/shard.hpp"
+#include "replica/replica_state.hpp"
+
+namespace lockstep::detail {
+
+class OptimizerState final : public Saveable, private Masters {
+ public:
+  /// Collective.
+  OptimizerState(std::shared_ptr<ReplicaState> replica, const std::vector<Group>& groups,
+                 const OptimizerOptions& options);
+  ~OptimizerState() override;
+
+  void step();
+  void replayed();
+  [[nodiscard]] std::int64_t steps() const { return steps_; }
+  [[nodiscard]] bool sharded() const { return sharded_; }
+  [[nodiscard]] double rate(int group) const;
+  /// Of every group, if `group` is empty.
+  void set_rate(std::optional<int> group, double lr);
+
+  std::vector<SavedArray> arrays() override;
+  [[nodiscard]] Stream stream() const override { return model_.stream(); }
+  void restored() override;
+
+ private:
+  void follow_values(MasterFlow flow) override;
+  void restore_values() override;
+  void substitute(TensorId id, SavedArray& array) const override;
+
+  void check_group(int group) const;
+  void write_rules();
+  /// What must match on all ranks in a step.
+  std::string describe_call(std::string_view name);
+  void update(bool unscaled);
+  void update_and_hand_out(SharedMemory& memory);
+  /// Gives every rank the values that the others own.
+  void share_values(bool frozen_too);
+
+  std::shared_ptr<ReplicaState> replica_;
+  const Model& model_;
+  Groups groups_;
+  const double max_norm_;
+  const bool sharded_;
+  Shard shard_;
+  DeviceArray<Hyperparameters> rules_;
+  DeviceArray<Member> members_;
+  std::vector<std::vector<Range>> value_slices_;  ///< For each bucket, if sharded.
+  std::vector<double> rates_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,116 @@
+#include "optimizer/shard.hpp"
+
+#include "base/text.hpp"
+
+namespace lockstep::detail {
+
+Shard::Shard(const Model& model, const Groups& groups, bool sharded)
+    : model_(model), sharded_(sharded), spans_(model.storage.size()) {
+  find_spans();
+  const std::int64_t bytes = lay_out(groups);
+  Monitor& monitor = model.team.monitor();
+  monitor.agree([&] { require_room(bytes); });
+  monitor.agree([&] {
+    memory_ = model.device().allocate(bytes, "optimizer state");
+    cut_pieces();
+  });
+}
+
+void Shard::find_spans() {
+  const std::vector<Block>& blocks = model_.layout.blocks();
+  for (std::int64_t index = 0; index < std::ssize(blocks); ++index) {
+    if (sharded_ && blocks[index].owner != model_.team.rank()) continue;
+    std::vector<Span>& spans = spans_[blocks[index].tensor];
+    const std::int64_t first = model_.layout.first_element(index);
+    if (spans.empty() || spans.back().first + spans.back().count != first)
+      spans.push_back({first, 0});
+    spans.back().count += blocks[index].count;
+  }
+  for (TensorId id = 0; id < model_.storage.size(); ++id) {
+    const Stored& tensor = model_.storage[id];
+    if (tensor.spec->kind == TensorKind::table) spans_[id] = {{0, tensor.count}};
+  }
+}
+
+std::int64_t Shard::lay_out(const Groups& groups) {
+  std::int64_t end = 0;
+  for (TensorId id = 0; id < model_.storage.size(); ++id) {
+    const DType type = model_.storage[id].spec->type;
+    for (Span& span : spans_[id]) {
+      const auto place = [&](int array) {
+        const std::int64_t bytes = span.count * size_of(wide_type(type));
+        // Large arrays start on whole cache lines; padding small ones would add up.
+        span.offsets[array] = round_up(end, bytes < 16 * kib ? 16 : Storage::alignment);
+        end = span.offsets[array] + bytes;
+      };
+      if (is_16_bit_float(type)) place(master);
+      const auto moments = std::ssize(moments_of(groups.rule_of(id).method));
+      for (int moment = 0; moment < moments; ++moment) place(first_moment + moment);
+    }
+  }
+  return end;
+}
+
+// The host would hand out more memory than it has, and kill the job once training had touched it.
+void Shard::require_room(std::int64_t bytes) const {
+  Device& device = model_.device();
+  const int sharers = device.space() == Space::host ? model_.team.topology().node.size() : 1;
+  const std::int64_t room = device.free_bytes() / sharers;
+  if (bytes <= room) return;
+  fail(ErrorCode::out_of_memory,
+       "the optimizer state needs {} on this rank, and {} is free. Plain SGD keeps none, and "
+       "sharding "
+       "divides that of dense parameters among the ranks.",
+       describe_bytes(bytes), describe_bytes(room));
+}
+
+void Shard::cut_pieces() {
+  std::vector<Piece> mastered;
+  for (TensorId id = 0; id < model_.storage.size(); ++id) {
+    const TensorSpec& spec = *model_.storage[id].spec;
+    const bool has_master = is_16_bit_float(spec.type);
+    if (!spec.dense() && !has_master) continue;
+    for (const Span& span : spans_[id]) {
+      for (std::int64_t skip = 0; skip < span.count; skip += block_elements) {
+        const Piece piece = piece_of(id, span, skip, std::min(block_elements, span.count - skip));
+        if (spec.dense()) blocks_.push_back(piece);
+        if (has_master) mastered.push_back(piece);
+      }
+    }
+  }
+  std::ranges::reverse(blocks_);
+  device_blocks_ = {model_.device(), blocks_, "bookkeeping"};
+  mastered_ = {model_.device(), mastered, "bookkeeping"};
+}
+
+Piece Shard::piece_of(TensorId id, const Span& span, std::int64_t skip, std::int64_t count) const {
+  const Stored& tensor = model_.storage[id];
+  const DType type = tensor.spec->type;
+  const std::int64_t wide = size_of(wide_type(type));
+  const auto state = [&](Array array) -> void* {
+    return span.offsets[array] < 0 ? nullptr : memory_.get() + span.offsets[array] + (skip * wide);
+  };
+  void* const values = advance(tensor.values, (span.first + skip) * size_of(type));
+  return {.sum = tensor.spec->dense() ? advance(tensor.sum, (span.first + skip) * wide) : nullptr,
+          .values = values,
+          .master = is_16_bit_float(type) ? state(master) : values,
+          .first_moment = state(first_moment),
+          .second_moment = state(second_moment),
+          .count = count,
+          .tensor = id,
+          .type = type};
+}
+
+void Shard::describe(TensorId id, Array array, SavedArray& saved) const {
+  const Stored& tensor = model_.storage[id];
+  const bool divided = sharded_ && tensor.spec->dense() && tensor.count > 0;
+  saved.type = wide_type(tensor.spec->type);
+  saved.distribution = divided ? Distribution::sharded : Distribution::replicated;
+  saved.extents.clear();
+  for (const Span& span : spans_[id]) {
+    saved.extents.push_back({span.first, span.count, memory_.get() + span.offsets[array]});
+  }
+  if (!divided && saved.extents.empty()) saved.extents.emplace_back();
+}
+
+}  // namespace lockstep::detail

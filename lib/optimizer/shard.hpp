@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/saveable.hpp"
+#include "optimizer/groups.hpp"
+
+namespace lockstep::detail {
+
+/// The masters and moments that this rank keeps: those of the blocks that it owns if the optimizer
+/// is sharded, otherwise all. Tables are whole on every rank.
+class Shard {
+ public:
+  /// Collective. Refuses state that does not fit the device.
+  Shard(const Model& model, const Groups& groups, bool sharded);
+
+  /// One for each block, the last first: those are the ones that measuring has left in cache.
+  [[nodiscard]] const std::vector<Piece>& blocks() const { return blocks_; }
+  [[nodiscard]] const DeviceArray<Piece>& device_blocks() const { return device_blocks_; }
+  /// The pieces of blocks and tables that have a master.
+  [[nodiscard]] const DeviceArray<Piece>& mastered() const { return mastered_; }
+  /// The whole of a table, without its `sum`.
+  [[nodiscard]] Piece table(TensorId id) const {
+    return piece_of(id, spans_[id].front(), 0, spans_[id].front().count);
+  }
+
+  enum Array { master, first_moment, second_moment, arrays };
+  /// Fills in the type, the distribution and the extents of one of a tensor's arrays.
+  void describe(TensorId id, Array array, SavedArray& saved) const;
+
+ private:
+  /// Consecutive elements of a tensor that this rank keeps.
+  struct Span {
+    std::int64_t first;
+    std::int64_t count;
+    std::array<std::int64_t, arrays> offsets = {-1, -1, -1};  ///< In `memory_`, where there is one.
+  };
+
+  void find_spans();
+  std::int64_t lay_out(const Groups& groups);
+  void require_room(std::int64_t bytes) const;
+  void cut_pieces();
+  [[nodiscard]] Piece piece_of(TensorId id, const Span& span, std::int64_t skip,
+                               std::int64_t count) const;
+
+  const Model& model_;
+  bool sharded_;
+  std::vector<std::vector<Span>> spans_;  ///< For each tensor.
+  Memory memory_;
+  std::vector<Piece> blocks_;
+  DeviceArray<Piece> device_blocks_, mastered_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,124 @@
+#include "replica/dense_sum.hpp"
+
+namespace lockstep::detail {
+
+DenseSum::DenseSum(const Model& model, const Accounts& accounts)
+    : model_(model),
+      accounts_(accounts),
+      plan_(SumPlan::by_rank(model.team.size(), model.team.rank())) {
+  TeamState& team = model.team;
+  partial_sums_.home = as<std::byte>(model.storage.sums().data);
+  if (team.size() > 1 && model.options.compress != Compression::none) {
+    team.monitor().agree([&] { compressed_.emplace(model, accounts.history()); });
+  } else if (team.size() > 1 && team.shared_memory() != nullptr && model.storage.sums_shared() &&
+             accounts.block_squares().shared) {
+    shared_.emplace(model, accounts, *team.shared_memory());
+  }
+  if (model.options.reproducible) make_scratch();
+}
+
+void DenseSum::set_sharded(bool sharded) {
+  if (sharded && !shared_) make_scratch();
+  sharded_ = sharded;
+}
+
+void DenseSum::make_scratch() {
+  if (scratch_.size() > 0) return;
+  // On the host, rounds that fit the cache beat fewer rounds.
+  const std::int64_t most = model_.device().space() == Space::host ? 4 * mib : 32 * mib;
+  const std::int64_t wanted = std::min(2 * model_.blocks.size() * checksum_block_bytes, most);
+  model_.team.monitor().agree([&] {
+    scratch_ = {model_.device(), SliceSum::scratch_bytes(model_.team.size(), wanted), "reduction"};
+  });
+}
+
+void DenseSum::fold(std::int64_t first_block, std::int64_t blocks, double weight, Stream stream) {
+  if (!model_.has_staged_gradients) return;
+  const double factor = model_.options.grain == Reduction::mean ? weight : 1;
+  model_.kernels().launch(Fold{model_.blocks.data() + first_block, factor}, blocks, stream);
+}
+
+void DenseSum::carry(const Bucket& bucket, Run grains, bool more, Stream stream) {
+  if (!model_.options.reproducible || grains.count == 0) return;
+  const Range& sums = bucket.ranges.front();
+  std::vector<Addition> additions;
+  partial_sums_.carry(grains, sums.data, more, additions);
+  model_.kernels().add(additions, sums.bytes / size_of(bucket.type), bucket.type, stream);
+}
+
+void DenseSum::stow(Run grains, double weight) {
+  const Stream stream = model_.stream();
+  if (model_.options.reproducible && Carry(grains).slot == std::ssize(slots_)) {
+    slots_.push_back(model_.device().allocate(model_.storage.sums().bytes, "reproducible sums"));
+    partial_sums_.slots.push_back(slots_.back().get());
+  }
+  fold(0, model_.blocks.size(), weight, stream);
+  if (!model_.options.reproducible) return;
+  for (const Bucket& bucket : model_.layout.buckets()) {
+    if (!model_.all_frozen(bucket)) carry(bucket, grains, true, stream);
+  }
+  carry(model_.layout.ledger(), grains, true, stream);
+}
+
+void DenseSum::plan(std::span<const Run> runs) {
+  plan_ = SumPlan::by_index(runs, model_.team.rank());
+}
+
+Task DenseSum::scatter(const Bucket& bucket, Stream stream) {
+  const TeamState& team = model_.team;
+  const SliceSum sum{team.transport(), model_.kernels(), scratch_.span(), team.rank(), team.size()};
+  co_await sum.run(plan_, partial_sums_, bucket.slices, bucket.type, stream);
+}
+
+Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream stream) {
+  Transport& transport = model_.team.transport();
+  if (grains.count > 0)
+    fold(bucket.first_block, bucket.end_block - bucket.first_block, weight, stream);
+  carry(bucket, grains, false, stream);
+  if (takes_shared_path()) co_return;
+
+  if (compresses(bucket)) {
+    co_await compressed_->scatter(bucket, stream);
+    if (!sharded_) co_await compressed_->gather(bucket, stream);
+  } else if (sharded_ || model_.options.reproducible) {
+    co_await scatter(bucket, stream);
+    if (!sharded_) co_await transport.broadcast(bucket.slices, stream);
+  } else {
+    co_await transport.allreduce(bucket.ranges, bucket.type, Op::sum, stream);
+  }
+}
+
+Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
+  const Bucket& ledger = model_.layout.ledger();
+  carry(ledger, grains, false, stream);
+  cleared_others_ = takes_shared_path() && goal == Goal::shard;
+  if (takes_shared_path()) {
+    co_await shared_->run(plan_, goal);
+    co_return;
+  }
+
+  Transport& transport = model_.team.transport();
+  if (model_.options.reproducible) {
+    co_await scatter(ledger, stream);
+    co_await transport.broadcast(ledger.slices, stream);
+  } else {
+    co_await transport.allreduce(ledger.ranges, f64, Op::sum, stream);
+  }
+  if (goal == Goal::shard) {
+    // Each square is nonzero on one rank at most, so the order of this sum does not matter.
+    const Range squares = accounts_.block_squares();
+    model_.launch_on_blocks(accounts_.measure(0, model_.team.rank(), false), stream);
+    co_await transport.allreduce(Ranges(&squares, 1), f64, Op::sum, stream);
+    co_return;
+  }
+  for (const Bucket& bucket : model_.layout.buckets()) {
+    if (sharded_ && !model_.all_frozen(bucket)) co_await transport.broadcast(bucket.slices, stream);
+  }
+  model_.launch_on_blocks(accounts_.measure(0, any_owner, goal == Goal::gradients), stream);
+}
+
+void DenseSum::add_saved_arrays(std::vector<SavedArray>& arrays) const {
+  if (compressed_) compressed_->add_saved_arrays(arrays);
+}
+
+}  // namespace lockstep::detail

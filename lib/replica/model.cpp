@@ -1,0 +1,38 @@
+#include "replica/model.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+std::int64_t enter_construction(TeamState& team) {
+  team.enter("making a Replica");
+  return team.number_replica();
+}
+
+}  // namespace
+
+Model::Model(TeamState& owner, std::vector<Tensor> listed, const ReplicaOptions& given)
+    : team(owner),
+      number(enter_construction(team)),
+      tensors(std::move(listed)),
+      options(agree_on_model(team, tensors, given)),
+      storage(team, tensors, options),
+      layout(storage, options.bucket_bytes, team.size()) {
+  team.monitor().agree([&] { blocks = {device(), layout.blocks(), "bookkeeping"}; });
+  has_staged_gradients = std::ranges::any_of(layout.blocks(), &Block::staged);
+  for (TensorId id = 0; id < storage.size(); ++id) {
+    ids.emplace(name(id), id);
+    frozen.push_back(storage[id].spec->frozen);
+  }
+}
+
+const Stored& Model::at(TensorId id) const {
+  require(id >= 0 && id < storage.size(), "there is no tensor {}: the replica has {} tensors", id,
+          storage.size());
+  return storage[id];
+}
+
+bool Model::all_frozen(const Bucket& bucket) const {
+  return std::ranges::all_of(bucket.tensors, [&](TensorId id) { return frozen[id]; });
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,116 @@
+#include "base/access.hpp"
+#include "replica/replica_state.hpp"
+#include "replica/replication.hpp"
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+ReplicaState& state_of(const Replica& replica) { return Access::state_as<ReplicaState>(replica); }
+const Model& model_of(const Replica& replica) { return state_of(replica).model(); }
+Accounts& accounts_of(const Replica& replica) { return state_of(replica).reducer().accounts(); }
+Verdict verdict_of(const Replica& replica) { return accounts_of(replica).wait_for_verdict(); }
+
+}  // namespace
+
+Replica::Replica(Team& team, const std::vector<Tensor>& tensors, Sized<ReplicaOptions> options)
+    : Trackable(std::make_shared<ReplicaState>(Access::state(team), tensors, unpack(options))) {}
+
+int Replica::size() const { return model_of(*this).storage.size(); }
+
+TensorId Replica::find(const std::string& name) const {
+  const auto& ids = model_of(*this).ids;
+  const auto found = ids.find(name);
+  require(found != ids.end(), "the replica has no tensor named \"{}\"", name);
+  return found->second;
+}
+
+const Tensor& Replica::tensor(TensorId id) const {
+  std::ignore = model_of(*this).at(id);
+  return model_of(*this).tensors[id];
+}
+
+Stream Replica::stream() const { return model_of(*this).stream(); }
+
+void* Replica::values(TensorId id) const { return model_of(*this).at(id).values; }
+
+void* Replica::gradient(TensorId id) const {
+  const Stored& stored = model_of(*this).at(id);
+  require(stored.spec->dense(), "\"{}\" has no dense gradient: {}", stored.spec->name,
+          stored.spec->trained() ? "a table takes add_rows" : "it is not trained");
+  return stored.gradient;
+}
+
+void* Replica::values_as(TensorId id, DType type) const {
+  const Tensor& described = tensor(id);
+  require(described.type() == type, "the values of \"{}\" are {}, not {}", described.name(),
+          name_of(described.type()), name_of(type));
+  return values(id);
+}
+
+void* Replica::gradient_as(TensorId id, DType type) const {
+  void* const data = gradient(id);
+  const Tensor& described = tensor(id);
+  require(described.gradient_type() == type, "the gradient of \"{}\" is {}, not {}",
+          described.name(), name_of(described.gradient_type()), name_of(type));
+  return data;
+}
+
+void Replica::replicate(int root) { state_of(*this).replicate(root); }
+void Replica::changed() { state_of(*this).changed(); }
+
+void Replica::broadcast_buffers(int root) {
+  broadcast_values(model_of(*this), Replicated::buffers, root, "broadcast_buffers");
+  state_of(*this).updated();
+}
+
+void Replica::average_buffers() { state_of(*this).average_buffers(); }
+void Replica::check_identical() { state_of(*this).check_identical(); }
+void Replica::freeze(TensorId id, bool frozen) { state_of(*this).freeze(id, frozen); }
+
+void Replica::on_update(std::function<void()> callback) {
+  state_of(*this).set_on_update(std::move(callback));
+}
+
+void Replica::begin(const Grain& grain) { state_of(*this).step().begin(grain); }
+bool Replica::in_grain() const { return state_of(*this).step().phase() == Step::Phase::grain; }
+void Replica::set_weight(double weight) { state_of(*this).step().set_weight(weight); }
+void Replica::add_loss(double loss) { state_of(*this).step().add_loss(loss); }
+double* Replica::loss_slot() const { return &accounts_of(*this).history()->loss_slot; }
+const float* Replica::loss_scale() const { return &accounts_of(*this).history()->loss_scale; }
+void Replica::ready(TensorId id) { ready(id, stream()); }
+void Replica::ready(TensorId id, Stream stream) { state_of(*this).step().ready(id, stream); }
+
+void Replica::add_rows(TensorId id, const std::int64_t* indices, const void* values,
+                       std::int64_t count, std::int64_t first_row) {
+  state_of(*this).step().add_rows(id, indices, values, count, first_row);
+}
+
+void Replica::finish() { state_of(*this).finish(); }
+void Replica::clear() { state_of(*this).step().clear(); }
+
+double Replica::loss() const { return verdict_of(*this).loss; }
+double Replica::weight() const { return verdict_of(*this).weight; }
+double Replica::gradient_norm() const { return verdict_of(*this).norm; }
+bool Replica::idle() const { return verdict_of(*this).idle; }
+TensorId Replica::nonfinite_tensor() const { return verdict_of(*this).nonfinite_tensor; }
+std::int64_t Replica::skipped_steps() const { return verdict_of(*this).skipped; }
+
+bool Replica::used(TensorId id) const {
+  std::ignore = model_of(*this).at(id);
+  return accounts_of(*this).was_used(id);
+}
+
+Rows Replica::rows(TensorId id) const {
+  const Step& step = state_of(*this).step();
+  const TableSum& table = step.table(id);
+  if (step.phase() != Step::Phase::finished) {
+    fail(ErrorCode::invalid_state, "a table's rows are there only between finish and clear");
+  }
+  model_of(*this).team.wait_for(stream());
+  return table.rows();
+}
+
+}  // namespace lockstep

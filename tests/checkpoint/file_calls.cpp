@@ -1,0 +1,99 @@
+#include "checkpoint/file_calls.hpp"
+
+#include <dlfcn.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <mutex>
+
+namespace lockstep::test {
+namespace {
+
+std::atomic<bool> intercepting = false;
+std::mutex decision_mutex;
+std::function<int(const FileCall&)> decision;
+
+std::string path_of(const char* path) { return path; }
+std::string path_of(int descriptor) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
+}
+
+/// Whether the call is to fail, in which case errno is set.
+template <class Target>
+bool refuses(const char* name, Target target, off_t offset = 0, std::size_t bytes = 0) {
+  if (!intercepting) return false;
+  const FileCall call{name, path_of(target), offset, static_cast<std::int64_t>(bytes)};
+  const std::scoped_lock lock(decision_mutex);
+  const int code = decision ? decision(call) : 0;
+  if (code != 0) errno = code;
+  return code != 0;
+}
+
+template <class Function>
+Function* next_definition(Function* /*own*/, const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+Intercept::Intercept(std::function<int(const FileCall&)> decide) {
+  const std::scoped_lock lock(decision_mutex);
+  decision = std::move(decide);
+  intercepting = true;
+}
+
+Intercept::~Intercept() {
+  const std::scoped_lock lock(decision_mutex);
+  intercepting = false;
+  decision = {};
+}
+
+}  // namespace lockstep::test
+
+using lockstep::test::next_definition;
+using lockstep::test::refuses;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved
+extern "C" {
+
+ssize_t pread(int file, void* data, size_t bytes, off_t offset) {
+  static const auto real = next_definition(pread, "pread");
+  return refuses("pread", file, offset, bytes) ? -1 : real(file, data, bytes, offset);
+}
+
+// HDF5 is built to call this one.
+ssize_t pread64(int file, void* data, size_t bytes, off64_t offset) {
+  return pread(file, data, bytes, offset);
+}
+
+ssize_t pwrite(int file, const void* data, size_t bytes, off_t offset) {
+  static const auto real = next_definition(pwrite, "pwrite");
+  return refuses("pwrite", file, offset, bytes) ? -1 : real(file, data, bytes, offset);
+}
+
+int fsync(int file) {
+  static const auto real = next_definition(fsync, "fsync");
+  return refuses("fsync", file) ? -1 : real(file);
+}
+
+int flock(int file, int operation) noexcept {
+  static const auto real = next_definition(flock, "flock");
+  return refuses("flock", file) ? -1 : real(file, operation);
+}
+
+int rename(const char* from, const char* to) noexcept {
+  static const auto real = next_definition(rename, "rename");
+  return refuses("rename", from) ? -1 : real(from, to);
+}
+
+int unlink(const char* path) noexcept {
+  static const auto real = next_definition(unlink, "unlink");
+  return refuses("unlink", path) ? -1 : real(path);
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

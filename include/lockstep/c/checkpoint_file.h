@@ -1,0 +1,63 @@
+/* Reads checkpoints with no team, no MPI and no GPU. */
+#ifndef LOCKSTEP_C_CHECKPOINT_FILE_H
+#define LOCKSTEP_C_CHECKPOINT_FILE_H
+
+#include <lockstep/c/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lockstep_checkpoint_file lockstep_checkpoint_file;
+
+/** An array in a checkpoint file. */
+typedef struct lockstep_array_info {
+  const struct lockstep_array_info* next;
+  const char* path; /**< Within the file, such as "/parameters/fc1.weight". */
+  lockstep_dtype type;
+  int dimensions;
+  const int64_t* shape;
+} lockstep_array_info;
+
+/** A name as it appears in a path. Valid until this thread calls it again. */
+LOCKSTEP_API const char* lockstep_encode_name(const char* name);
+/** The paths of a folder's committed checkpoints, oldest first, and then a null pointer. Valid
+ *  until this thread calls it again. */
+LOCKSTEP_API const char* const* lockstep_list_checkpoints(const char* folder);
+
+/** Opens a file, or the newest checkpoint of a folder, and checks all but its data. What the handle
+ *  returns is valid as long as it is, and any number of threads may read from it. */
+LOCKSTEP_API lockstep_status lockstep_checkpoint_file_create(const char* path,
+                                                             lockstep_checkpoint_file** file);
+LOCKSTEP_API lockstep_status lockstep_checkpoint_file_destroy(lockstep_checkpoint_file** file);
+
+LOCKSTEP_API const char* lockstep_checkpoint_file_path(const lockstep_checkpoint_file* file);
+LOCKSTEP_API int64_t lockstep_checkpoint_file_bytes(const lockstep_checkpoint_file* file);
+LOCKSTEP_API int lockstep_checkpoint_file_format_version(const lockstep_checkpoint_file* file);
+LOCKSTEP_API int64_t lockstep_checkpoint_file_step(const lockstep_checkpoint_file* file);
+/** The size of the team that saved it. */
+LOCKSTEP_API int lockstep_checkpoint_file_ranks(const lockstep_checkpoint_file* file);
+LOCKSTEP_API const char* lockstep_checkpoint_file_library_version(
+    const lockstep_checkpoint_file* file);
+/** UTC, such as "2026-01-31T12:00:00Z". */
+LOCKSTEP_API const char* lockstep_checkpoint_file_created(const lockstep_checkpoint_file* file);
+
+/** The first of its arrays, in order of their paths. */
+LOCKSTEP_API const lockstep_array_info* lockstep_checkpoint_file_arrays(
+    const lockstep_checkpoint_file* file);
+/** Null, without an error, if there is no such array. */
+LOCKSTEP_API const lockstep_array_info* lockstep_checkpoint_file_find(
+    const lockstep_checkpoint_file* file, const char* array_path);
+/** Reads `count` elements of the stored type, from element `first` in row-major order, into host
+ *  memory, and checks their checksums. */
+LOCKSTEP_API lockstep_status lockstep_checkpoint_file_read(const lockstep_checkpoint_file* file,
+                                                           const char* array_path, void* data,
+                                                           int64_t first, int64_t count);
+/** Checks every checksum, in bounded memory. */
+LOCKSTEP_API lockstep_status lockstep_checkpoint_file_verify(const lockstep_checkpoint_file* file);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,102 @@
+/* A folder of HDF5 checkpoints. */
+#ifndef LOCKSTEP_C_CHECKPOINTS_H
+#define LOCKSTEP_C_CHECKPOINTS_H
+
+#include <lockstep/c/checkpoint_file.h>
+#include <lockstep/c/job.h>
+#include <lockstep/c/optimizer.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lockstep_checkpoints lockstep_checkpoints;
+
+typedef struct lockstep_checkpoint_options {
+  size_t size;
+  int64_t keep;          /**< How many of the newest checkpoints stay. 0 keeps all. */
+  int64_t staging_bytes; /**< Most host memory a rank uses for a snapshot. LOCKSTEP_STAGING */
+  bool read_only;        /**< Restores only, and changes nothing in the folder. */
+} lockstep_checkpoint_options;
+
+static inline lockstep_checkpoint_options lockstep_checkpoint_defaults(void) {
+  const lockstep_checkpoint_options options = {sizeof options, 3, 0, false};
+  return options;
+}
+
+/** Collective. Creates the folder if need be. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_create(lockstep_team* team, const char* folder,
+                                                         const lockstep_checkpoint_options* options,
+                                                         lockstep_checkpoints** checkpoints);
+LOCKSTEP_API lockstep_status lockstep_checkpoints_destroy(lockstep_checkpoints** checkpoints);
+
+/* Every rank tracks the same things, which must outlive the handle. `prefix` is null, or names a
+ * sub-group that keeps two models apart. */
+
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_replica(lockstep_checkpoints* checkpoints,
+                                                                const char* prefix,
+                                                                lockstep_replica* model);
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_optimizer(lockstep_checkpoints* checkpoints,
+                                                                  const char* prefix,
+                                                                  lockstep_optimizer* optimizer);
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_sampler(lockstep_checkpoints* checkpoints,
+                                                                const char* prefix,
+                                                                lockstep_sampler* sampler);
+/** An array that is the same on every rank, in host, device or managed memory. A single value has
+ *  no dimensions. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_array(lockstep_checkpoints* checkpoints,
+                                                              const char* name, void* data,
+                                                              lockstep_dtype type, int dimensions,
+                                                              const int64_t* shape,
+                                                              lockstep_stream stream);
+/** An array of one shape whose contents differ from rank to rank. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_rank_array(
+    lockstep_checkpoints* checkpoints, const char* name, void* data, lockstep_dtype type,
+    int dimensions, const int64_t* shape, lockstep_stream stream);
+/** Keeps a copy of `text`, the same on every rank, which is saved and restored. A later call with
+ *  the same name replaces the copy. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_set_text(lockstep_checkpoints* checkpoints,
+                                                           const char* name, const char* text);
+/** That copy, valid until it is next set or restored. */
+LOCKSTEP_API const char* lockstep_checkpoints_text(const lockstep_checkpoints* checkpoints,
+                                                   const char* name);
+
+/** Collective. The first array of the checkpoint that `_restore` would try first; null if there is
+ *  none. Valid until the next call. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_peek(lockstep_checkpoints* checkpoints,
+                                                       const lockstep_array_info** first);
+/** Collective. Restores the newest good checkpoint. `restored` is false only if there is none. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_restore(lockstep_checkpoints* checkpoints,
+                                                          bool* restored);
+/** Collective. Takes a snapshot and writes it in the background. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_save(lockstep_checkpoints* checkpoints,
+                                                       int64_t step);
+/** Collective. Returns once the save in flight is committed. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_wait(lockstep_checkpoints* checkpoints);
+/** The step last restored or saved, or -1. */
+LOCKSTEP_API int64_t lockstep_checkpoints_step(const lockstep_checkpoints* checkpoints);
+/** The size of the team that saved the checkpoint last restored, or 0. */
+LOCKSTEP_API int lockstep_checkpoints_restored_ranks(const lockstep_checkpoints* checkpoints);
+
+typedef struct lockstep_load_options {
+  size_t size;
+  bool strict;       /**< Whether a tensor missing from the file is an error. */
+  const char* group; /**< Where in the file to look, such as a tracking prefix. */
+} lockstep_load_options;
+
+static inline lockstep_load_options lockstep_load_defaults(void) {
+  const lockstep_load_options options = {sizeof options, true, NULL};
+  return options;
+}
+
+/** Collective. Loads parameters, tables and buffers by name from a checkpoint or any plain HDF5
+ *  file. `missing` is null, or takes a flag for each tensor: whether the file lacks it. */
+LOCKSTEP_API lockstep_status lockstep_replica_load(lockstep_replica* model, const char* path,
+                                                   const lockstep_load_options* options,
+                                                   bool* missing);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,224 @@
+/* A rank's copy of a model, the reduction of its gradients, and snapshots of it. */
+#ifndef LOCKSTEP_C_REPLICA_H
+#define LOCKSTEP_C_REPLICA_H
+
+#include <lockstep/c/team.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lockstep_replica lockstep_replica;
+typedef struct lockstep_snapshots lockstep_snapshots;
+
+typedef int lockstep_tensor_kind;
+enum {
+  LOCKSTEP_KIND_PARAMETER,
+  LOCKSTEP_KIND_BUFFER,
+  LOCKSTEP_KIND_TABLE,
+  LOCKSTEP_KIND_RANK_STATE
+};
+
+/** The description of one tensor. Start from one of the four functions below. A tensor's id is its
+ *  place, from 0, in the array that its replica was made from. */
+typedef struct lockstep_tensor {
+  size_t size;
+  lockstep_tensor_kind kind;
+  lockstep_dtype type;
+  const char* name;
+  const int64_t* shape; /**< Extents, slowest first. */
+  int dimensions;
+  lockstep_dtype gradient_type; /**< The tensor's own type, or f32 for a 16-bit tensor. */
+  void* values;     /**< Memory to adopt, on the team's device; or null for the library's. */
+  void* gradient;   /**< The same for a parameter's gradient. */
+  int64_t max_rows; /**< The most rows of a table's gradient, a rank and a step. */
+  bool frozen;      /**< Whether it starts frozen. */
+  int uses;         /**< How many times a grain makes it ready, as for tied weights. */
+} lockstep_tensor;
+
+/** Replicated and trained, with a dense gradient. */
+static inline lockstep_tensor lockstep_parameter(const char* name, lockstep_dtype type,
+                                                 int dimensions, const int64_t* shape) {
+  const lockstep_tensor tensor = {sizeof tensor, LOCKSTEP_KIND_PARAMETER,
+                                  type,          name,
+                                  shape,         dimensions,
+                                  type,          NULL,
+                                  NULL,          0,
+                                  false,         1};
+  return tensor;
+}
+
+/** Replicated and saved, never trained. */
+static inline lockstep_tensor lockstep_buffer(const char* name, lockstep_dtype type, int dimensions,
+                                              const int64_t* shape) {
+  lockstep_tensor tensor = lockstep_parameter(name, type, dimensions, shape);
+  tensor.kind = LOCKSTEP_KIND_BUFFER;
+  return tensor;
+}
+
+/** Replicated and trained, with a row-sparse gradient. */
+static inline lockstep_tensor lockstep_table(const char* name, lockstep_dtype type, int dimensions,
+                                             const int64_t* shape, int64_t max_rows) {
+  lockstep_tensor tensor = lockstep_parameter(name, type, dimensions, shape);
+  tensor.kind = LOCKSTEP_KIND_TABLE;
+  tensor.max_rows = max_rows;
+  return tensor;
+}
+
+/** Saved for each rank, never replicated. */
+static inline lockstep_tensor lockstep_rank_state(const char* name, lockstep_dtype type,
+                                                  int dimensions, const int64_t* shape) {
+  lockstep_tensor tensor = lockstep_parameter(name, type, dimensions, shape);
+  tensor.kind = LOCKSTEP_KIND_RANK_STATE;
+  return tensor;
+}
+
+typedef int lockstep_reduction;
+enum { LOCKSTEP_SUM, LOCKSTEP_MEAN };
+
+typedef int lockstep_compression;
+enum { LOCKSTEP_COMPRESS_NONE, LOCKSTEP_COMPRESS_BF16, LOCKSTEP_COMPRESS_FP16 };
+
+/** An option left at 0 is read from the variable named beside it. */
+typedef struct lockstep_replica_options {
+  size_t size;
+  lockstep_stream stream;    /**< Orders all of the replica's work. */
+  lockstep_reduction grain;  /**< What the caller adds for a grain. */
+  lockstep_reduction result; /**< What the global batch yields. */
+  lockstep_compression compress;
+  bool error_feedback;  /**< Carries what compression rounds away into the next step. */
+  bool reproducible;    /**< The same bits on any number of ranks. */
+  bool overlap;         /**< Lets `_ready` launch buckets; otherwise all leave in `_finish`. */
+  int64_t bucket_bytes; /**< LOCKSTEP_BUCKET, or 25 MiB. */
+  double loss_scale;    /**< The first loss scale; by default 65,536 with f16, else a fixed 1. */
+  int64_t loss_scale_interval; /**< Good steps before the scale doubles. */
+  int64_t max_skipped;         /**< More skipped steps in a row are an error. */
+  int64_t check_every;         /**< Steps between checks for drift. LOCKSTEP_CHECK_EVERY */
+} lockstep_replica_options;
+
+static inline lockstep_replica_options lockstep_replica_defaults(void) {
+  const lockstep_replica_options options = {sizeof options,
+                                            NULL,
+                                            LOCKSTEP_SUM,
+                                            LOCKSTEP_MEAN,
+                                            LOCKSTEP_COMPRESS_NONE,
+                                            false,
+                                            false,
+                                            true,
+                                            0,
+                                            0,
+                                            2000,
+                                            100,
+                                            0};
+  return options;
+}
+
+/** Collective. Every rank lists the same tensors, in the order that the forward pass uses them.
+ *  Names and shapes are copied. Memory that the library allocates starts at zero. */
+LOCKSTEP_API lockstep_status lockstep_replica_create(lockstep_team* team,
+                                                     const lockstep_tensor* tensors, int count,
+                                                     const lockstep_replica_options* options,
+                                                     lockstep_replica** model);
+LOCKSTEP_API lockstep_status lockstep_replica_destroy(lockstep_replica** model);
+
+/** The number of tensors. */
+LOCKSTEP_API int lockstep_replica_size(const lockstep_replica* model);
+/** The id of a tensor. */
+LOCKSTEP_API int lockstep_replica_find(const lockstep_replica* model, const char* name);
+/** A tensor as it was described. Valid as long as the handle. */
+LOCKSTEP_API const lockstep_tensor* lockstep_replica_tensor(const lockstep_replica* model, int id);
+LOCKSTEP_API lockstep_stream lockstep_replica_stream(const lockstep_replica* model);
+/** Memory on the team's device. No address ever changes. */
+LOCKSTEP_API void* lockstep_replica_values(const lockstep_replica* model, int id);
+/** Callers only add to it, between `_begin` and `_ready`. After `_finish` it is the reduced one. */
+LOCKSTEP_API void* lockstep_replica_gradient(const lockstep_replica* model, int id);
+
+/** Collective. Copies the root's parameters, tables and buffers to every rank, in place. */
+LOCKSTEP_API lockstep_status lockstep_replica_replicate(lockstep_replica* model, int root);
+/** Says that every rank has written the same new values, so that fp32 masters follow them. */
+LOCKSTEP_API lockstep_status lockstep_replica_changed(lockstep_replica* model);
+/** Has `callback(context)` called whenever the library has queued writes to the values. Null
+ * removes it. */
+LOCKSTEP_API lockstep_status lockstep_replica_on_update(lockstep_replica* model,
+                                                        void (*callback)(void*), void* context);
+/** Collective. */
+LOCKSTEP_API lockstep_status lockstep_replica_broadcast_buffers(lockstep_replica* model, int root);
+/** Collective. Averages floating-point buffers, and gives the others rank 0's values. */
+LOCKSTEP_API lockstep_status lockstep_replica_average_buffers(lockstep_replica* model);
+/** Collective. LOCKSTEP_ERROR_DRIFT unless parameters and tables match bit for bit. */
+LOCKSTEP_API lockstep_status lockstep_replica_check_identical(lockstep_replica* model);
+/** A frozen tensor is neither awaited nor updated. Call it on every rank, between steps. */
+LOCKSTEP_API lockstep_status lockstep_replica_freeze(lockstep_replica* model, int id, bool frozen);
+
+/** Opens a grain. Null stands for this rank's only grain, of weight 1. */
+LOCKSTEP_API lockstep_status lockstep_replica_begin(lockstep_replica* model,
+                                                    const lockstep_grain* grain);
+/** Whether a grain is open. For any thread. */
+LOCKSTEP_API bool lockstep_replica_in_grain(const lockstep_replica* model);
+/** Changes the weight of the current grain, before its first `_ready`. */
+LOCKSTEP_API lockstep_status lockstep_replica_set_weight(lockstep_replica* model, double weight);
+/** Adds to the current grain's loss, which is a sum or a mean as its gradient is, and unscaled. */
+LOCKSTEP_API lockstep_status lockstep_replica_add_loss(lockstep_replica* model, double loss);
+/** The same for kernels: a number on the team's device, to add to on the replica's stream. */
+LOCKSTEP_API double* lockstep_replica_loss_slot(const lockstep_replica* model);
+/** The factor to apply to every gradient, on the team's device. It is 1 unless fp16 is in use. */
+LOCKSTEP_API const float* lockstep_replica_loss_scale(const lockstep_replica* model);
+/** Says that the current grain adds no more to this gradient. For any thread; never blocks. */
+LOCKSTEP_API lockstep_status lockstep_replica_ready(lockstep_replica* model, int id);
+/** The same, for a gradient written on another stream. */
+LOCKSTEP_API lockstep_status lockstep_replica_ready_on(lockstep_replica* model, int id,
+                                                       lockstep_stream stream);
+/** Adds rows to a table's gradient, in stream order. Both arrays are on the team's device.
+ *  `first_row` is the index that stands for the first row: usually 0. */
+LOCKSTEP_API lockstep_status lockstep_replica_add_rows(lockstep_replica* model, int id,
+                                                       const int64_t* indices, const void* values,
+                                                       int64_t count, int64_t first_row);
+/** Collective and idempotent. Completes the reduction and leaves it, unscaled, in the gradients. */
+LOCKSTEP_API lockstep_status lockstep_replica_finish(lockstep_replica* model);
+/** Discards a finished gradient, so that the next step can begin. */
+LOCKSTEP_API lockstep_status lockstep_replica_clear(lockstep_replica* model);
+
+/* Results of the last finished step, the same on every rank. Each waits for the replica's stream,
+ * and so can report a failed reduction. */
+
+LOCKSTEP_API lockstep_status lockstep_replica_loss(const lockstep_replica* model, double* loss);
+/** The total weight of the global batch. */
+LOCKSTEP_API lockstep_status lockstep_replica_weight(const lockstep_replica* model, double* weight);
+/** The global L2 norm, before clipping. */
+LOCKSTEP_API lockstep_status lockstep_replica_gradient_norm(const lockstep_replica* model,
+                                                            double* norm);
+/** Whether no rank had a grain. */
+LOCKSTEP_API lockstep_status lockstep_replica_idle(const lockstep_replica* model, bool* idle);
+/** Whether any rank had a gradient for a tensor. */
+LOCKSTEP_API lockstep_status lockstep_replica_used(const lockstep_replica* model, int id,
+                                                   bool* used);
+/** The first tensor with a NaN or an infinity in its gradient, which skips the step; or -1. */
+LOCKSTEP_API lockstep_status lockstep_replica_nonfinite_tensor(const lockstep_replica* model,
+                                                               int* id);
+LOCKSTEP_API lockstep_status lockstep_replica_skipped_steps(const lockstep_replica* model,
+                                                            int64_t* steps);
+/** A table's reduced gradient, on the team's device, between `_finish` and `_clear`. Indices
+ *  ascend; values are f64 for an f64 table, else f32. */
+LOCKSTEP_API lockstep_status lockstep_replica_rows(const lockstep_replica* model, int id,
+                                                   const int64_t** indices, const void** values,
+                                                   int64_t* count);
+
+/** Keeps `slots` copies of the model, at least 2, for other threads. Nothing here is collective. */
+LOCKSTEP_API lockstep_status lockstep_snapshots_create(lockstep_replica* model, int slots,
+                                                       lockstep_snapshots** snapshots);
+LOCKSTEP_API lockstep_status lockstep_snapshots_destroy(lockstep_snapshots** snapshots);
+/** The size of a snapshot, and where a tensor starts within it, in bytes. */
+LOCKSTEP_API int64_t lockstep_snapshots_bytes(const lockstep_snapshots* snapshots);
+LOCKSTEP_API int64_t lockstep_snapshots_offset(const lockstep_snapshots* snapshots, int id);
+/** For the thread that steps. `published` is false while readers hold every spare slot. */
+LOCKSTEP_API lockstep_status lockstep_snapshots_publish(lockstep_snapshots* snapshots,
+                                                        int64_t version, bool* published);
+/** For any thread: copies the newest snapshot to `to`. `version` is -1 if there is none yet. */
+LOCKSTEP_API lockstep_status lockstep_snapshots_read(lockstep_snapshots* snapshots, void* to,
+                                                     lockstep_stream stream, int64_t* version);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

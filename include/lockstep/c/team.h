@@ -1,0 +1,144 @@
+/* The ranks that train together, and collectives on the caller's buffers. */
+#ifndef LOCKSTEP_C_TEAM_H
+#define LOCKSTEP_C_TEAM_H
+
+#include <mpi.h>
+
+#include <lockstep/c/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lockstep_team lockstep_team;
+
+typedef int lockstep_device;
+enum { LOCKSTEP_DEVICE_AUTO, LOCKSTEP_DEVICE_CPU, LOCKSTEP_DEVICE_CUDA };
+
+typedef int lockstep_transport;
+enum {
+  LOCKSTEP_TRANSPORT_AUTO,
+  LOCKSTEP_TRANSPORT_NCCL,
+  LOCKSTEP_TRANSPORT_MPI,
+  LOCKSTEP_TRANSPORT_SHM,
+  LOCKSTEP_TRANSPORT_NONE /**< What a team of one rank reports; it cannot be asked for. */
+};
+
+typedef int lockstep_op;
+enum { LOCKSTEP_OP_SUM, LOCKSTEP_OP_MIN, LOCKSTEP_OP_MAX };
+
+LOCKSTEP_API const char* lockstep_device_name(lockstep_device device);
+LOCKSTEP_API const char* lockstep_transport_name(lockstep_transport transport);
+
+/** An option left at its default is read from the variable named beside it. */
+typedef struct lockstep_team_options {
+  size_t size;
+  lockstep_device device;       /**< LOCKSTEP_DEVICE; a GPU if there is one. */
+  int gpu;                      /**< This rank's CUDA device, if not -1. */
+  lockstep_transport transport; /**< LOCKSTEP_TRANSPORT */
+  bool abort_when_stuck;        /**< LOCKSTEP_ABORT */
+  double timeout;               /**< Seconds that any wait may last. LOCKSTEP_TIMEOUT, or 600. */
+  const char* trace;            /**< A Chrome trace to write when the team ends. LOCKSTEP_TRACE */
+  MPI_Comm parent;              /**< What the team's communicator was split from. */
+} lockstep_team_options;
+
+static inline lockstep_team_options lockstep_team_defaults(void) {
+  const lockstep_team_options options = {
+      sizeof options, LOCKSTEP_DEVICE_AUTO, -1, LOCKSTEP_TRANSPORT_AUTO, true, 0,
+      NULL,           MPI_COMM_NULL};
+  return options;
+}
+
+/** Collective. Duplicates `comm`, and leaves the bound GPU current on the calling thread. */
+LOCKSTEP_API lockstep_status lockstep_team_create(MPI_Comm comm,
+                                                  const lockstep_team_options* options,
+                                                  lockstep_team** team);
+/** Collective, unless the team has failed. `MPI_Finalize` may come first. */
+LOCKSTEP_API lockstep_status lockstep_team_destroy(lockstep_team** team);
+/** Gives up on this rank alone: the others get LOCKSTEP_ERROR_PEER_FAILED and `reason` from their
+ *  current or next collective. After it, no `_destroy` on this team waits for another rank. */
+LOCKSTEP_API lockstep_status lockstep_team_fail(lockstep_team* team, const char* reason);
+
+LOCKSTEP_API int lockstep_team_rank(const lockstep_team* team);
+LOCKSTEP_API int lockstep_team_size(const lockstep_team* team);
+LOCKSTEP_API int lockstep_team_local_rank(const lockstep_team* team);
+LOCKSTEP_API int lockstep_team_local_size(const lockstep_team* team);
+LOCKSTEP_API int lockstep_team_nodes(const lockstep_team* team);
+LOCKSTEP_API const char* lockstep_team_host(const lockstep_team* team);
+LOCKSTEP_API lockstep_device lockstep_team_device(const lockstep_team* team);
+/** The bound CUDA device, or -1 on the CPU. */
+LOCKSTEP_API int lockstep_team_gpu(const lockstep_team* team);
+LOCKSTEP_API lockstep_transport lockstep_team_transport(const lockstep_team* team);
+
+/* Collectives work in place, on host, device or managed memory. On host memory they return when
+ * done. On the GPU they are ordered on `stream`, and may return sooner. */
+
+LOCKSTEP_API lockstep_status lockstep_team_broadcast(lockstep_team* team, void* data, int64_t count,
+                                                     lockstep_dtype type, int root,
+                                                     lockstep_stream stream);
+LOCKSTEP_API lockstep_status lockstep_team_allreduce(lockstep_team* team, void* data, int64_t count,
+                                                     lockstep_dtype type, lockstep_op op,
+                                                     lockstep_stream stream);
+/** `all` takes `count` elements from each rank; `mine` may be this rank's part of it. */
+LOCKSTEP_API lockstep_status lockstep_team_allgather(lockstep_team* team, const void* mine,
+                                                     void* all, int64_t count, lockstep_dtype type,
+                                                     lockstep_stream stream);
+/** A sum of f32 or f64 arrays whose bits do not depend on which rank holds which. This rank has the
+ *  `terms` arrays numbered from `first`, back to back, each `count` long. */
+LOCKSTEP_API lockstep_status lockstep_team_ordered_sum(lockstep_team* team, const void* data,
+                                                       int64_t first, int64_t terms, void* sum,
+                                                       int64_t count, lockstep_dtype type,
+                                                       lockstep_stream stream);
+LOCKSTEP_API lockstep_status lockstep_team_barrier(lockstep_team* team);
+
+/** Waits until this rank's collectives are done and checked. Call it before CUDA-aware MPI. */
+LOCKSTEP_API lockstep_status lockstep_team_wait(lockstep_team* team);
+/** Copies between any two kinds of memory, in order on `stream`, and waits for the copy. */
+LOCKSTEP_API lockstep_status lockstep_team_copy(lockstep_team* team, void* to, const void* from,
+                                                int64_t bytes, lockstep_stream stream);
+
+/** Collective. Extends the deadline until the matching `_end_patience`. Pairs may nest. */
+LOCKSTEP_API lockstep_status lockstep_team_begin_patience(lockstep_team* team, double seconds);
+/** Collective. Waits for every rank, under the longer deadline. */
+LOCKSTEP_API lockstep_status lockstep_team_end_patience(lockstep_team* team);
+
+/* Diagnostics. What a function returns is valid until it is called on that team again. */
+
+typedef struct lockstep_gpu_info {
+  const struct lockstep_gpu_info* next;
+  int index; /**< As `cudaSetDevice` counts. */
+  const char *name, *uuid, *pci_bus_id;
+  int64_t total_bytes;
+  bool has_context; /**< Whether this process has opened it. */
+} lockstep_gpu_info;
+
+typedef struct lockstep_memory_use {
+  const struct lockstep_memory_use* next;
+  const char* purpose; /**< Such as "values", "gradients", "optimizer state" or "transport". */
+  int64_t device_bytes, host_bytes;
+} lockstep_memory_use;
+
+typedef struct lockstep_counters {
+  int64_t steps, buckets, early_buckets, reduced_bytes;
+  double exposed_seconds, compute_seconds;
+} lockstep_counters;
+
+/** Allows this process a context on another GPU, for snapshots and for the audit. */
+LOCKSTEP_API lockstep_status lockstep_team_declare_gpu(lockstep_team* team, int gpu);
+/** Names this process's contexts on GPUs neither bound nor declared. "" when there are none. */
+LOCKSTEP_API const char* lockstep_team_audit(lockstep_team* team);
+/** The first of the GPUs that this process sees. Null on a CPU team. */
+LOCKSTEP_API const lockstep_gpu_info* lockstep_team_gpus(lockstep_team* team);
+/** The first of the purposes for which the library holds memory on this rank. */
+LOCKSTEP_API const lockstep_memory_use* lockstep_team_memory(lockstep_team* team);
+LOCKSTEP_API const lockstep_counters* lockstep_team_counters(lockstep_team* team);
+/** Free memory on the bound device. */
+LOCKSTEP_API int64_t lockstep_team_free_bytes(const lockstep_team* team);
+/** Collective. The rank with the most `compute_seconds`. */
+LOCKSTEP_API lockstep_status lockstep_team_slowest_rank(lockstep_team* team, int* rank);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,92 @@
+// Devices, streams and element types, between libtorch's terms and Lockstep's.
+#pragma once
+
+#include <lockstep/error.hpp>
+#include <lockstep/team.hpp>
+
+#include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+// Only a CUDA build of libtorch has the first of these.
+#if __has_include(<c10/cuda/impl/cuda_cmake_macros.h>) && __has_include(<cuda_runtime_api.h>)
+#include <c10/cuda/CUDAStream.h>
+
+namespace lockstep::detail {
+inline Stream cuda_stream(c10::Stream stream) { return c10::cuda::CUDAStream(stream).stream(); }
+}  // namespace lockstep::detail
+
+#else
+
+namespace lockstep::detail {
+inline Stream cuda_stream(c10::Stream /*stream*/) {
+  throw Error(ErrorCode::unsupported,
+              "the team is on a GPU, but this program was compiled without the headers of CUDA or "
+              "of a CUDA build of libtorch. Add them, or set LOCKSTEP_DEVICE=cpu");
+}
+}  // namespace lockstep::detail
+
+#endif
+
+namespace lockstep {
+
+/// The device that this rank is bound to.
+inline at::Device torch_device(const Team& team) {
+  if (team.device() == DeviceKind::cpu) return at::kCPU;
+  return {at::kCUDA, static_cast<at::DeviceIndex>(team.gpu())};
+}
+
+namespace detail {
+
+inline c10::Stream current_stream(at::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+inline Stream native_stream(c10::Stream stream) {
+  return stream.device().is_cuda() ? cuda_stream(stream) : nullptr;
+}
+
+/// The type of an element, or of either half of a complex one.
+inline DType element_type(const std::string& name, const at::Tensor& tensor) {
+  switch (c10::toRealValueType(tensor.scalar_type())) {
+    case at::kHalf:
+      return f16;
+    case at::kBFloat16:
+      return bf16;
+    case at::kFloat:
+      return f32;
+    case at::kDouble:
+      return f64;
+    case at::kBool:
+    case at::kByte:
+      return u8;
+    case at::kChar:
+      return i8;
+    case at::kShort:
+      return i16;
+    case at::kInt:
+      return i32;
+    case at::kLong:
+      return i64;
+    default:
+      throw Error(ErrorCode::unsupported, c10::str('"', name, "\" has type ", tensor.scalar_type(),
+                                                   ", which cannot be replicated"));
+  }
+}
+
+/// A row-major view of memory that the library owns.
+inline at::Tensor view_of(void* data, at::IntArrayRef sizes, const at::TensorOptions& options) {
+  return c10::multiply_integers(sizes) == 0 ? at::empty(sizes, options)
+                                            : at::from_blob(data, sizes, options);
+}
+
+/// Collective.
+inline std::string broadcast_text(Team& team, std::string text, int root) {
+  auto length = static_cast<std::int64_t>(text.size());
+  team.broadcast(&length, 1, root);
+  text.resize(static_cast<std::size_t>(length));
+  team.broadcast(text.data(), length, u8, root);
+  return text;
+}
+
+}  // namespace detail
+}  // namespace lockstep

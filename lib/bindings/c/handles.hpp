@@ -1,0 +1,83 @@
+// The structs behind the C API's opaque handles.
+#pragma once
+
+#include <lockstep/lockstep.hpp>
+
+#include <map>
+
+#include "bindings/c/call.hpp"
+
+struct lockstep_team : lockstep::detail::c::Handle<lockstep_team> {
+  static constexpr const char* name = "team";
+  /// Shared with its replicas, which may be destroyed after it.
+  std::shared_ptr<lockstep::Team> team;
+  std::string host;
+  std::vector<std::unique_ptr<lockstep::Patience>> patience = {};
+  std::string audit = {};
+  lockstep::detail::c::RecordList<lockstep_gpu_info, lockstep::GpuInfo> gpus = {};
+  lockstep::detail::c::RecordList<lockstep_memory_use, lockstep::MemoryUse> memory = {};
+  lockstep_counters counters = {};
+};
+
+struct lockstep_replica : lockstep::detail::c::Handle<lockstep_replica> {
+  static constexpr const char* name = "replica";
+  std::shared_ptr<lockstep::Team> team;
+  lockstep::Replica model;
+  /// Their names and shapes point into `model`.
+  std::vector<lockstep_tensor> tensors;
+};
+
+struct lockstep_snapshots : lockstep::detail::c::Handle<lockstep_snapshots> {
+  static constexpr const char* name = "snapshots";
+  lockstep::Snapshots snapshots;
+};
+
+struct lockstep_optimizer : lockstep::detail::c::Handle<lockstep_optimizer> {
+  static constexpr const char* name = "optimizer";
+  lockstep::Optimizer optimizer;
+};
+
+struct lockstep_sampler : lockstep::detail::c::Handle<lockstep_sampler> {
+  static constexpr const char* name = "sampler";
+  lockstep::Sampler sampler;
+  std::vector<lockstep_grain> grains = {};
+};
+
+struct lockstep_stop : lockstep::detail::c::Handle<lockstep_stop> {
+  static constexpr const char* name = "stop";
+  lockstep::Stop stop;
+};
+
+struct lockstep_checkpoints : lockstep::detail::c::Handle<lockstep_checkpoints> {
+  static constexpr const char* name = "checkpoints";
+  /// Tracked by `checkpoints`, which it therefore outlives.
+  std::map<std::string, std::string> texts;
+  lockstep::Checkpoints checkpoints;
+  lockstep::detail::c::RecordList<lockstep_array_info, lockstep::ArrayInfo> arrays = {};
+};
+
+struct lockstep_checkpoint_file : lockstep::detail::c::Handle<lockstep_checkpoint_file> {
+  static constexpr const char* name = "checkpoint file";
+  lockstep::CheckpointFile file;
+  lockstep::detail::c::RecordList<lockstep_array_info, lockstep::ArrayInfo> arrays = {};
+};
+
+namespace lockstep::detail::c {
+
+inline lockstep_array_info record_of(const ArrayInfo& array) {
+  return {nullptr, array.path.c_str(), static_cast<int>(array.type),
+          static_cast<int>(array.shape.size()), array.shape.data()};
+}
+
+/// Collective. The start of a `_create` on a team or a replica: it nulls the new handle, and runs
+/// `check` on the caller's arguments with the same outcome on every rank.
+template <class Parent, class Made>
+void prepare(Parent* parent, Made** made, const std::function<void()>& check) {
+  if (made != nullptr) *made = nullptr;
+  on_all_or_none(*open(parent).team, [&] {
+    not_null(made, Made::name);
+    check();
+  });
+}
+
+}  // namespace lockstep::detail::c

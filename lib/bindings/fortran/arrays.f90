@@ -1,0 +1,170 @@
+!> Arrays as the library sees them: an address, a type and a shape.
+module lockstep_arrays_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_constants_m
+  use lockstep_calls_m
+  implicit none
+  private
+  public :: lockstep_array, lockstep_f_pointer, from_row_major, row_major, elements, bytes, &
+      flaw_of, unusable
+
+  integer, parameter, public :: max_dimensions = 16
+
+  enum, bind(c)
+    enumerator :: usable, not_contiguous, not_numeric, bare_pointer, no_size, not_allocated, &
+        too_many_dimensions
+  end enum
+
+  !> Host or device memory that it does not own. Any array argument may be one of these.
+  type, bind(c) :: lockstep_array
+    integer(c_int64_t), private :: mark = int(z"4c6f636b73746570", c_int64_t)
+    type(c_ptr) :: address = c_null_ptr
+    integer(c_int) :: type = lockstep_f32
+    integer(c_int) :: rank = 0
+    integer(c_int), private :: flaw = usable
+    integer(c_int64_t) :: shape(max_dimensions) = 0  !< Its first `rank` elements.
+  end type
+
+  !> `lockstep_array(x)`, or `lockstep_array(address, type, shape)`. A complex `x` counts as real,
+  !> with a first extent of 2. Calls that keep an address take nothing else: only a bind(c)
+  !> procedure is sure to see a section such as `cells%density` itself, and not a temporary copy.
+  interface lockstep_array
+    type(lockstep_array) function lockstep_fortran_describe(data) bind(c)
+      import
+      type(*), dimension(..), target :: data
+    end function
+    module procedure at_address, at_address_wide
+  end interface
+
+  !> Points a Fortran pointer of the array's type at it. One of rank 1 may see any shape, flat.
+  interface lockstep_f_pointer
+    module procedure point_f32, point_f64, point_i32, point_i64
+  end interface
+
+contains
+
+  pure type(lockstep_array) function at_address(address, type, shape) result(array)
+    type(c_ptr), intent(in) :: address
+    integer, intent(in) :: type
+    integer(c_int32_t), intent(in) :: shape(:)
+    array = at_address_wide(address, type, int(shape, c_int64_t))
+  end function
+
+  pure type(lockstep_array) function at_address_wide(address, type, shape) result(array)
+    type(c_ptr), intent(in) :: address
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: shape(:)
+    array%address = address
+    array%type = type
+    if (size(shape) > max_dimensions) then
+      array%flaw = too_many_dimensions
+    else
+      array%rank = size(shape)
+      array%shape(:array%rank) = shape
+      if (any(shape < 0)) array%flaw = no_size
+    end if
+  end function
+
+  !> From a shape in the C API's form.
+  type(lockstep_array) function from_row_major(address, type, rank, shape) result(array)
+    type(c_ptr), intent(in) :: address, shape
+    integer, intent(in) :: type, rank
+    integer(c_int64_t), pointer :: extents(:)
+    array%address = address
+    array%type = type
+    array%rank = rank
+    if (rank == 0) return
+    call c_f_pointer(shape, extents, [rank])
+    array%shape(:rank) = extents(rank:1:-1)
+  end function
+
+  pure function row_major(array) result(extents)
+    type(lockstep_array), intent(in) :: array
+    integer(c_int64_t) :: extents(max_dimensions)
+    extents = 0
+    extents(:array%rank) = array%shape(array%rank:1:-1)
+  end function
+
+  pure integer(c_int64_t) function elements(array)
+    type(lockstep_array), intent(in) :: array
+    elements = product(array%shape(:array%rank))
+  end function
+
+  !> Negative if its type is not valid.
+  integer(c_int64_t) function bytes(array)
+    type(lockstep_array), intent(in) :: array
+    integer :: stat
+    bytes = elements(array) * lockstep_dtype_size(array%type, stat)
+  end function
+
+  !> Why the library cannot take an array, or "".
+  pure function flaw_of(array) result(text)
+    type(lockstep_array), intent(in) :: array
+    character(:), allocatable :: text
+    select case (array%flaw)
+    case (not_contiguous)
+      text = "is not contiguous; pass a whole array, or a section without gaps"
+    case (not_numeric)
+      text = "is not a real, complex or integer array of up to 64 bits"
+    case (bare_pointer)
+      text = "is a bare c_ptr; pass lockstep_array(address, type, shape)"
+    case (no_size)
+      text = "has an assumed size or a negative extent; state its size, as in x(:, :n)"
+    case (not_allocated)
+      text = "is not allocated"
+    case (too_many_dimensions)
+      text = "has more than 16 dimensions"
+    case default
+      text = ""
+    end select
+  end function
+
+  !> Whether an argument has a flaw, which it then reports.
+  logical function unusable(array, argument, stat)
+    type(lockstep_array), intent(in) :: array
+    character(*), intent(in) :: argument
+    integer, intent(out), optional :: stat
+    unusable = array%flaw /= usable
+    if (unusable) unusable = refused(.true., argument // " " // flaw_of(array), stat)
+  end function
+
+  !> Whether a pointer of this type and rank cannot see an array, which it then reports.
+  logical function misfit(array, type, rank, stat)
+    type(lockstep_array), intent(in) :: array
+    integer, intent(in) :: type, rank
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: name
+    misfit = .true.
+    if (unusable(array, "the array", stat)) return
+    name = lockstep_dtype_name(array%type, stat)
+    if (name == "") return
+    misfit = refused(array%type /= type .or. (rank /= 1 .and. rank /= array%rank) .or. rank > 7, &
+        "the pointer does not fit an " // name // " array of rank " // &
+        decimal(wide(array%rank)) // "; give it that type, and rank 1 or the array's, up to 7", &
+        stat)
+  end function
+
+  subroutine point_f32(array, view, stat)
+    integer, parameter :: type = lockstep_f32
+    real(c_float), pointer, intent(out) :: view(..)
+    include "point.inc"
+  end subroutine
+
+  subroutine point_f64(array, view, stat)
+    integer, parameter :: type = lockstep_f64
+    real(c_double), pointer, intent(out) :: view(..)
+    include "point.inc"
+  end subroutine
+
+  subroutine point_i32(array, view, stat)
+    integer, parameter :: type = lockstep_i32
+    integer(c_int32_t), pointer, intent(out) :: view(..)
+    include "point.inc"
+  end subroutine
+
+  subroutine point_i64(array, view, stat)
+    integer, parameter :: type = lockstep_i64
+    integer(c_int64_t), pointer, intent(out) :: view(..)
+    include "point.inc"
+  end subroutine
+end module

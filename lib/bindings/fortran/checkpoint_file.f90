@@ -1,0 +1,250 @@
+!> Reads checkpoints with no team, no MPI and no GPU.
+module lockstep_checkpoint_file_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_calls_m
+  use lockstep_arrays_m
+  use lockstep_diagnostics_m, only: length_of
+  implicit none
+  private
+  public :: lockstep_checkpoint_file, lockstep_array_info, lockstep_path
+  public :: lockstep_encode_name, lockstep_list_checkpoints, array_list
+
+  !> An array in a checkpoint file.
+  type :: lockstep_array_info
+    character(:), allocatable :: path  !< Within the file, such as "/parameters/velocity".
+    integer :: type = -1
+    integer(c_int64_t), allocatable :: shape(:)
+  end type
+
+  type :: lockstep_path
+    character(:), allocatable :: path
+  end type
+
+  !> One checkpoint, open for reading.
+  type :: lockstep_checkpoint_file
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: create => checkpoint_file_create
+    procedure :: destroy => checkpoint_file_destroy
+    procedure :: path => checkpoint_file_path
+    procedure :: bytes => checkpoint_file_bytes
+    procedure :: format_version => checkpoint_file_format_version
+    procedure :: step => checkpoint_file_step
+    procedure :: ranks => checkpoint_file_ranks
+    procedure :: library_version => checkpoint_file_library_version
+    procedure :: created => checkpoint_file_created
+    procedure :: arrays => checkpoint_file_arrays
+    procedure :: find => checkpoint_file_find
+    procedure :: read => checkpoint_file_read
+    procedure :: verify => checkpoint_file_verify
+  end type
+
+  type, bind(c) :: c_array_info
+    type(c_ptr) :: next, path
+    integer(c_int) :: type, dimensions
+    type(c_ptr) :: shape
+  end type
+
+  procedure(destroying), bind(c) :: lockstep_checkpoint_file_destroy
+  procedure(of_handle), bind(c) :: lockstep_checkpoint_file_format_version, &
+      lockstep_checkpoint_file_ranks, lockstep_checkpoint_file_verify
+  procedure(long_of_handle), bind(c) :: lockstep_checkpoint_file_bytes, &
+      lockstep_checkpoint_file_step
+  procedure(pointer_of_handle), bind(c) :: lockstep_checkpoint_file_path, &
+      lockstep_checkpoint_file_library_version, lockstep_checkpoint_file_created, &
+      lockstep_checkpoint_file_arrays
+  procedure(pointer_with_text), bind(c) :: lockstep_checkpoint_file_find
+  interface
+    type(c_ptr) function c_encode_name(name) bind(c, name="lockstep_encode_name")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+    end function
+    type(c_ptr) function c_list_checkpoints(folder) bind(c, name="lockstep_list_checkpoints")
+      import
+      character(kind=c_char), intent(in) :: folder(*)
+    end function
+    integer(c_int) function lockstep_checkpoint_file_create(path, file) bind(c)
+      import
+      character(kind=c_char), intent(in) :: path(*)
+      type(c_ptr), intent(out) :: file
+    end function
+    integer(c_int) function lockstep_checkpoint_file_read(file, array_path, data, first, &
+        count) bind(c)
+      import
+      type(c_ptr), value :: file, data
+      character(kind=c_char), intent(in) :: array_path(*)
+      integer(c_int64_t), value :: first, count
+    end function
+  end interface
+
+contains
+
+  !> A name as it appears in a path.
+  function lockstep_encode_name(name, stat) result(text)
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(c_encode_name(to_c(name)))
+    call check_last(stat)
+  end function
+
+  !> A folder's committed checkpoints, oldest first.
+  function lockstep_list_checkpoints(folder, stat) result(list)
+    character(*), intent(in) :: folder
+    integer, intent(out), optional :: stat
+    type(lockstep_path), allocatable :: list(:)
+    type(c_ptr), pointer :: paths(:)
+    integer :: count, i
+    call c_f_pointer(c_list_checkpoints(to_c(folder)), paths, [huge(count)])
+    count = 0
+    if (.not. failed(stat)) then
+      do while (c_associated(paths(count + 1)))
+        count = count + 1
+      end do
+    end if
+    allocate (list(count))
+    do i = 1, count
+      list(i)%path = from_c(paths(i))
+    end do
+  end function
+
+  subroutine describe(record, info)
+    type(c_array_info), intent(in) :: record
+    type(lockstep_array_info), intent(out) :: info
+    type(lockstep_array) :: array
+    array = from_row_major(c_null_ptr, record%type, record%dimensions, record%shape)
+    info%path = from_c(record%path)
+    info%type = array%type
+    info%shape = array%shape(:array%rank)
+  end subroutine
+
+  function array_list(first) result(list)
+    type(c_ptr), intent(in) :: first
+    type(lockstep_array_info), allocatable :: list(:)
+    type(c_array_info), pointer :: record
+    type(c_ptr) :: next
+    integer :: i
+    allocate (list(length_of(first)))
+    next = first
+    do i = 1, size(list)
+      call c_f_pointer(next, record)
+      call describe(record, list(i))
+      next = record%next
+    end do
+  end function
+
+  !> Opens a file, or the newest checkpoint of a folder.
+  subroutine checkpoint_file_create(file, path, stat)
+    class(lockstep_checkpoint_file), intent(out) :: file
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoint_file_create(to_c(path), file%handle), stat)
+  end subroutine
+
+  subroutine checkpoint_file_destroy(file, stat)
+    class(lockstep_checkpoint_file), intent(inout) :: file
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoint_file_destroy(file%handle), stat)
+  end subroutine
+
+  function checkpoint_file_path(file, stat) result(text)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(lockstep_checkpoint_file_path(file%handle))
+    call check_last(stat)
+  end function
+
+  integer(c_int64_t) function checkpoint_file_bytes(file, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    checkpoint_file_bytes = lockstep_checkpoint_file_bytes(file%handle)
+    call check_last(stat)
+  end function
+
+  integer function checkpoint_file_format_version(file, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    checkpoint_file_format_version = lockstep_checkpoint_file_format_version(file%handle)
+    call check_last(stat)
+  end function
+
+  integer(c_int64_t) function checkpoint_file_step(file, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    checkpoint_file_step = lockstep_checkpoint_file_step(file%handle)
+    call check_last(stat)
+  end function
+
+  integer function checkpoint_file_ranks(file, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    checkpoint_file_ranks = lockstep_checkpoint_file_ranks(file%handle)
+    call check_last(stat)
+  end function
+
+  function checkpoint_file_library_version(file, stat) result(text)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(lockstep_checkpoint_file_library_version(file%handle))
+    call check_last(stat)
+  end function
+
+  function checkpoint_file_created(file, stat) result(text)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(lockstep_checkpoint_file_created(file%handle))
+    call check_last(stat)
+  end function
+
+  function checkpoint_file_arrays(file, stat) result(list)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    type(lockstep_array_info), allocatable :: list(:)
+    list = array_list(lockstep_checkpoint_file_arrays(file%handle))
+    call check_last(stat)
+  end function
+
+  !> Its `path` is not allocated if there is no such array.
+  type(lockstep_array_info) function checkpoint_file_find(file, array_path, stat) result(info)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    character(*), intent(in) :: array_path
+    integer, intent(out), optional :: stat
+    type(c_array_info), pointer :: record
+    call c_f_pointer(lockstep_checkpoint_file_find(file%handle, to_c(array_path)), record)
+    call check_last(stat)
+    if (associated(record)) call describe(record, info)
+  end function
+
+  !> Fills `data`, in host memory and of the stored type, from element `first` in array order.
+  subroutine checkpoint_file_read(file, array_path, data, first, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    character(*), intent(in) :: array_path
+    type(*), dimension(..), target :: data
+    class(*), intent(in), optional :: first
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: array
+    type(c_array_info), pointer :: record
+    integer(c_int64_t) :: skipped
+    array = lockstep_array(data)
+    if (unusable(array, "the array to read into", stat)) return
+    call c_f_pointer(lockstep_checkpoint_file_find(file%handle, to_c(array_path)), record)
+    if (associated(record)) then
+      if (refused(record%type /= array%type, trim(array_path) // " has type " // &
+          lockstep_dtype_name(record%type) // "; read it into an array of that type", stat)) return
+    end if
+    skipped = 0
+    if (present(first)) skipped = wide(first) - 1
+    call check(lockstep_checkpoint_file_read(file%handle, to_c(array_path), array%address, &
+        skipped, elements(array)), stat)
+  end subroutine
+
+  !> Checks every checksum, in bounded memory.
+  subroutine checkpoint_file_verify(file, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoint_file_verify(file%handle), stat)
+  end subroutine
+end module

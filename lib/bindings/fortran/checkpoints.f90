@@ -1,0 +1,246 @@
+!> A folder of HDF5 checkpoints.
+module lockstep_checkpoints_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_calls_m
+  use lockstep_arrays_m
+  use lockstep_team_m
+  use lockstep_replica_m
+  use lockstep_optimizer_m
+  use lockstep_job_m
+  use lockstep_checkpoint_file_m
+  implicit none
+  private
+  public :: lockstep_checkpoints
+
+  !> Every rank tracks the same things, which must outlive it.
+  type :: lockstep_checkpoints
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: create => checkpoints_create
+    procedure :: destroy => checkpoints_destroy
+    procedure :: track_array => checkpoints_track_array
+    procedure :: track_rank_array => checkpoints_track_rank_array
+    procedure :: set_text => checkpoints_set_text
+    procedure :: text => checkpoints_text
+    procedure :: peek => checkpoints_peek
+    procedure :: restore => checkpoints_restore
+    procedure :: save => checkpoints_save
+    procedure :: wait => checkpoints_wait
+    procedure :: step => checkpoints_step
+    procedure :: restored_ranks => checkpoints_restored_ranks
+    procedure, private :: track_replica, track_optimizer, track_sampler
+    !> Under `prefix`, if given: a sub-group that keeps two models apart.
+    generic :: track => track_replica, track_optimizer, track_sampler
+  end type
+
+  type, bind(c) :: c_checkpoint_options
+    integer(c_size_t) :: size
+    integer(c_int64_t) :: keep, staging_bytes
+    logical(c_bool) :: read_only
+  end type
+
+  abstract interface
+    integer(c_int) function tracking(checkpoints, prefix, item) bind(c)
+      import
+      type(c_ptr), value :: checkpoints, item
+      character(kind=c_char), intent(in) :: prefix(*)
+    end function
+    integer(c_int) function tracking_array(checkpoints, name, data, type, dimensions, shape, &
+        stream) bind(c)
+      import
+      type(c_ptr), value :: checkpoints, data
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_int), value :: type, dimensions
+      integer(c_int64_t), intent(in) :: shape(*)
+      integer(c_intptr_t), value :: stream
+    end function
+  end interface
+
+  procedure(destroying), bind(c) :: lockstep_checkpoints_destroy
+  procedure(tracking), bind(c) :: lockstep_checkpoints_track_replica, &
+      lockstep_checkpoints_track_optimizer, lockstep_checkpoints_track_sampler
+  procedure(tracking_array), bind(c) :: lockstep_checkpoints_track_array, &
+      lockstep_checkpoints_track_rank_array
+  procedure(pointer_with_text), bind(c) :: lockstep_checkpoints_text
+  procedure(giving_flag), bind(c) :: lockstep_checkpoints_restore
+  procedure(of_handle), bind(c) :: lockstep_checkpoints_wait, lockstep_checkpoints_restored_ranks
+  procedure(long_of_handle), bind(c) :: lockstep_checkpoints_step
+  interface
+    type(c_checkpoint_options) function lockstep_fortran_checkpoint_defaults() bind(c)
+      import
+    end function
+    integer(c_int) function lockstep_checkpoints_create(team, folder, options, checkpoints) bind(c)
+      import
+      type(c_ptr), value :: team
+      character(kind=c_char), intent(in) :: folder(*)
+      type(c_checkpoint_options), intent(in) :: options
+      type(c_ptr), intent(out) :: checkpoints
+    end function
+    integer(c_int) function lockstep_checkpoints_set_text(checkpoints, name, text) bind(c)
+      import
+      type(c_ptr), value :: checkpoints
+      character(kind=c_char), intent(in) :: name(*), text(*)
+    end function
+    integer(c_int) function lockstep_checkpoints_peek(checkpoints, first) bind(c)
+      import
+      type(c_ptr), value :: checkpoints
+      type(c_ptr), intent(out) :: first
+    end function
+    integer(c_int) function lockstep_checkpoints_save(checkpoints, step) bind(c)
+      import
+      type(c_ptr), value :: checkpoints
+      integer(c_int64_t), value :: step
+    end function
+  end interface
+
+contains
+
+  !> Collective. Creates the folder if need be.
+  subroutine checkpoints_create(checkpoints, team, folder, keep, staging_bytes, read_only, stat)
+    class(lockstep_checkpoints), intent(out) :: checkpoints
+    type(lockstep_team), intent(in) :: team
+    character(*), intent(in) :: folder
+    class(*), intent(in), optional :: keep, staging_bytes
+    logical, intent(in), optional :: read_only
+    integer, intent(out), optional :: stat
+    type(c_checkpoint_options) :: options
+    options = lockstep_fortran_checkpoint_defaults()
+    if (present(keep)) options%keep = wide(keep)
+    if (present(staging_bytes)) options%staging_bytes = wide(staging_bytes)
+    if (present(read_only)) options%read_only = read_only
+    call check(lockstep_checkpoints_create(team%handle, to_c(folder), options, &
+        checkpoints%handle), stat)
+  end subroutine
+
+  subroutine checkpoints_destroy(checkpoints, stat)
+    class(lockstep_checkpoints), intent(inout) :: checkpoints
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_destroy(checkpoints%handle), stat)
+  end subroutine
+
+  function under(prefix)
+    character(*), intent(in), optional :: prefix
+    character(:), allocatable :: under
+    under = c_null_char
+    if (present(prefix)) under = to_c(prefix)
+  end function
+
+  subroutine track_replica(checkpoints, model, prefix, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_replica), intent(in) :: model
+    character(*), intent(in), optional :: prefix
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_track_replica(checkpoints%handle, under(prefix), &
+        model%handle), stat)
+  end subroutine
+
+  subroutine track_optimizer(checkpoints, optimizer, prefix, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_optimizer), intent(in) :: optimizer
+    character(*), intent(in), optional :: prefix
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_track_optimizer(checkpoints%handle, under(prefix), &
+        optimizer%handle), stat)
+  end subroutine
+
+  subroutine track_sampler(checkpoints, sampler, prefix, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_sampler), intent(in) :: sampler
+    character(*), intent(in), optional :: prefix
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_track_sampler(checkpoints%handle, under(prefix), &
+        sampler%handle), stat)
+  end subroutine
+
+  !> An array or a scalar that is the same on every rank.
+  subroutine checkpoints_track_array(checkpoints, name, array, stream, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: array
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    if (unusable(array, 'array "' // trim(name) // '"', stat)) return
+    call check(lockstep_checkpoints_track_array(checkpoints%handle, to_c(name), array%address, &
+        array%type, array%rank, row_major(array), or_default(stream)), stat)
+  end subroutine
+
+  !> One whose contents differ from rank to rank.
+  subroutine checkpoints_track_rank_array(checkpoints, name, array, stream, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: array
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    if (unusable(array, 'array "' // trim(name) // '"', stat)) return
+    call check(lockstep_checkpoints_track_rank_array(checkpoints%handle, to_c(name), &
+        array%address, array%type, array%rank, row_major(array), or_default(stream)), stat)
+  end subroutine
+
+  !> Keeps a copy of `text`, to save and restore. A later call with the same name replaces it.
+  subroutine checkpoints_set_text(checkpoints, name, text, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name, text
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_set_text(checkpoints%handle, to_c(name), text // c_null_char), &
+        stat)
+  end subroutine
+
+  function checkpoints_text(checkpoints, name, stat) result(text)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(lockstep_checkpoints_text(checkpoints%handle, to_c(name)))
+    call check_last(stat)
+  end function
+
+  !> Collective. What the checkpoint that `restore` would try first holds.
+  subroutine checkpoints_peek(checkpoints, arrays, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_array_info), allocatable, intent(out) :: arrays(:)
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: first
+    call check(lockstep_checkpoints_peek(checkpoints%handle, first), stat)
+    arrays = array_list(first)
+  end subroutine
+
+  !> Collective. Restores the newest good checkpoint. `restored` is false only if there is none.
+  subroutine checkpoints_restore(checkpoints, restored, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    logical, intent(out) :: restored
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: flag
+    call check(lockstep_checkpoints_restore(checkpoints%handle, flag), stat)
+    restored = flag
+  end subroutine
+
+  !> Collective. Takes a snapshot and writes it in the background.
+  subroutine checkpoints_save(checkpoints, step, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    class(*), intent(in) :: step
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_save(checkpoints%handle, wide(step)), stat)
+  end subroutine
+
+  !> Collective. Returns once the save in flight is committed.
+  subroutine checkpoints_wait(checkpoints, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    integer, intent(out), optional :: stat
+    call check(lockstep_checkpoints_wait(checkpoints%handle), stat)
+  end subroutine
+
+  !> The step last restored or saved, or -1.
+  integer(c_int64_t) function checkpoints_step(checkpoints, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    integer, intent(out), optional :: stat
+    checkpoints_step = lockstep_checkpoints_step(checkpoints%handle)
+    call check_last(stat)
+  end function
+
+  integer function checkpoints_restored_ranks(checkpoints, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    integer, intent(out), optional :: stat
+    checkpoints_restored_ranks = lockstep_checkpoints_restored_ranks(checkpoints%handle)
+    call check_last(stat)
+  end function
+end module

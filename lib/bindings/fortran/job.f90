@@ -1,0 +1,196 @@
+!> The sampler, and requests to stop.
+module lockstep_job_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_calls_m
+  use lockstep_team_m
+  use lockstep_replica_m
+  use lockstep_replica_calls_m, only: c_grain
+  implicit none
+  private
+  public :: lockstep_sampler, lockstep_stop
+
+  !> Deals out each sample once an epoch, in batches that are the same on any number of ranks.
+  type :: lockstep_sampler
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: create => sampler_create
+    procedure :: destroy => sampler_destroy
+    procedure :: next => sampler_next
+    procedure :: epoch => sampler_epoch
+    procedure :: batches => sampler_batches
+    procedure :: batches_per_epoch => sampler_batches_per_epoch
+  end type
+
+  !> Turns a request that reaches any one rank into a stop at the same step on all.
+  type :: lockstep_stop
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: create => stop_create
+    procedure :: destroy => stop_destroy
+    procedure :: requested => stop_requested
+    procedure :: request => stop_request
+    procedure :: reason => stop_reason
+  end type
+
+  type, bind(c) :: c_sampler_options
+    integer(c_size_t) :: size
+    integer(c_int64_t) :: samples, batch, grain
+    logical(c_bool) :: shuffle
+    integer(c_int64_t) :: seed
+  end type
+
+  type, bind(c) :: c_stop_options
+    integer(c_size_t) :: size
+    type(c_ptr) :: file
+    integer(c_int) :: signal
+    real(c_double) :: time_limit, reserve
+  end type
+
+  procedure(destroying), bind(c) :: lockstep_sampler_destroy
+  procedure(long_of_handle), bind(c) :: lockstep_sampler_epoch, lockstep_sampler_batches, &
+      lockstep_sampler_batches_per_epoch
+  procedure(destroying), bind(c) :: lockstep_stop_destroy
+  procedure(of_handle), bind(c) :: lockstep_stop_request, lockstep_stop_reason
+  procedure(giving_flag), bind(c) :: lockstep_stop_requested
+  interface
+    integer(c_int) function lockstep_sampler_create(team, options, sampler) bind(c)
+      import
+      type(c_ptr), value :: team
+      type(c_sampler_options), intent(in) :: options
+      type(c_ptr), intent(out) :: sampler
+    end function
+    integer(c_int) function lockstep_sampler_next(sampler, grains, count) bind(c)
+      import
+      type(c_ptr), value :: sampler
+      type(c_ptr), intent(out) :: grains
+      integer(c_int64_t), intent(out) :: count
+    end function
+    type(c_stop_options) function lockstep_fortran_stop_defaults() bind(c)
+      import
+    end function
+    integer(c_int) function lockstep_stop_create(team, options, stop) bind(c)
+      import
+      type(c_ptr), value :: team
+      type(c_stop_options), intent(in) :: options
+      type(c_ptr), intent(out) :: stop
+    end function
+  end interface
+
+contains
+
+  !> Collective.
+  subroutine sampler_create(sampler, team, samples, batch, grain, shuffle, seed, stat)
+    class(lockstep_sampler), intent(out) :: sampler
+    type(lockstep_team), intent(in) :: team
+    class(*), intent(in) :: samples, batch
+    class(*), intent(in), optional :: grain, seed
+    logical, intent(in), optional :: shuffle
+    integer, intent(out), optional :: stat
+    type(c_sampler_options) :: options
+    options = c_sampler_options(c_sizeof(options), wide(samples), wide(batch), 0, .true., 0)
+    if (present(grain)) options%grain = wide(grain)
+    if (present(shuffle)) options%shuffle = shuffle
+    if (present(seed)) options%seed = wide(seed)
+    call check(lockstep_sampler_create(team%handle, options, sampler%handle), stat)
+  end subroutine
+
+  subroutine sampler_destroy(sampler, stat)
+    class(lockstep_sampler), intent(inout) :: sampler
+    integer, intent(out), optional :: stat
+    call check(lockstep_sampler_destroy(sampler%handle), stat)
+  end subroutine
+
+  !> This rank's grains of the next batch: none, one or many. Every rank calls it once a step.
+  subroutine sampler_next(sampler, grains, stat)
+    class(lockstep_sampler), intent(in) :: sampler
+    type(lockstep_grain), allocatable, intent(out) :: grains(:)
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: first
+    type(c_grain), pointer :: records(:)
+    integer(c_int64_t), pointer :: samples(:)
+    integer(c_int64_t) :: count, i
+    call check(lockstep_sampler_next(sampler%handle, first, count), stat)
+    allocate (grains(count))
+    if (count > 0) call c_f_pointer(first, records, [count])
+    do i = 1, count
+      associate (record => records(i))
+        call c_f_pointer(record%samples, samples, [record%count])
+        grains(i) = lockstep_grain(record%index + 1, record%weight, record%last, record%seed)
+        grains(i)%samples = samples + 1
+      end associate
+    end do
+  end subroutine
+
+  !> Epochs whose every batch has been dealt.
+  integer(c_int64_t) function sampler_epoch(sampler, stat)
+    class(lockstep_sampler), intent(in) :: sampler
+    integer, intent(out), optional :: stat
+    sampler_epoch = lockstep_sampler_epoch(sampler%handle)
+    call check_last(stat)
+  end function
+
+  integer(c_int64_t) function sampler_batches(sampler, stat)
+    class(lockstep_sampler), intent(in) :: sampler
+    integer, intent(out), optional :: stat
+    sampler_batches = lockstep_sampler_batches(sampler%handle)
+    call check_last(stat)
+  end function
+
+  integer(c_int64_t) function sampler_batches_per_epoch(sampler, stat)
+    class(lockstep_sampler), intent(in) :: sampler
+    integer, intent(out), optional :: stat
+    sampler_batches_per_epoch = lockstep_sampler_batches_per_epoch(sampler%handle)
+    call check_last(stat)
+  end function
+
+  !> Collective.
+  subroutine stop_create(stop, team, file, signal, time_limit, reserve, stat)
+    class(lockstep_stop), intent(out) :: stop
+    type(lockstep_team), intent(in) :: team
+    character(*), intent(in), optional :: file
+    integer, intent(in), optional :: signal
+    real(c_double), intent(in), optional :: time_limit, reserve
+    integer, intent(out), optional :: stat
+    type(c_stop_options) :: options
+    character(:), allocatable, target :: path
+    options = lockstep_fortran_stop_defaults()
+    if (present(file)) then
+      path = to_c(file)
+      options%file = c_loc(path)
+    end if
+    if (present(signal)) options%signal = signal
+    if (present(time_limit)) options%time_limit = time_limit
+    if (present(reserve)) options%reserve = reserve
+    call check(lockstep_stop_create(team%handle, options, stop%handle), stat)
+  end subroutine
+
+  subroutine stop_destroy(stop, stat)
+    class(lockstep_stop), intent(inout) :: stop
+    integer, intent(out), optional :: stat
+    call check(lockstep_stop_destroy(stop%handle), stat)
+  end subroutine
+
+  !> Collective, once between steps. Not a function, which a compiler may leave unevaluated.
+  subroutine stop_requested(stop, requested, stat)
+    class(lockstep_stop), intent(in) :: stop
+    logical, intent(out) :: requested
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: flag
+    call check(lockstep_stop_requested(stop%handle, flag), stat)
+    requested = flag
+  end subroutine
+
+  !> Asks for a stop from this rank, on any thread.
+  subroutine stop_request(stop, stat)
+    class(lockstep_stop), intent(in) :: stop
+    integer, intent(out), optional :: stat
+    call check(lockstep_stop_request(stop%handle), stat)
+  end subroutine
+
+  integer function stop_reason(stop, stat)
+    class(lockstep_stop), intent(in) :: stop
+    integer, intent(out), optional :: stat
+    stop_reason = lockstep_stop_reason(stop%handle)
+    call check_last(stat)
+  end function
+end module

@@ -1,0 +1,42 @@
+! The Fortran API, over the C one. Its parts are one translation unit, so that no build has to know
+! which module uses which.
+!
+! - Every procedure takes an optional `stat`. Without it, a failure prints its message and stops.
+! - Ids and indices start at 1; ranks and GPUs at 0, as in MPI and CUDA.
+! - Shapes are Fortran's, fastest first, and so appear reversed in checkpoints and messages.
+! - A `class(*)` argument is an integer of any kind.
+
+include "constants.f90"
+include "calls.f90"
+include "arrays.f90"
+include "diagnostics.f90"
+include "team.f90"
+include "tensors.f90"
+include "replica_calls.f90"
+include "replica.f90"
+include "snapshots.f90"
+include "optimizer.f90"
+include "job.f90"
+include "checkpoint_file.f90"
+include "checkpoints.f90"
+
+module lockstep
+  use lockstep_constants_m
+  use lockstep_calls_m, only: lockstep_last_message, lockstep_dtype_size, lockstep_dtype_name, &
+                              lockstep_device_name, lockstep_transport_name, lockstep_reason_name
+  use lockstep_arrays_m, only: lockstep_array, lockstep_f_pointer
+  use lockstep_diagnostics_m, only: lockstep_versions, lockstep_version_info, lockstep_gpu_info, &
+                                    lockstep_memory_use, lockstep_counters
+  use lockstep_team_m, only: lockstep_team
+  use lockstep_tensors_m, only: lockstep_tensor, lockstep_parameter, lockstep_buffer, &
+                                lockstep_table, lockstep_rank_state
+  use lockstep_replica_m, only: lockstep_replica, lockstep_grain
+  use lockstep_snapshots_m
+  use lockstep_optimizer_m
+  use lockstep_job_m
+  use lockstep_checkpoint_file_m, only: lockstep_checkpoint_file, lockstep_array_info, &
+                                        lockstep_path, lockstep_encode_name, &
+                                        lockstep_list_checkpoints
+  use lockstep_checkpoints_m
+  implicit none
+end module

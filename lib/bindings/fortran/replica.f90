@@ -1,0 +1,446 @@
+!> A rank's copy of a model, and the reduction of its gradients.
+module lockstep_replica_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_constants_m
+  use lockstep_calls_m
+  use lockstep_arrays_m
+  use lockstep_team_m
+  use lockstep_tensors_m
+  use lockstep_replica_calls_m
+  implicit none
+  private
+  public :: lockstep_replica, lockstep_grain
+
+  !> A micro-batch. A sampler fills in every component; a caller without one sets the first three.
+  type :: lockstep_grain
+    integer(c_int64_t) :: index = 1  !< Its place among the grains of the global batch.
+    real(c_double) :: weight = 1
+    logical :: last = .true.  !< Whether it is this rank's last grain of the step.
+    integer(c_int64_t) :: seed = 0
+    integer(c_int64_t), allocatable :: samples(:)
+  end type
+
+  !> A tensor's id is its place in the array that the replica was made from.
+  type :: lockstep_replica
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: create => replica_create
+    procedure :: destroy => replica_destroy
+    procedure :: size => replica_size
+    procedure :: find => replica_find
+    procedure :: tensor => replica_tensor
+    procedure :: stream => replica_stream
+    procedure :: values => replica_values
+    procedure :: gradient => replica_gradient
+    procedure :: replicate => replica_replicate
+    procedure :: load => replica_load
+    procedure :: changed => replica_changed
+    procedure :: on_update => replica_on_update
+    procedure :: broadcast_buffers => replica_broadcast_buffers
+    procedure :: average_buffers => replica_average_buffers
+    procedure :: check_identical => replica_check_identical
+    procedure :: freeze => replica_freeze
+    procedure :: begin => replica_begin
+    procedure :: in_grain => replica_in_grain
+    procedure :: set_weight => replica_set_weight
+    procedure :: add_loss => replica_add_loss
+    procedure :: loss_slot => replica_loss_slot
+    procedure :: loss_scale => replica_loss_scale
+    procedure :: ready => replica_ready
+    procedure :: add_rows => replica_add_rows
+    procedure :: finish => replica_finish
+    procedure :: clear => replica_clear
+    procedure :: loss => replica_loss
+    procedure :: weight => replica_weight
+    procedure :: gradient_norm => replica_gradient_norm
+    procedure :: idle => replica_idle
+    procedure :: used => replica_used
+    procedure :: nonfinite_tensor => replica_nonfinite_tensor
+    procedure :: skipped_steps => replica_skipped_steps
+    procedure :: rows => replica_rows
+  end type
+
+contains
+
+  !> Collective. Every rank lists the same tensors, in the order that the forward pass uses them.
+  subroutine replica_create(model, team, tensors, stream, grain, result, compress, error_feedback, &
+      reproducible, overlap, bucket_bytes, loss_scale, loss_scale_interval, max_skipped, &
+      check_every, stat)
+    class(lockstep_replica), intent(out) :: model
+    type(lockstep_team), intent(in) :: team
+    type(lockstep_tensor), intent(in) :: tensors(:)
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(in), optional :: grain, result, compress
+    logical, intent(in), optional :: error_feedback, reproducible, overlap
+    class(*), intent(in), optional :: bucket_bytes, loss_scale_interval, max_skipped, check_every
+    real(c_double), intent(in), optional :: loss_scale
+    integer, intent(out), optional :: stat
+    type(c_replica_options) :: options
+    type(c_tensor), allocatable :: records(:)
+    character(len(tensors%name) + 1), allocatable, target :: names(:)
+    integer(c_int64_t), allocatable, target :: shapes(:, :)
+    integer :: i
+
+    if (refused_by_any(team, complaint_about(tensors), stat)) return
+    allocate (records(size(tensors)), names(size(tensors)), shapes(max_dimensions, size(tensors)))
+    do i = 1, size(tensors)
+      records(i) = tensor_to_c(tensors(i), names(i), shapes(:, i))
+    end do
+    options = lockstep_fortran_replica_defaults()
+    if (present(stream)) options%stream = stream
+    if (present(grain)) options%grain = grain
+    if (present(result)) options%result = result
+    if (present(compress)) options%compress = compress
+    if (present(error_feedback)) options%error_feedback = error_feedback
+    if (present(reproducible)) options%reproducible = reproducible
+    if (present(overlap)) options%overlap = overlap
+    if (present(bucket_bytes)) options%bucket_bytes = wide(bucket_bytes)
+    if (present(loss_scale)) options%loss_scale = loss_scale
+    if (present(loss_scale_interval)) options%loss_scale_interval = wide(loss_scale_interval)
+    if (present(max_skipped)) options%max_skipped = wide(max_skipped)
+    if (present(check_every)) options%check_every = wide(check_every)
+    call check(lockstep_replica_create(team%handle, records, size(records), options, &
+        model%handle), stat)
+  end subroutine
+
+  subroutine replica_destroy(model, stat)
+    class(lockstep_replica), intent(inout) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_destroy(model%handle), stat)
+  end subroutine
+
+  !> Whether there is no such tensor, which it then reports in Fortran's numbering.
+  logical function unknown(model, id, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    integer :: count
+    count = model%size(stat)
+    unknown = id < 1 .or. id > count
+    if (unknown .and. count >= 0) unknown = refused(.true., "there is no tensor " // &
+        decimal(wide(id)) // "; ids run from 1 to " // decimal(wide(count)), stat)
+  end function
+
+  integer function replica_size(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    replica_size = lockstep_replica_size(model%handle)
+    call check_last(stat)
+  end function
+
+  integer function replica_find(model, name, stat) result(id)
+    class(lockstep_replica), intent(in) :: model
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    id = lockstep_replica_find(model%handle, to_c(name)) + 1
+    call check_last(stat)
+  end function
+
+  !> A tensor as it was described.
+  type(lockstep_tensor) function replica_tensor(model, id, stat) result(tensor)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    type(c_tensor), pointer :: record
+    if (unknown(model, id, stat)) return
+    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    tensor = tensor_from_c(record)
+  end function
+
+  integer(c_intptr_t) function replica_stream(model, stat) result(stream)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    stream = transfer(lockstep_replica_stream(model%handle), stream)
+    call check_last(stat)
+  end function
+
+  !> On the team's device. No address ever changes.
+  type(lockstep_array) function replica_values(model, id, stat) result(array)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    type(c_tensor), pointer :: record
+    if (unknown(model, id, stat)) return
+    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    array = from_row_major(lockstep_replica_values(model%handle, id - 1), record%type, &
+        record%dimensions, record%shape)
+    call check_last(stat)
+  end function
+
+  !> Only add to it, between `begin` and `ready`. After `finish` it is the reduced gradient.
+  type(lockstep_array) function replica_gradient(model, id, stat) result(array)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    type(c_tensor), pointer :: record
+    if (unknown(model, id, stat)) return
+    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    array = from_row_major(lockstep_replica_gradient(model%handle, id - 1), record%gradient_type, &
+        record%dimensions, record%shape)
+    call check_last(stat)
+  end function
+
+  !> Collective. Copies the root's parameters, tables and buffers to every rank.
+  subroutine replica_replicate(model, root, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in), optional :: root
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_replicate(model%handle, or_else(root, 0)), stat)
+  end subroutine
+
+  !> Collective. Loads tensors by name from any HDF5 file. `missing` lists the ids that it lacks.
+  subroutine replica_load(model, path, strict, group, missing, stat)
+    class(lockstep_replica), intent(in) :: model
+    character(*), intent(in) :: path
+    logical, intent(in), optional :: strict
+    character(*), intent(in), optional :: group
+    integer, allocatable, intent(out), optional :: missing(:)
+    integer, intent(out), optional :: stat
+    type(c_load_options) :: options
+    character(:), allocatable, target :: place
+    logical(c_bool), allocatable :: lacking(:)
+    integer :: id
+    options = c_load_options(c_sizeof(options), .true., c_null_ptr)
+    if (present(strict)) options%strict = strict
+    if (present(group)) then
+      place = to_c(group)
+      options%group = c_loc(place)
+    end if
+    allocate (lacking(model%size(stat)), source=.false._c_bool)
+    call check(lockstep_replica_load(model%handle, to_c(path), options, lacking), stat)
+    if (present(missing)) missing = pack([(id, id=1, size(lacking))], lacking)
+  end subroutine
+
+  !> Says that every rank has written the same new values.
+  subroutine replica_changed(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_changed(model%handle), stat)
+  end subroutine
+
+  !> `callback` is c_funloc of a bind(c) subroutine that takes `context` by value, or c_null_funptr.
+  subroutine replica_on_update(model, callback, context, stat)
+    class(lockstep_replica), intent(in) :: model
+    type(c_funptr), intent(in) :: callback
+    type(c_ptr), intent(in) :: context
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_on_update(model%handle, callback, context), stat)
+  end subroutine
+
+  !> Collective.
+  subroutine replica_broadcast_buffers(model, root, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in), optional :: root
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_broadcast_buffers(model%handle, or_else(root, 0)), stat)
+  end subroutine
+
+  !> Collective.
+  subroutine replica_average_buffers(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_average_buffers(model%handle), stat)
+  end subroutine
+
+  !> Collective.
+  subroutine replica_check_identical(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_check_identical(model%handle), stat)
+  end subroutine
+
+  subroutine replica_freeze(model, id, frozen, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    logical, intent(in), optional :: frozen
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: flag
+    if (unknown(model, id, stat)) return
+    flag = .true.
+    if (present(frozen)) flag = frozen
+    call check(lockstep_replica_freeze(model%handle, id - 1, flag), stat)
+  end subroutine
+
+  subroutine replica_begin(model, grain, stat)
+    class(lockstep_replica), intent(in) :: model
+    type(lockstep_grain), intent(in), optional :: grain
+    integer, intent(out), optional :: stat
+    type(c_grain) :: record
+    record = c_grain(0, 1, .true., 0, c_null_ptr, 0)
+    if (present(grain)) then
+      if (refused(grain%index < 1, "grains are numbered from 1", stat)) return
+      record = c_grain(grain%index - 1, grain%weight, grain%last, grain%seed, c_null_ptr, 0)
+    end if
+    call check(lockstep_replica_begin(model%handle, record), stat)
+  end subroutine
+
+  logical function replica_in_grain(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    replica_in_grain = lockstep_replica_in_grain(model%handle)
+    call check_last(stat)
+  end function
+
+  subroutine replica_set_weight(model, weight, stat)
+    class(lockstep_replica), intent(in) :: model
+    real(c_double), intent(in) :: weight
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_set_weight(model%handle, weight), stat)
+  end subroutine
+
+  subroutine replica_add_loss(model, loss, stat)
+    class(lockstep_replica), intent(in) :: model
+    real(c_double), intent(in) :: loss
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_add_loss(model%handle, loss), stat)
+  end subroutine
+
+  !> An f64 scalar on the team's device, for kernels to add the loss to.
+  type(lockstep_array) function replica_loss_slot(model, stat) result(array)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    array = from_row_major(lockstep_replica_loss_slot(model%handle), lockstep_f64, 0, c_null_ptr)
+    call check_last(stat)
+  end function
+
+  !> An f32 scalar on the team's device: the factor to apply to every gradient.
+  type(lockstep_array) function replica_loss_scale(model, stat) result(array)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    array = from_row_major(lockstep_replica_loss_scale(model%handle), lockstep_f32, 0, c_null_ptr)
+    call check_last(stat)
+  end function
+
+  !> Says that the current grain adds no more to this gradient, which was written on `stream`.
+  subroutine replica_ready(model, id, stream, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    if (unknown(model, id, stat)) return
+    if (present(stream)) then
+      call check(lockstep_replica_ready_on(model%handle, id - 1, stream), stat)
+    else
+      call check(lockstep_replica_ready(model%handle, id - 1), stat)
+    end if
+  end subroutine
+
+  !> Adds `values(..., i)` to row `indices(i)` of a table's gradient. Both are on the team's device.
+  subroutine replica_add_rows(model, id, indices, values, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    type(*), dimension(..), target :: indices, values
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: rows, added, expected
+    type(c_tensor), pointer :: record
+    rows = lockstep_array(indices)
+    added = lockstep_array(values)
+    if (unknown(model, id, stat)) return
+    if (unusable(rows, "add_rows's `indices`", stat)) return
+    if (unusable(added, "add_rows's `values`", stat)) return
+    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    expected = rows_of(record, c_null_ptr, record%gradient_type, elements(rows))
+    if (refused(rows%type /= lockstep_i64 .or. added%type /= expected%type .or. &
+        elements(added) /= elements(expected), &
+        "add_rows takes 64-bit indices, and for each a row of the gradient's type", stat)) return
+    call check(lockstep_replica_add_rows(model%handle, id - 1, rows%address, added%address, &
+        elements(rows), first_row=1_c_int64_t), stat)
+  end subroutine
+
+  type(lockstep_array) function rows_of(table, address, type, count) result(array)
+    type(c_tensor), intent(in) :: table
+    type(c_ptr), intent(in) :: address
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: count
+    array = from_row_major(address, type, table%dimensions, table%shape)
+    if (array%rank > 0) array%shape(array%rank) = count
+  end function
+
+  !> Collective and idempotent. Completes the reduction.
+  subroutine replica_finish(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_finish(model%handle), stat)
+  end subroutine
+
+  subroutine replica_clear(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_clear(model%handle), stat)
+  end subroutine
+
+  real(c_double) function replica_loss(model, stat) result(loss)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_loss(model%handle, loss), stat)
+  end function
+
+  real(c_double) function replica_weight(model, stat) result(weight)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_weight(model%handle, weight), stat)
+  end function
+
+  real(c_double) function replica_gradient_norm(model, stat) result(gradient_norm)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_gradient_norm(model%handle, gradient_norm), stat)
+  end function
+
+  logical function replica_idle(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: answer
+    call check(lockstep_replica_idle(model%handle, answer), stat)
+    replica_idle = answer
+  end function
+
+  logical function replica_used(model, id, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: answer
+    answer = .false.
+    if (.not. unknown(model, id, stat)) call check(lockstep_replica_used(model%handle, id - 1, &
+        answer), stat)
+    replica_used = answer
+  end function
+
+  !> 0 if every gradient was finite.
+  integer function replica_nonfinite_tensor(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    integer(c_int) :: answer
+    call check(lockstep_replica_nonfinite_tensor(model%handle, answer), stat)
+    replica_nonfinite_tensor = answer + 1
+  end function
+
+  integer(c_int64_t) function replica_skipped_steps(model, stat) result(skipped_steps)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_skipped_steps(model%handle, skipped_steps), stat)
+  end function
+
+  !> A table's reduced gradient, after `finish`. `indices` ascend, and are copied to the host.
+  subroutine replica_rows(model, team, id, indices, values, stat)
+    class(lockstep_replica), intent(in) :: model
+    type(lockstep_team), intent(in) :: team
+    integer, intent(in) :: id
+    integer(c_int64_t), allocatable, intent(out), target :: indices(:)
+    type(lockstep_array), intent(out) :: values
+    integer, intent(out), optional :: stat
+    type(c_tensor), pointer :: record
+    type(c_ptr) :: first_index, first_value
+    integer(c_int64_t) :: count
+    if (unknown(model, id, stat)) return
+    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    call check(lockstep_replica_rows(model%handle, id - 1, first_index, first_value, count), stat)
+    if (failed(stat)) return
+    values = rows_of(record, first_value, merge(lockstep_f64, lockstep_f32, &
+        record%type == lockstep_f64), count)
+    allocate (indices(count), source=0_c_int64_t)
+    call team%copy(indices, lockstep_array(first_index, lockstep_i64, [count]), model%stream(), &
+        stat)
+    indices = indices + 1
+  end subroutine
+end module

@@ -1,0 +1,110 @@
+!> Consistent copies of a replica for other threads. Nothing here is collective.
+module lockstep_snapshots_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_calls_m
+  use lockstep_arrays_m
+  use lockstep_replica_m
+  implicit none
+  private
+  public :: lockstep_snapshots
+
+  !> Neither the thread that steps nor a reader ever waits for the other's stream.
+  type :: lockstep_snapshots
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: create => snapshots_create
+    procedure :: destroy => snapshots_destroy
+    procedure :: bytes => snapshots_bytes
+    procedure :: offset => snapshots_offset
+    procedure :: publish => snapshots_publish
+    procedure :: read => snapshots_read
+  end type
+
+  procedure(destroying), bind(c) :: lockstep_snapshots_destroy
+  procedure(long_of_handle), bind(c) :: lockstep_snapshots_bytes
+  interface
+    integer(c_int) function lockstep_snapshots_create(model, slots, snapshots) bind(c)
+      import
+      type(c_ptr), value :: model
+      integer(c_int), value :: slots
+      type(c_ptr), intent(out) :: snapshots
+    end function
+    integer(c_int64_t) function lockstep_snapshots_offset(snapshots, id) bind(c)
+      import
+      type(c_ptr), value :: snapshots
+      integer(c_int), value :: id
+    end function
+    integer(c_int) function lockstep_snapshots_publish(snapshots, version, published) bind(c)
+      import
+      type(c_ptr), value :: snapshots
+      integer(c_int64_t), value :: version
+      logical(c_bool), intent(out) :: published
+    end function
+    integer(c_int) function lockstep_snapshots_read(snapshots, to, stream, version) bind(c)
+      import
+      type(c_ptr), value :: snapshots, to
+      integer(c_intptr_t), value :: stream
+      integer(c_int64_t), intent(out) :: version
+    end function
+  end interface
+
+contains
+
+  subroutine snapshots_create(snapshots, model, slots, stat)
+    class(lockstep_snapshots), intent(out) :: snapshots
+    type(lockstep_replica), intent(in) :: model
+    integer, intent(in), optional :: slots
+    integer, intent(out), optional :: stat
+    call check(lockstep_snapshots_create(model%handle, or_else(slots, 2), snapshots%handle), stat)
+  end subroutine
+
+  subroutine snapshots_destroy(snapshots, stat)
+    class(lockstep_snapshots), intent(inout) :: snapshots
+    integer, intent(out), optional :: stat
+    call check(lockstep_snapshots_destroy(snapshots%handle), stat)
+  end subroutine
+
+  integer(c_int64_t) function snapshots_bytes(snapshots, stat)
+    class(lockstep_snapshots), intent(in) :: snapshots
+    integer, intent(out), optional :: stat
+    snapshots_bytes = lockstep_snapshots_bytes(snapshots%handle)
+    call check_last(stat)
+  end function
+
+  !> The bytes that come before a tensor in a snapshot.
+  integer(c_int64_t) function snapshots_offset(snapshots, id, stat) result(offset)
+    class(lockstep_snapshots), intent(in) :: snapshots
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    offset = lockstep_snapshots_offset(snapshots%handle, id - 1)
+    call check_last(stat)
+  end function
+
+  !> For the thread that steps. `published` is false while readers hold every spare slot.
+  subroutine snapshots_publish(snapshots, version, published, stat)
+    class(lockstep_snapshots), intent(in) :: snapshots
+    class(*), intent(in) :: version
+    logical, intent(out) :: published
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: flag
+    call check(lockstep_snapshots_publish(snapshots%handle, wide(version), flag), stat)
+    published = flag
+  end subroutine
+
+  !> For any thread: copies the newest snapshot to `to`. `version` is -1 if there is none yet.
+  subroutine snapshots_read(snapshots, to, version, stream, stat)
+    class(lockstep_snapshots), intent(in) :: snapshots
+    type(*), dimension(..), target :: to
+    integer(c_int64_t), intent(out) :: version
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: array
+    version = -1
+    array = lockstep_array(to)
+    if (unusable(array, "the array for a snapshot", stat)) return
+    if (refused(bytes(array) < lockstep_snapshots_bytes(snapshots%handle), &
+        "the array is smaller than a snapshot", stat)) return
+    call check(lockstep_snapshots_read(snapshots%handle, array%address, or_default(stream), &
+        version), stat)
+  end subroutine
+end module

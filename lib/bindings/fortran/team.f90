@@ -1,0 +1,416 @@
+!> The ranks that train together, and collectives on the caller's arrays.
+module lockstep_team_m
+  use, intrinsic :: iso_c_binding
+  use mpi_f08, only: MPI_Comm
+  use lockstep_constants_m
+  use lockstep_calls_m
+  use lockstep_arrays_m
+  use lockstep_diagnostics_m
+  implicit none
+  private
+  public :: lockstep_team, refused_by_any
+
+  !> Collectives work in place. On a GPU they are ordered on `stream`, a CUDA stream's handle.
+  type :: lockstep_team
+    type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
+  contains
+    procedure :: destroy => team_destroy
+    procedure :: fail => team_fail
+    procedure :: rank => team_rank
+    procedure :: size => team_size
+    procedure :: local_rank => team_local_rank
+    procedure :: local_size => team_local_size
+    procedure :: nodes => team_nodes
+    procedure :: device => team_device
+    procedure :: gpu => team_gpu
+    procedure :: transport => team_transport
+    procedure :: host => team_host
+    procedure :: broadcast => team_broadcast
+    procedure :: allreduce => team_allreduce
+    procedure :: allgather => team_allgather
+    procedure :: ordered_sum => team_ordered_sum
+    procedure :: barrier => team_barrier
+    procedure :: wait => team_wait
+    procedure :: copy => team_copy
+    procedure :: begin_patience => team_begin_patience
+    procedure :: end_patience => team_end_patience
+    procedure :: declare_gpu => team_declare_gpu
+    procedure :: audit => team_audit
+    procedure :: gpus => team_gpus
+    procedure :: memory => team_memory
+    procedure :: counters => team_counters
+    procedure :: free_bytes => team_free_bytes
+    procedure :: slowest_rank => team_slowest_rank
+    procedure, private :: team_create, team_create_f08
+    generic :: create => team_create, team_create_f08
+  end type
+
+  procedure(destroying), bind(c) :: lockstep_team_destroy
+  procedure(of_handle), bind(c) :: lockstep_team_rank, lockstep_team_size, &
+      lockstep_team_local_rank, lockstep_team_local_size, lockstep_team_nodes, &
+      lockstep_team_device, lockstep_team_gpu, lockstep_team_transport, lockstep_team_barrier, &
+      lockstep_team_wait, lockstep_team_end_patience
+  procedure(pointer_of_handle), bind(c) :: lockstep_team_host, lockstep_team_audit, &
+      lockstep_team_gpus, lockstep_team_memory, lockstep_team_counters
+  procedure(long_of_handle), bind(c) :: lockstep_team_free_bytes
+  procedure(with_text), bind(c) :: lockstep_team_fail
+  procedure(with_real), bind(c) :: lockstep_team_begin_patience
+  procedure(with_int), bind(c) :: lockstep_team_declare_gpu
+  procedure(giving_int), bind(c) :: lockstep_team_slowest_rank
+  interface
+    integer(c_int) function lockstep_fortran_team_create(comm, parent, device, gpu, transport, &
+        abort_when_stuck, timeout, trace, team) bind(c)
+      import
+      integer(c_int), value :: comm
+      integer(c_int), intent(in), optional :: parent, device, gpu, transport
+      logical(c_bool), intent(in), optional :: abort_when_stuck
+      real(c_double), intent(in), optional :: timeout
+      character(kind=c_char), intent(in), optional :: trace(*)
+      type(c_ptr), intent(out) :: team
+    end function
+    integer(c_int) function lockstep_team_broadcast(team, data, count, type, root, stream) bind(c)
+      import
+      type(c_ptr), value :: team, data
+      integer(c_int64_t), value :: count
+      integer(c_int), value :: type, root
+      integer(c_intptr_t), value :: stream
+    end function
+    integer(c_int) function lockstep_team_allreduce(team, data, count, type, op, stream) bind(c)
+      import
+      type(c_ptr), value :: team, data
+      integer(c_int64_t), value :: count
+      integer(c_int), value :: type, op
+      integer(c_intptr_t), value :: stream
+    end function
+    integer(c_int) function lockstep_team_allgather(team, mine, all, count, type, stream) bind(c)
+      import
+      type(c_ptr), value :: team, mine, all
+      integer(c_int64_t), value :: count
+      integer(c_int), value :: type
+      integer(c_intptr_t), value :: stream
+    end function
+    integer(c_int) function lockstep_team_ordered_sum(team, data, first, terms, sum, count, type, &
+        stream) bind(c)
+      import
+      type(c_ptr), value :: team, data, sum
+      integer(c_int64_t), value :: first, terms, count
+      integer(c_int), value :: type
+      integer(c_intptr_t), value :: stream
+    end function
+    integer(c_int) function lockstep_team_copy(team, to, from, bytes, stream) bind(c)
+      import
+      type(c_ptr), value :: team, to, from
+      integer(c_int64_t), value :: bytes
+      integer(c_intptr_t), value :: stream
+    end function
+  end interface
+
+contains
+
+  !> Collective. Duplicates `comm`, and leaves the bound GPU current on the calling thread.
+  subroutine team_create(team, comm, parent, device, gpu, transport, abort_when_stuck, timeout, &
+      trace, stat)
+    class(lockstep_team), intent(out) :: team
+    integer, intent(in) :: comm
+    integer, intent(in), optional :: parent
+    integer, intent(in), optional :: device, gpu, transport
+    logical, intent(in), optional :: abort_when_stuck
+    real(c_double), intent(in), optional :: timeout
+    character(*), intent(in), optional :: trace
+    integer, intent(out), optional :: stat
+    ! An argument that is not allocated is absent.
+    logical(c_bool), allocatable :: aborts
+    character(kind=c_char), allocatable :: path(:)
+    if (present(abort_when_stuck)) aborts = abort_when_stuck
+    if (present(trace)) path = transfer(to_c(trace), [c_null_char])
+    call check(lockstep_fortran_team_create(comm, parent, device, gpu, transport, aborts, timeout, &
+        path, team%handle), stat)
+  end subroutine
+
+  subroutine team_create_f08(team, comm, parent, device, gpu, transport, abort_when_stuck, &
+      timeout, trace, stat)
+    class(lockstep_team), intent(out) :: team
+    type(MPI_Comm), intent(in) :: comm
+    type(MPI_Comm), intent(in), optional :: parent
+    integer, intent(in), optional :: device, gpu, transport
+    logical, intent(in), optional :: abort_when_stuck
+    real(c_double), intent(in), optional :: timeout
+    character(*), intent(in), optional :: trace
+    integer, intent(out), optional :: stat
+    integer, allocatable :: outer
+    if (present(parent)) outer = parent%MPI_VAL
+    call team_create(team, comm%MPI_VAL, outer, device, gpu, transport, abort_when_stuck, timeout, &
+        trace, stat)
+  end subroutine
+
+  !> Collective, unless the team has failed.
+  subroutine team_destroy(team, stat)
+    class(lockstep_team), intent(inout) :: team
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_destroy(team%handle), stat)
+  end subroutine
+
+  !> Gives up on this rank alone: the others get `reason` from their current or next collective.
+  subroutine team_fail(team, reason, stat)
+    class(lockstep_team), intent(in) :: team
+    character(*), intent(in) :: reason
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_fail(team%handle, to_c(reason)), stat)
+  end subroutine
+
+  integer function team_rank(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_rank = lockstep_team_rank(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_size(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_size = lockstep_team_size(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_local_rank(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_local_rank = lockstep_team_local_rank(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_local_size(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_local_size = lockstep_team_local_size(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_nodes(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_nodes = lockstep_team_nodes(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_device(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_device = lockstep_team_device(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_gpu(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_gpu = lockstep_team_gpu(team%handle)
+    call check_last(stat)
+  end function
+
+  integer function team_transport(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_transport = lockstep_team_transport(team%handle)
+    call check_last(stat)
+  end function
+
+  function team_host(team, stat) result(text)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(lockstep_team_host(team%handle))
+    call check_last(stat)
+  end function
+
+  !> Collective.
+  subroutine team_broadcast(team, data, root, stream, stat)
+    class(lockstep_team), intent(in) :: team
+    type(*), dimension(..), target :: data
+    integer, intent(in), optional :: root
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: array
+    array = lockstep_array(data)
+    if (unusable(array, "the array to broadcast", stat)) return
+    call check(lockstep_team_broadcast(team%handle, array%address, elements(array), array%type, &
+        or_else(root, 0), or_default(stream)), stat)
+  end subroutine
+
+  !> Collective. A sum, unless `op` says otherwise.
+  subroutine team_allreduce(team, data, op, stream, stat)
+    class(lockstep_team), intent(in) :: team
+    type(*), dimension(..), target :: data
+    integer, intent(in), optional :: op
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: array
+    array = lockstep_array(data)
+    if (unusable(array, "the array to reduce", stat)) return
+    call check(lockstep_team_allreduce(team%handle, array%address, elements(array), array%type, &
+        or_else(op, lockstep_op_sum), or_default(stream)), stat)
+  end subroutine
+
+  !> Collective.
+  subroutine team_allgather(team, mine, all, stream, stat)
+    class(lockstep_team), intent(in) :: team
+    type(*), dimension(..), target :: mine, all
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: part, whole
+    integer :: ranks
+    part = lockstep_array(mine)
+    whole = lockstep_array(all)
+    ranks = team%size(stat)
+    if (ranks < 0) return
+    if (unusable(part, "allgather's `mine`", stat)) return
+    if (unusable(whole, "allgather's `all`", stat)) return
+    if (refused(whole%type /= part%type .or. elements(whole) /= ranks * elements(part), &
+        "allgather's `all` must hold one `mine` for each rank, of the same type", stat)) return
+    call check(lockstep_team_allgather(team%handle, part%address, whole%address, elements(part), &
+        part%type, or_default(stream)), stat)
+  end subroutine
+
+  !> Collective. A sum whose bits do not depend on which rank holds which term. `data` holds this
+  !> rank's terms, each as large as `sum`, numbered from `first`.
+  subroutine team_ordered_sum(team, data, first, sum, stream, stat)
+    class(lockstep_team), intent(in) :: team
+    type(*), dimension(..), target :: data, sum
+    class(*), intent(in) :: first
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: terms, total
+    integer(c_int64_t) :: count
+    terms = lockstep_array(data)
+    total = lockstep_array(sum)
+    if (unusable(terms, "ordered_sum's `data`", stat)) return
+    if (unusable(total, "ordered_sum's `sum`", stat)) return
+    if (refused(wide(first) < 1, "ordered_sum's terms are numbered from 1", stat)) return
+    count = elements(terms) / max(elements(total), 1_c_int64_t)
+    if (refused(terms%type /= total%type .or. count * elements(total) /= elements(terms), &
+        "ordered_sum's `data` must hold whole terms of the size and type of `sum`", stat)) return
+    call check(lockstep_team_ordered_sum(team%handle, terms%address, wide(first) - 1, count, &
+        total%address, elements(total), total%type, or_default(stream)), stat)
+  end subroutine
+
+  !> Collective.
+  subroutine team_barrier(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_barrier(team%handle), stat)
+  end subroutine
+
+  !> Waits until this rank's collectives are done and checked. Call it before CUDA-aware MPI.
+  subroutine team_wait(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_wait(team%handle), stat)
+  end subroutine
+
+  !> Copies the bytes between any two kinds of memory, and waits for the copy.
+  subroutine team_copy(team, to, from, stream, stat)
+    class(lockstep_team), intent(in) :: team
+    type(*), dimension(..), target :: to, from
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: destination, source
+    destination = lockstep_array(to)
+    source = lockstep_array(from)
+    if (unusable(destination, "copy's `to`", stat)) return
+    if (unusable(source, "copy's `from`", stat)) return
+    if (refused(bytes(destination) /= bytes(source), "copy's `to` and `from` differ in size", &
+        stat)) return
+    call check(lockstep_team_copy(team%handle, destination%address, source%address, bytes(source), &
+        or_default(stream)), stat)
+  end subroutine
+
+  !> Collective. Extends the deadline until the matching `end_patience`.
+  subroutine team_begin_patience(team, seconds, stat)
+    class(lockstep_team), intent(in) :: team
+    real(c_double), intent(in) :: seconds
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_begin_patience(team%handle, seconds), stat)
+  end subroutine
+
+  !> Collective.
+  subroutine team_end_patience(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_end_patience(team%handle), stat)
+  end subroutine
+
+  subroutine team_declare_gpu(team, gpu, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(in) :: gpu
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_declare_gpu(team%handle, gpu), stat)
+  end subroutine
+
+  function team_audit(team, stat) result(text)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(lockstep_team_audit(team%handle))
+    call check_last(stat)
+  end function
+
+  function team_gpus(team, stat) result(list)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    type(lockstep_gpu_info), allocatable :: list(:)
+    list = gpu_list(lockstep_team_gpus(team%handle))
+    call check_last(stat)
+  end function
+
+  function team_memory(team, stat) result(list)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    type(lockstep_memory_use), allocatable :: list(:)
+    list = memory_list(lockstep_team_memory(team%handle))
+    call check_last(stat)
+  end function
+
+  type(lockstep_counters) function team_counters(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    type(lockstep_counters), pointer :: counters
+    call c_f_pointer(lockstep_team_counters(team%handle), counters)
+    if (.not. failed(stat)) team_counters = counters
+  end function
+
+  integer(c_int64_t) function team_free_bytes(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_free_bytes = lockstep_team_free_bytes(team%handle)
+    call check_last(stat)
+  end function
+
+  !> Collective.
+  subroutine team_slowest_rank(team, rank, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out) :: rank
+    integer, intent(out), optional :: stat
+    call check(lockstep_team_slowest_rank(team%handle, rank), stat)
+  end subroutine
+
+  !> Collective. Whether any rank has a `complaint` about an argument, which all then report.
+  logical function refused_by_any(team, complaint, stat)
+    type(lockstep_team), intent(in) :: team
+    character(*), intent(in) :: complaint
+    integer, intent(out), optional :: stat
+    character(1200), target :: message
+    integer :: culprit, status
+    refused_by_any = .true.
+    culprit = lockstep_team_rank(team%handle)
+    if (failed(stat)) return
+    message = "on rank " // decimal(wide(culprit)) // ", " // complaint
+    if (complaint == "") culprit = huge(culprit)
+    call team%allreduce(culprit, lockstep_op_min, stat=status)
+    if (failed(stat)) return
+    if (culprit /= huge(culprit)) then
+      call team%broadcast(lockstep_array(c_loc(message), lockstep_u8, [len(message)]), culprit, &
+          stat=status)
+      if (failed(stat)) return
+    end if
+    refused_by_any = refused(culprit /= huge(culprit), message, stat)
+  end function
+end module

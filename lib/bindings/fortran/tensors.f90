@@ -1,0 +1,156 @@
+!> Descriptions of the tensors of a replica.
+module lockstep_tensors_m
+  use, intrinsic :: iso_c_binding
+  use lockstep_constants_m
+  use lockstep_calls_m
+  use lockstep_arrays_m
+  implicit none
+  private
+  public :: lockstep_tensor, lockstep_parameter, lockstep_buffer, lockstep_table, &
+      lockstep_rank_state
+  public :: c_tensor, tensor_to_c, tensor_from_c, complaint_about
+
+  type :: lockstep_tensor
+    integer :: kind = lockstep_kind_parameter
+    !> Longer than the limit, so that the library sees a name that is too long as such.
+    character(1032) :: name = ""
+    !> With a null address, the library allocates it.
+    type(lockstep_array) :: values
+    integer :: gradient_type = lockstep_f32  !< The tensor's own, or f32 for a 16-bit tensor.
+    type(lockstep_array) :: gradient = lockstep_array()
+    integer(c_int64_t) :: max_rows = 0  !< A table's row is what its last index selects.
+    logical :: frozen = .false.
+    integer :: uses = 1  !< How many times a grain makes it ready.
+  end type
+
+  type, bind(c) :: c_tensor
+    integer(c_size_t) :: size
+    integer(c_int) :: kind, type
+    type(c_ptr) :: name, shape
+    integer(c_int) :: dimensions, gradient_type
+    type(c_ptr) :: values, gradient
+    integer(c_int64_t) :: max_rows
+    logical(c_bool) :: frozen
+    integer(c_int) :: uses
+  end type
+
+  ! Each takes a name, and then a type and a shape or the `lockstep_array` to adopt.
+  interface lockstep_parameter
+    module procedure new_parameter, adopted_parameter
+  end interface
+  interface lockstep_buffer
+    module procedure new_buffer, adopted_buffer
+  end interface
+  interface lockstep_table
+    module procedure new_table, adopted_table
+  end interface
+  interface lockstep_rank_state
+    module procedure new_rank_state, adopted_rank_state
+  end interface
+
+contains
+
+  type(lockstep_tensor) function new_parameter(name, type, shape) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type, shape(:)
+    tensor = adopted_parameter(name, lockstep_array(c_null_ptr, type, shape))
+  end function
+
+  type(lockstep_tensor) function adopted_parameter(name, values, gradient) result(tensor)
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: values
+    type(lockstep_array), intent(in), optional :: gradient
+    tensor = lockstep_tensor(lockstep_kind_parameter, name, values, values%type)
+    if (.not. present(gradient)) return
+    tensor%gradient = gradient
+    tensor%gradient_type = gradient%type
+  end function
+
+  type(lockstep_tensor) function new_buffer(name, type, shape) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type, shape(:)
+    tensor = adopted_buffer(name, lockstep_array(c_null_ptr, type, shape))
+  end function
+
+  type(lockstep_tensor) function adopted_buffer(name, values) result(tensor)
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: values
+    tensor = lockstep_tensor(lockstep_kind_buffer, name, values, values%type)
+  end function
+
+  type(lockstep_tensor) function new_table(name, type, shape, max_rows) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type, shape(:)
+    class(*), intent(in) :: max_rows
+    tensor = adopted_table(name, lockstep_array(c_null_ptr, type, shape), max_rows)
+  end function
+
+  type(lockstep_tensor) function adopted_table(name, values, max_rows) result(tensor)
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: values
+    class(*), intent(in) :: max_rows
+    tensor = lockstep_tensor(lockstep_kind_table, name, values, values%type)
+    tensor%max_rows = wide(max_rows)
+  end function
+
+  type(lockstep_tensor) function new_rank_state(name, type, shape) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type, shape(:)
+    tensor = adopted_rank_state(name, lockstep_array(c_null_ptr, type, shape))
+  end function
+
+  type(lockstep_tensor) function adopted_rank_state(name, values) result(tensor)
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: values
+    tensor = lockstep_tensor(lockstep_kind_rank_state, name, values, values%type)
+  end function
+
+
+  !> What is wrong with the first faulty tensor's arrays, or "".
+  function complaint_about(tensors) result(text)
+    type(lockstep_tensor), intent(in) :: tensors(:)
+    character(:), allocatable :: text
+    integer :: i
+    text = ""
+    do i = 1, size(tensors)
+      associate (values => tensors(i)%values, gradient => tensors(i)%gradient)
+        if (flaw_of(values) /= "") then
+          text = flaw_of(values)
+        else if (flaw_of(gradient) /= "") then
+          text = "has a gradient that " // flaw_of(gradient)
+        else if (c_associated(gradient%address)) then
+          if (elements(gradient) /= elements(values)) text = "has a gradient of another size"
+          if (gradient%type /= tensors(i)%gradient_type) text = "has a gradient of another type"
+        end if
+      end associate
+      if (text == "") cycle
+      text = 'tensor "' // trim(tensors(i)%name) // '" ' // text
+      return
+    end do
+  end function
+
+  !> The result points into `name` and `shape`, which it fills.
+  type(c_tensor) function tensor_to_c(tensor, name, shape) result(record)
+    type(lockstep_tensor), intent(in) :: tensor
+    character(*), intent(out), target :: name
+    integer(c_int64_t), intent(out), target :: shape(size(tensor%values%shape))
+    name = to_c(tensor%name)
+    shape = row_major(tensor%values)
+    record = c_tensor(c_sizeof(record), tensor%kind, tensor%values%type, c_loc(name), &
+        c_loc(shape), tensor%values%rank, tensor%gradient_type, tensor%values%address, &
+        tensor%gradient%address, tensor%max_rows, tensor%frozen, tensor%uses)
+  end function
+
+  type(lockstep_tensor) function tensor_from_c(record) result(tensor)
+    type(c_tensor), intent(in) :: record
+    tensor%kind = record%kind
+    tensor%name = from_c(record%name)
+    tensor%values = from_row_major(record%values, record%type, record%dimensions, record%shape)
+    tensor%gradient_type = record%gradient_type
+    tensor%gradient = from_row_major(record%gradient, record%gradient_type, record%dimensions, &
+        record%shape)
+    tensor%max_rows = record%max_rows
+    tensor%frozen = record%frozen
+    tensor%uses = record%uses
+  end function
+end module

@@ -1,0 +1,176 @@
+// The C API reaches the C++ one with its arguments intact.
+#include <lockstep/lockstep.hpp>
+#include <vector>
+
+#include "bindings/c_fixture.hpp"
+
+TEST_LAUNCHES("cpu:1,3");
+
+namespace lockstep::test {
+namespace {
+
+/// Sample `s` adds `s + 1` to the loss and to each weight's gradient, and 1 to row 2 of the table.
+void run_grains(const Handles& h) {
+  const lockstep_grain* grains = nullptr;
+  std::int64_t count = 0;
+  OK(lockstep_sampler_next(h.sampler, &grains, &count));
+  for (const lockstep_grain* grain = grains; grain != grains + count; ++grain) {
+    OK(lockstep_replica_begin(h.model, grain));
+    BOOST_TEST(lockstep_replica_in_grain(h.model));
+    double total = 0;
+    for (std::int64_t i = 0; i < grain->count; ++i) total += grain->samples[i] + 1;
+    auto* gradient = static_cast<double*>(lockstep_replica_gradient(h.model, Handles::weight_id));
+    for (int i = 0; i < 6; ++i) gradient[i] += total;
+    const std::int64_t row = 2;
+    const std::vector<float> values(2, static_cast<float>(grain->count));
+    OK(lockstep_replica_add_rows(h.model, Handles::table_id, &row, values.data(), 1, 0));
+    OK(lockstep_replica_add_loss(h.model, total));
+    OK(lockstep_replica_ready(h.model, Handles::weight_id));
+  }
+}
+
+/// The result of a function that has one output.
+template <class Handle, class Given, class Value>
+Value output(lockstep_status (*function)(Handle*, Value*), Given* handle) {
+  Value value{};
+  OK(function(handle, &value));
+  return value;
+}
+
+BOOST_AUTO_TEST_CASE(c_defaults_are_those_of_cpp) {
+  const auto team = lockstep_team_defaults();
+  BOOST_TEST(
+      (team.gpu == TeamOptions{}.gpu && team.abort_when_stuck == TeamOptions{}.abort_when_stuck));
+  const auto replica = lockstep_replica_defaults();
+  const ReplicaOptions cpp;
+  BOOST_TEST((Reduction{replica.grain} == cpp.grain && Reduction{replica.result} == cpp.result &&
+              replica.overlap == cpp.overlap && replica.max_skipped == cpp.max_skipped &&
+              replica.loss_scale_interval == cpp.loss_scale_interval));
+  const auto adamw = lockstep_adamw(1);
+  BOOST_TEST((adamw.beta1 == AdamW{}.beta1 && adamw.beta2 == AdamW{}.beta2 &&
+              adamw.eps == AdamW{}.eps && adamw.weight_decay == AdamW{}.weight_decay));
+  BOOST_TEST(lockstep_adam(1).weight_decay == Adam{}.weight_decay);
+  BOOST_TEST(lockstep_adagrad(1).eps == Adagrad{}.eps);
+  BOOST_TEST(lockstep_sampler_defaults(1, 1).shuffle == SamplerOptions{}.shuffle);
+  BOOST_TEST(lockstep_stop_defaults().signal == StopOptions{}.signal);
+  BOOST_TEST(lockstep_checkpoint_defaults().keep == CheckpointOptions{}.keep);
+  BOOST_TEST(lockstep_load_defaults().strict == LoadOptions{}.strict);
+  BOOST_TEST(lockstep_versions()->hdf5 == versions().hdf5);
+}
+
+BOOST_FIXTURE_TEST_SUITE(c_api, Handles)
+
+BOOST_AUTO_TEST_CASE(collectives) {
+  BOOST_TEST((lockstep_team_rank(team) == rank() && lockstep_team_local_size(team) == size()));
+  int number = rank();
+  std::vector<int> all(size());
+  OK(lockstep_team_allgather(team, &number, all.data(), 1, LOCKSTEP_I32, nullptr));
+  OK(lockstep_team_allreduce(team, &number, 1, LOCKSTEP_I32, LOCKSTEP_OP_MAX, nullptr));
+  BOOST_TEST((all.back() == size() - 1 && number == size() - 1));
+  number = 10 * rank();
+  OK(lockstep_team_broadcast(team, &number, 1, LOCKSTEP_I32, size() - 1, nullptr));
+  BOOST_TEST(number == 10 * (size() - 1));
+
+  const double terms[] = {1, 2};
+  double sum = 0;
+  OK(lockstep_team_begin_patience(team, 100));
+  OK(lockstep_team_ordered_sum(team, terms, 2 * rank(), 2, &sum, 1, LOCKSTEP_F64, nullptr));
+  OK(lockstep_team_end_patience(team));
+  BOOST_TEST(sum == 3 * size());
+}
+
+BOOST_AUTO_TEST_CASE(a_step_gives_the_mean_over_the_batch) {
+  int updates = 0;
+  OK(lockstep_replica_on_update(model, [](void* count) { ++*static_cast<int*>(count); }, &updates));
+  OK(lockstep_optimizer_set_group_lr(optimizer, 1, 2));
+  run_grains(*this);
+  OK(lockstep_replica_finish(model));
+  BOOST_TEST(output(lockstep_replica_weight, model) == 7);
+  BOOST_TEST(output(lockstep_replica_loss, model) == 4, boost::test_tools::tolerance(1e-12));
+  BOOST_TEST(output(lockstep_replica_gradient_norm, model) == std::sqrt(6 * 16 + 2),
+             boost::test_tools::tolerance(1e-6));
+  BOOST_TEST(output(lockstep_replica_nonfinite_tensor, model) == -1);
+  const std::int64_t* indices = nullptr;
+  const void* rows = nullptr;
+  std::int64_t count = 0;
+  OK(lockstep_replica_rows(model, table_id, &indices, &rows, &count));
+  BOOST_TEST((count == 1 && indices[0] == 2));
+
+  OK(lockstep_optimizer_step(optimizer));
+  OK(lockstep_replica_on_update(model, nullptr, nullptr));
+  BOOST_TEST(weights[5] == 6 - 0.5 * 4, boost::test_tools::tolerance(1e-12));
+  BOOST_TEST(static_cast<float*>(lockstep_replica_values(model, table_id))[5] == -2.0F,
+             boost::test_tools::tolerance(1e-6F));
+  BOOST_TEST((updates == 1 && lockstep_team_counters(team)->steps == 1));
+  std::int64_t held = 0;
+  for (const auto* use = lockstep_team_memory(team); use != nullptr; use = use->next)
+    held += use->host_bytes + use->device_bytes;
+  BOOST_TEST(held > 0);
+}
+
+BOOST_AUTO_TEST_CASE(checkpoints_bring_everything_back) {
+  int mine = rank();
+  OK(lockstep_checkpoints_track_rank_array(checkpoints, "mine", &mine, LOCKSTEP_I32, 0, nullptr,
+                                           nullptr));
+  OK(lockstep_checkpoints_set_text(checkpoints, "note", "h\xC3\xA9llo"));
+  OK(lockstep_checkpoints_save(checkpoints, 5));
+  OK(lockstep_checkpoints_wait(checkpoints));
+  run_grains(*this);
+  OK(lockstep_optimizer_step(optimizer));
+  OK(lockstep_checkpoints_set_text(checkpoints, "note", ""));
+  mine = -1;
+
+  BOOST_TEST(output(lockstep_checkpoints_restore, checkpoints));
+  BOOST_TEST((weights[5] == 6 && mine == rank() && lockstep_sampler_batches(sampler) == 0));
+  BOOST_TEST(lockstep_checkpoints_text(checkpoints, "note") == "h\xC3\xA9llo");
+  BOOST_TEST(lockstep_checkpoints_restored_ranks(checkpoints) == size());
+  const char* const* paths = lockstep_list_checkpoints(folder.c_str());
+  BOOST_TEST((paths[1] == folder + "/step-000000005.h5" && paths[2] == nullptr));
+
+  weights = {};
+  bool missing[] = {true, true, true};
+  OK(lockstep_replica_load(model, paths[0], nullptr, missing));
+  BOOST_TEST((weights[5] == 6 && !missing[weight_id] && !missing[buffer_id]));
+}
+
+BOOST_AUTO_TEST_CASE(a_file_is_read_without_the_team) {
+  const std::string path = std::string("/parameters/") + lockstep_encode_name("fc/weight");
+  const lockstep_array_info* array = lockstep_checkpoint_file_find(file, path.c_str());
+  BOOST_TEST_REQUIRE(array != nullptr);
+  BOOST_TEST((array->path == path && array->type == LOCKSTEP_F64 && array->shape[0] == 3));
+  double last[2] = {};
+  OK(lockstep_checkpoint_file_read(file, path.c_str(), last, 4, 2));
+  BOOST_TEST((last[1] == 6 && lockstep_checkpoint_file_ranks(file) == size()));
+  BOOST_TEST(lockstep_checkpoint_file_find(file, "/absent") == nullptr);
+  OK(lockstep_last_status());
+}
+
+BOOST_AUTO_TEST_CASE(snapshots_and_stop_requests) {
+  bool published = false;
+  std::int64_t version = 0;
+  std::vector<double> copy(lockstep_snapshots_bytes(snapshots) / sizeof(double) + 1);
+  OK(lockstep_snapshots_publish(snapshots, 8, &published));
+  OK(lockstep_snapshots_read(snapshots, copy.data(), nullptr, &version));
+  BOOST_TEST((version == 8 && copy[lockstep_snapshots_offset(snapshots, weight_id) / 8 + 5] == 6));
+
+  if (rank() == size() - 1) OK(lockstep_stop_request(stop));
+  (void)output(lockstep_stop_requested, stop);
+  BOOST_TEST(output(lockstep_stop_requested, stop));
+  BOOST_TEST(lockstep_stop_reason(stop) == LOCKSTEP_REASON_CALLER);
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_gives_up_releases_the_others) {
+  if (size() == 1) return skip("needs 2 ranks");
+  OK(lockstep_team_barrier(team));
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank() == 0) {
+    OK(lockstep_team_fail(team, "no input"));
+  } else {
+    FAILS(lockstep_team_barrier(team), PEER_FAILED, "no input");
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,148 @@
+"""C has all that C++ has, and Fortran all that C has. It reads the sources."""
+
+import re
+
+import pytest
+
+from support import launch
+
+INCLUDE = launch.SCRIPTS / "include/lockstep"
+BINDINGS = launch.SCRIPTS / "lib/bindings"
+pytestmark = pytest.mark.skipif(not BINDINGS.exists(), reason="needs the source tree")
+
+#: What C has under another name than lockstep_CLASS_METHOD or lockstep_FUNCTION.
+FUNCTIONS_IN_C = {
+    "Checkpoints::track": "checkpoints_track_replica",
+    "Checkpoints::track_under": "checkpoints_track_replica",
+    "Checkpoints::track_value": "checkpoints_track_array",
+    "Checkpoints::track_text": "checkpoints_set_text",
+    "Error::Error": "raise",
+    "Error::code": "last_status",
+    "Error::message": "last_message",
+    "Patience::Patience": "team_begin_patience",
+    "Rule::Rule": "sgd",
+    "load_parameters": "replica_load",
+    "name_of": "dtype_name",
+    "size_of": "dtype_size",
+}
+#: Tensor's methods are the fields of a struct in C.
+TENSOR_IN_C = {
+    "Tensor": "kind",
+    "at": "values",
+    "count": "shape",
+    "gradient_as": "gradient_type",
+    "gradient_at": "gradient",
+}
+STRUCTS_IN_C = {
+    "Versions": "version_info",
+    **dict.fromkeys(["SGD", "Adam", "AdamW", "Adagrad", "Group"], "group"),
+}
+
+
+def source(folder, pattern, comment):
+    paths = sorted(path for path in folder.glob(pattern) if path.name != "torch.hpp")
+    return re.sub(comment, "", "".join(path.read_text() for path in paths), flags=re.S)
+
+
+def snake(name):
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def fields(body):
+    declarators = re.split(r"[;,]", re.sub(r"=[^;]*", "", body))
+    return [re.findall(r"\w+", each)[-1] for each in declarators if each.strip()]
+
+
+@pytest.fixture(scope="module")
+def cpp():
+    text = source(INCLUDE, "*.hpp", r"//[^\n]*")
+    return re.sub(r"namespace detail \{.*?\n\}", "", re.sub(r"\n\};", "\n\t};", text), flags=re.S)
+
+
+@pytest.fixture(scope="module")
+def c():
+    return source(INCLUDE, "c/*.h", r"/\*.*?\*/")
+
+
+@pytest.fixture(scope="module")
+def fortran():
+    return re.sub(r"&\s+", "", source(BINDINGS, "fortran/*.f90", r"![^\n]*"))
+
+
+def c_structs(c):
+    found = re.findall(r"typedef struct lockstep_(\w+) \{(.*?)\}", c, re.S)
+    return {name: fields(body) for name, body in found}
+
+
+def c_enums(c):
+    return [re.findall(r"\w+", body.lower()) for body in re.findall(r"enum \{(.*?)\}", c, re.S)]
+
+
+def test_c_has_every_function_of_cpp(cpp, c):
+    wanted = set(re.findall(r"^(?:LOCKSTEP_API|inline) [^(=\n]*?(\w+)\(", cpp, re.M))
+    for name, body in re.findall(r"class LOCKSTEP_API (\w+)(.*?) private:", cpp, re.S):
+        wanted |= {f"{name}::{m}" for m in re.findall(r"^  (?=\S)[^(~=\n]*?(\w+)\(", body, re.M)}
+    assert {"Team::allreduce", "Replica::ready", "Stop::Stop", "versions"} <= wanted
+
+    def in_c(function):
+        owner, _, name = function.rpartition("::")
+        if owner == "Tensor":
+            return TENSOR_IN_C.get(name, name) in c_structs(c)["tensor"]
+        usual = f"{snake(owner)}_{'create' if name == owner else name}".lstrip("_")
+        return f"lockstep_{FUNCTIONS_IN_C.get(function, usual)}(" in c
+
+    assert not [function for function in sorted(wanted) if not in_c(function)]
+
+
+def test_c_has_every_field_of_cpp(cpp, c):
+    structs = dict(re.findall(r"^struct (\w+) \{(.*?)\t\};", cpp, re.S | re.M))
+    del structs["Rows"]  # The outputs of lockstep_replica_rows.
+    assert {"TeamOptions", "Grain", "Counters"} <= set(structs)
+    converters = source(BINDINGS, "c/*.cpp", r"//[^\n]*")
+    for name, body in structs.items():
+        assert set(fields(body)) <= set(c_structs(c)[STRUCTS_IN_C.get(name, snake(name))]), name
+        if name.endswith("Options"):
+            conversion = re.search(rf"{name} convert\(.*?\n\}}", converters, re.S)[0]
+            assert re.findall(r"given\.(\w+)", conversion) == fields(body)
+
+
+def test_c_numbers_every_enumeration_as_cpp_does(cpp, c):
+    enums = re.findall(r"enum class (\w+) : int \{(.*?)\}", cpp, re.S)
+    assert len(enums) > 8
+    for name, body in enums:
+        values = re.findall(r"[a-z]\w*", body.replace("automatic", "auto"))
+        values = ["ok", *values] if name == "ErrorCode" else values
+        pattern = " ".join(rf"lockstep_(\w+_)?{value}" for value in values)
+        assert any(re.fullmatch(pattern, " ".join(each)) for each in c_enums(c)), name
+
+
+def test_the_sweep_of_bad_arguments_lists_every_c_function(c):
+    handles = "|".join(re.findall(r"typedef struct (\w+) \1;", c))
+    wanted = re.findall(rf"lockstep_(\w+)\(\s*(?:const )?(?:{handles})\* ", c)
+    listed = (launch.SCRIPTS / "tests/bindings/c_functions.hpp").read_text()
+    assert sorted(re.findall(r"X\((\w+)\)", listed)) == sorted(wanted)
+
+
+def test_fortran_calls_every_c_function(c, fortran):
+    bodies = "".join(re.findall(r"^contains$.*?^end module", fortran, re.S | re.M))
+    bodies += (BINDINGS / "fortran/glue.c").read_text()
+    wanted = re.findall(r"LOCKSTEP_API[^;(]*?lockstep_(\w+)\(", c)
+    assert len(wanted) > 100
+    assert not [name for name in wanted if not re.search(rf"\b(lockstep|c)_{name}\(", bodies)]
+
+
+def test_fortran_mirrors_the_structs_and_enumerations_of_c(c, fortran):
+    def names(text):
+        lists = re.findall(r":: (.*)", text)
+        return [re.match(r"\w+", name)[0] for each in lists for name in each.split(", ")]
+
+    types = re.findall(r"type, bind\(c\) :: (?:c|lockstep)_(\w+)(.*?)end type", fortran, re.S)
+    mirrors = {name: names(body) for name, body in types}
+    enums = [names(body) for body in re.findall(r"enum, bind\(c\)(.*?)end enum", fortran, re.S)]
+    assert not [each for each in c_enums(c) if each not in enums]
+    for name, members in c_structs(c).items():
+        if name != "team_options":  # Its MPI_Comm has no Fortran form, so glue.c fills it in.
+            assert mirrors[name] == members
+        if name.endswith("_options") or name == "group":
+            arguments = " ".join(re.findall(r"(?:subroutine|function) \w+\((.*?)\)", fortran))
+            assert set(members) - {"size"} <= set(re.findall(r"\w+", arguments)), name

@@ -1,0 +1,18 @@
+import h5py
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.usefixtures("fortran")
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_module_works_and_reverses_shapes_on_disk(mpirun, tmp_path, ranks):
+    assert mpirun(ranks, "fortran-test", tmp_path / "a run").stdout == "passed\n"
+    with h5py.File(tmp_path / "a run/step-000000007.h5") as file:
+        np.testing.assert_array_equal(file["parameters/grid"], np.arange(1, 25).reshape(2, 3, 4))
+
+
+def test_a_failure_without_stat_stops_with_its_message(mpirun):
+    result = mpirun(2, "fortran-test", status=None)
+    assert result.returncode != 0
+    assert "lockstep_team_barrier: the team handle is null" in result.stderr

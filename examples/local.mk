@@ -1,1 +1,4 @@
 check_PROGRAMS +=
+
+noinst_PROGRAMS += examples/minimal
+examples_minimal_SOURCES = examples/minimal.cpp

@@ -22,3 +22,26 @@ examples_train_libnetwork_la_LIBTOOLFLAGS = --tag=disable-static
 examples_train_libnetwork_la_LDFLAGS =
 
 network_libs = examples/train/libnetwork.la $(OPENBLAS_LIBS) $(CUBLAS_LIBS) $(CUDA_LIBS)
+
+bin_PROGRAMS += examples/train/lockstep-train
+examples_train_lockstep_train_SOURCES = \
+  examples/train/console.cpp \
+  examples/train/console.hpp \
+  examples/train/input/array.cpp \
+  examples/train/input/array.hpp \
+  examples/train/input/hdf5_file.cpp \
+  examples/train/input/hdf5_file.hpp \
+  examples/train/input/idx.cpp \
+  examples/train/input/idx.hpp \
+  examples/train/input/load.cpp \
+  examples/train/input/load.hpp \
+  examples/train/input/lzf.cpp \
+  examples/train/input/lzf.hpp \
+  examples/train/input/samples.cpp \
+  examples/train/input/samples.hpp \
+  examples/train/main.cpp \
+  examples/train/options.cpp \
+  examples/train/options.hpp \
+  examples/train/training.cpp \
+  examples/train/training.hpp
+examples_train_lockstep_train_LDADD = $(network_libs) $(LDADD) $(HDF5_LIBS) $(ZLIB_LIBS) $(FMT_LIBS)

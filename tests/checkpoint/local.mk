@@ -19,3 +19,21 @@ tests_checkpoint_failure_test_SOURCES = \
   tests/checkpoint/damage_test.cpp \
   tests/checkpoint/failure_test.cpp
 tests_checkpoint_failure_test_LDADD = $(checkpoint_test_libs)
+
+test_programs += tests/checkpoint/large_test
+tests_checkpoint_large_test_SOURCES = tests/checkpoint/large_test.cpp
+tests_checkpoint_large_test_LDADD = $(checkpoint_test_libs)
+
+check_PROGRAMS += tests/checkpoint/checkpoint_job
+tests_checkpoint_checkpoint_job_SOURCES = tests/checkpoint/checkpoint_job.cpp
+tests_checkpoint_checkpoint_job_LDADD = $(checkpoint_test_libs)
+python_tests += \
+  tests/checkpoint/test_crashes.py \
+  tests/checkpoint/test_format.py \
+  tests/checkpoint/test_load_parameters.py
+test_files += tests/checkpoint/version-1.h5
+
+fuzz_programs += tests/checkpoint/reader_fuzz
+tests_checkpoint_reader_fuzz_SOURCES = tests/checkpoint/reader_fuzz.cpp
+tests_checkpoint_reader_fuzz_LDADD = $(fuzz_libs)
+EXTRA_DIST += tests/checkpoint/make-fixtures tests/checkpoint/reader_seeds

@@ -1,0 +1,145 @@
+// The jobs that the Python tests launch:
+//
+//   checkpoint_job sample FOLDER                 saves one of everything, or restores and saves it
+//   again checkpoint_job train FOLDER [RANK CALL N]    RANK dies at its Nth CALL in the second save
+//   checkpoint_job load FOLDER [FILE HOW]...     loads each file, and saves the result as a
+//   checkpoint
+#include <fmt/format.h>
+
+#include <lockstep/lockstep.hpp>
+
+#include <csignal>
+#include <optional>
+
+#include "checkpoint/file_calls.hpp"
+#include "support/tensors.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using Arguments = std::span<const std::string>;
+
+/// Small whole numbers, which every type holds exactly.
+void fill_with_ramps(Team& team, Replica& model) {
+  const Tensors tensors(team, model);
+  for (TensorId id = 0; id < model.size(); ++id) {
+    const int start = model.tensor(id).kind() == TensorKind::rank_state ? team.rank() : 0;
+    tensors.set_values(
+        id, tabulate(model.tensor(id).count(), [&](std::int64_t i) { return (start + i) % 101; }));
+  }
+  model.changed();
+}
+
+void sample(Team& team, const std::string& folder) {
+  Replica model(team, {parameter("fc1.weight", f32, {40, 30}), parameter("fc1.bias", bf16, {40}),
+                       parameter("a/b%", f64, {}), buffer("half", f16, {5}),
+                       buffer("brain", bf16, {5}), buffer(".", u8, {70'000}),
+                       buffer("größe", i64, {2, 0}), rank_state("random", u32, {3})});
+  Replica critic(team, {parameter("fc1.weight", f32, {2})});
+  Optimizer optimizer(model, Adam{.lr = 0.25});
+  Sampler sampler(team, {.samples = 100, .batch = 30, .seed = 3});
+  double best = 0;
+  std::string notes;
+  Checkpoints checkpoints(team, folder);
+  checkpoints.track(model, optimizer, sampler);
+  checkpoints.track_under("critic", critic);
+  checkpoints.track_value("best", best);
+  checkpoints.track_text("notes", notes);
+
+  if (!checkpoints.restore()) {
+    fill_with_ramps(team, model);
+    fill_with_ramps(team, critic);
+    sampler.next();
+    Tensors(team, model).backward(2, {.index = team.rank()});
+    optimizer.step();
+    best = 0.875;
+    notes = "naïve\n";
+  }
+  checkpoints.save(checkpoints.step() < 0 ? 7 : checkpoints.step() + 1);
+  checkpoints.wait();
+}
+
+void train(Team& team, const std::string& folder, Arguments death) {
+  constexpr int steps = 9;
+  constexpr int steps_a_save = 3;
+  Replica model(team, {parameter("w", f32, {300, 300}), parameter("b", f32, {300})});
+  Optimizer optimizer(model, AdamW{.lr = 0.01}, {.shard = Sharding::on});
+  Checkpoints checkpoints(team, folder, {.keep = 1});
+  checkpoints.track(model, optimizer);
+  if (!checkpoints.restore()) fill_with_ramps(team, model);
+  if (team.rank() == 0) fmt::print("from step {}\n", optimizer.steps());
+
+  std::optional<Intercept> reaper;
+  while (optimizer.steps() < steps) {
+    const auto gradient = static_cast<double>(team.rank() + (optimizer.steps() % 4) - 1);
+    Tensors(team, model).backward(gradient, {.index = team.rank()});
+    optimizer.step();
+    if (optimizer.steps() % steps_a_save != 0) continue;
+    if (!death.empty() && optimizer.steps() == 2 * steps_a_save) {
+      checkpoints.wait();
+      reaper.emplace([&, left = std::stoi(death[2])](const FileCall& call) mutable {
+        const bool counts = team.rank() == std::stoi(death[0]) && call.name == death[1];
+        return counts && --left == 0 ? std::raise(SIGKILL) : 0;
+      });
+    }
+    checkpoints.save(optimizer.steps());
+  }
+  checkpoints.wait();
+}
+
+/// HOW is "strict", "partial", or the group to load from.
+void load(Team& team, const std::string& folder, Arguments requests) {
+  Replica model(team,
+                {parameter("fc1.weight", f32, {7, 301, 299}), parameter("fc1.bias", bf16, {7}),
+                 parameter("fc2.weight", f64, {3, 7}), buffer("norm/count", i64, {})});
+  Optimizer optimizer(model, SGD{}, {.shard = Sharding::on});
+  const Tensors tensors(team, model);
+  Checkpoints checkpoints(team, folder, {.keep = 0});
+  checkpoints.track(model);
+  // What a forward pass would read, as against the master.
+  checkpoints.track_array("bias", model.values(1), bf16, {7});
+
+  for (std::int64_t i = 0; 2 * i < std::ssize(requests); ++i) {
+    for (TensorId id = 0; id < model.size(); ++id) tensors.fill_values(id, -1);
+    model.changed();
+    const std::string& how = requests[(2 * i) + 1];
+    const LoadOptions options = {
+        .strict = how != "partial",
+        .group = how == "partial" || how == "strict" ? nullptr : how.c_str()};
+    std::string outcome;
+    try {
+      outcome = fmt::format("lacks [{}]",
+                            fmt::join(load_parameters(team, model, requests[2 * i], options), ","));
+    } catch (const Error& error) {
+      outcome = error.what();
+    }
+    if (team.rank() == 0) fmt::print("{}\f", outcome);
+    checkpoints.save(i);
+  }
+  checkpoints.wait();
+}
+
+int run_job(const std::vector<std::string>& words) {
+  try {
+    Team team(MPI_COMM_WORLD);
+    const std::string& folder = words.at(2);
+    if (words[1] == "sample") sample(team, folder);
+    if (words[1] == "train") train(team, folder, Arguments(words).subspan(3));
+    if (words[1] == "load") load(team, folder, Arguments(words).subspan(3));
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return EXIT_FAILURE;
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace lockstep::test
+
+int main(int argc, char** argv) {
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  const int status = lockstep::test::run_job({argv, argv + argc});
+  MPI_Finalize();
+  return status;
+}

@@ -1,0 +1,147 @@
+"""Parameters from files as h5py writes them. One job loads them all, and each case checks one."""
+
+import shutil
+from collections import namedtuple
+
+import h5py
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+# Multiples of 1/8 below 32, which f16 and bf16 hold exactly. The first takes several reads.
+RANDOM = np.random.default_rng(1)
+MODEL = {
+    "fc1.weight": RANDOM.integers(0, 256, (7, 301, 299)) / 8,
+    "fc1.bias": RANDOM.integers(0, 256, 7) / 8,
+    "fc2.weight": RANDOM.integers(0, 256, (3, 7)) / 8,
+    "norm/count": np.int64(12),
+}
+
+
+def write(file, dtype="f4", path=lambda name: name, names=MODEL, scale=1, **storage):
+    for name in names:
+        if name == "norm/count":
+            file[path(name)] = MODEL[name].astype(np.dtype(dtype).byteorder + "i8")
+        else:
+            file.create_dataset(path(name), data=MODEL[name] * scale, dtype=dtype, **storage)
+
+
+def two_models(file):
+    write(file, path=lambda name: f"generator/{name}")
+    write(file, path=lambda name: f"critic/{name}", scale=2)
+
+
+def untidy(file):
+    write(file, names=["fc1.weight", "norm/count"])
+    file["fc1.bias"] = MODEL["fc1.bias"].reshape(7, 1)
+    file["shared"] = MODEL["fc2.weight"]
+    file["fc2.weight"] = h5py.SoftLink("/shared")
+    file["dangling"] = h5py.SoftLink("/nothing")
+    file["config"] = "text"
+    file["nothing at all"] = h5py.Empty("f4")
+    file.attrs["format"] = "pt"
+    write(file, path=lambda name: f"ema/{name}", scale=2)
+
+
+def replacing(name, value):
+    def make(file):
+        write(file, names=[other for other in MODEL if other != name])
+        file[name] = value
+
+    return make
+
+
+def with_a_broken_chunk(file):
+    write(file, compression="gzip")
+    file["fc2.weight"].id.write_direct_chunk((0, 0), b"not deflate")
+
+
+def with_an_unknown_filter(file):
+    write(file, names=["fc1.weight", "fc1.bias", "norm/count"])
+    file.create_dataset("fc2.weight", (3, 7), "f4", compression=400, allow_unknown_filter=True)
+
+
+Case = namedtuple("Case", "make how lacks error", defaults=("strict", (), None))
+CASES = {
+    "f32": Case(write),
+    "f16": Case(lambda file: write(file, "f2")),
+    "big-endian f64": Case(lambda file: write(file, ">f8")),
+    "long double": Case(lambda file: write(file, np.longdouble)),
+    "gzip": Case(lambda file: write(file, compression="gzip", shuffle=True, fletcher32=True)),
+    "lzf": Case(lambda file: write(file, ">f4", compression="lzf")),
+    "nested": Case(lambda file: write(file, path=lambda name: "a b/é/" + name.replace(".", "/"))),
+    "untidy": Case(untidy),
+    "chosen group": Case(two_models, "generator"),
+    "in part": Case(
+        lambda file: write(file, names=["fc1.bias", "norm/count"]),
+        "partial",
+        ["fc1.weight", "fc2.weight"],
+    ),
+    "two groups": Case(two_models, error="both in /critic/ and in /generator/"),
+    "lacking": Case(lambda file: write(file, names=["fc1.bias"]), error='"fc1.weight" is not in /'),
+    "unrelated": Case(lambda file: file.create_group("x"), "partial", error="none of the model's"),
+    "transposed": Case(
+        replacing("fc2.weight", MODEL["fc2.weight"].T),
+        "partial",
+        error="/fc2.weight is f64[7,3] in the file, and f64[3,7] here",
+    ),
+    "integers": Case(replacing("fc1.bias", np.arange(7)), error="/fc1.bias is i64[7] in the file"),
+    "external": Case(replacing("fc1.bias", h5py.ExternalLink("f32", "/b")), error="external link"),
+    "broken chunk": Case(with_a_broken_chunk, error="is damaged: HDF5 cannot read /fc2.weight"),
+    "unknown filter": Case(with_an_unknown_filter, error="filter 400"),
+}
+
+
+def load_all(mpirun, ranks, folder, requests):
+    """For each request, what the job said and the model that it was left with."""
+    words = [word for request in requests for word in request]
+    said = mpirun(ranks, "checkpoint_job", "load", folder, *words).stdout.split("\f")[:-1]
+    return list(zip(said, sorted(folder.glob("step-*.h5")), strict=True))
+
+
+def check_model(path, lacks):
+    with h5py.File(path) as file:
+        found = {**file["parameters"], "norm/count": file["buffers/norm%2Fcount"]}
+        for name, values in MODEL.items():
+            np.testing.assert_array_equal(found[name][()], -1 if name in lacks else values, name)
+        rounded = (file["arrays/bias"][()].astype("u4") << 16).view("f4")
+        np.testing.assert_array_equal(rounded, found["fc1.bias"][()])
+
+
+@pytest.fixture(scope="module")
+def outcomes(mpirun, device, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    for name, case in CASES.items():
+        with h5py.File(folder / name, "w", userblock_size=512 * (name == "untidy")) as file:
+            case.make(file)
+    requests = [(folder / name, case.how) for name, case in CASES.items()]
+    ranks = 3 if device == "cpu" else 2
+    return dict(zip(CASES, load_all(mpirun, ranks, folder / "loaded", requests), strict=True))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_plain_file(outcomes, name):
+    case, (said, path) = CASES[name], outcomes[name]
+    assert (case.error or f"lacks [{','.join(case.lacks)}]") in said
+    check_model(path, MODEL if case.error else case.lacks)
+
+
+def test_a_checkpoint_is_verified_and_any_other_file_refused(mpirun, outcomes, tmp_path):
+    good = outcomes["f32"][1]
+    (tmp_path / "run").mkdir()
+    shutil.copy(good, tmp_path / "run")
+    with h5py.File(shutil.copy(good, tmp_path / "damaged"), "r+") as file:
+        file["parameters/fc1.weight"][6, 300, 298] += 1
+    with h5py.File(good) as source, h5py.File(tmp_path / "repacked", "w") as file:
+        file.attrs.update(source.attrs)
+        write(file, path=lambda name: f"parameters/{name}", compression="gzip")
+    (tmp_path / "text").write_text("not HDF5")
+    errors = {"damaged": "match their checksum", "text": "signature", "absent": "No such file"}
+
+    names = ["run", "repacked", *errors]
+    requests = [(tmp_path / name, "strict") for name in names]
+    results = load_all(mpirun, 2, tmp_path / "loaded", requests)
+    for name, (said, path) in zip(names, results, strict=True):
+        assert errors.get(name, "lacks []") in said
+        check_model(path, MODEL if name in errors else [])

@@ -4,3 +4,4 @@ dist_doc_DATA += docs/installing.md
 dist_doc_DATA += docs/architecture.md
 dist_doc_DATA += docs/precision.md
 dist_doc_DATA += docs/step.md
+dist_doc_DATA += docs/checkpoints.md

@@ -31,8 +31,8 @@ def train(mpirun, device):
         if status == 0:
             assert f"ranks={ranks} " in result.stdout
             assert f" device={device} " in result.stdout
-            if transport := {**os.environ, **env}.get("LOCKSTEP_TRANSPORT"):
-                assert f" transport={transport}" in result.stdout
+            transport = {**os.environ, **env}.get("LOCKSTEP_TRANSPORT", "auto")
+            assert transport == "auto" or f" transport={transport}" in result.stdout
         return result
 
     return run

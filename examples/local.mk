@@ -2,3 +2,6 @@ check_PROGRAMS +=
 
 noinst_PROGRAMS += examples/minimal
 examples_minimal_SOURCES = examples/minimal.cpp
+include examples/heat/local.mk
+include examples/inversion/local.mk
+include examples/torch/local.mk

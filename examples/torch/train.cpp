@@ -109,7 +109,6 @@ void train(bool recurrent, std::int64_t steps, const std::string& folder) {
     seconds.push_back(MPI_Wtime() - start);
   }
 
-  model.broadcast_buffers();  // Each rank has kept batch statistics of its own.
   if (checkpoints.step() != optimizer.steps()) checkpoints.save(optimizer.steps());
   checkpoints.wait();
   if (team.rank() != 0) return;

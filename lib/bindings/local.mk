@@ -1,1 +1,67 @@
-library_sources +=
+library_sources += \
+  lib/bindings/c/call.cpp \
+  lib/bindings/c/call.hpp \
+  lib/bindings/c/checkpoint_file.cpp \
+  lib/bindings/c/checkpoints.cpp \
+  lib/bindings/c/handles.hpp \
+  lib/bindings/c/job.cpp \
+  lib/bindings/c/optimizer.cpp \
+  lib/bindings/c/replica.cpp \
+  lib/bindings/c/snapshots.cpp \
+  lib/bindings/c/team.cpp
+
+c_includedir = $(pkgincludedir)/c
+torch_includedir = $(pkgincludedir)/torch
+pkginclude_HEADERS += include/lockstep/lockstep.h include/lockstep/torch.hpp
+c_include_HEADERS = \
+  include/lockstep/c/checkpoint_file.h \
+  include/lockstep/c/checkpoints.h \
+  include/lockstep/c/job.h \
+  include/lockstep/c/optimizer.h \
+  include/lockstep/c/replica.h \
+  include/lockstep/c/team.h \
+  include/lockstep/c/types.h
+torch_include_HEADERS = \
+  include/lockstep/torch/device.hpp \
+  include/lockstep/torch/leaf_hooks.hpp \
+  include/lockstep/torch/module_tensors.hpp \
+  include/lockstep/torch/replica.hpp
+
+fortran_parts = \
+  lib/bindings/fortran/arrays.f90 \
+  lib/bindings/fortran/calls.f90 \
+  lib/bindings/fortran/checkpoint_file.f90 \
+  lib/bindings/fortran/checkpoints.f90 \
+  lib/bindings/fortran/constants.f90 \
+  lib/bindings/fortran/diagnostics.f90 \
+  lib/bindings/fortran/job.f90 \
+  lib/bindings/fortran/optimizer.f90 \
+  lib/bindings/fortran/point.inc \
+  lib/bindings/fortran/replica.f90 \
+  lib/bindings/fortran/replica_calls.f90 \
+  lib/bindings/fortran/snapshots.f90 \
+  lib/bindings/fortran/team.f90 \
+  lib/bindings/fortran/tensors.f90
+EXTRA_DIST += $(fortran_parts)
+
+## What a program that uses the module compiles with, and links.
+fortran_flags = $(AM_FCFLAGS) $(FC_MODINC)lib/bindings/fortran
+fortran_libs = lib/liblockstep_fortran.la lib/liblockstep.la $(MPI_FCLIBS)
+
+if HAVE_FORTRAN
+lib_LTLIBRARIES += lib/liblockstep_fortran.la
+lib_liblockstep_fortran_la_SOURCES = lib/bindings/fortran/glue.c lib/bindings/fortran/lockstep.f90
+lib_liblockstep_fortran_la_CPPFLAGS = $(AM_CPPFLAGS) $(FC_BINDING_CPPFLAGS)
+lib_liblockstep_fortran_la_FCFLAGS = $(AM_FCFLAGS) -I$(srcdir)/lib/bindings/fortran \
+  $(FC_MODOUT)$(abs_builddir)/lib/bindings/fortran
+lib_liblockstep_fortran_la_LIBADD = lib/liblockstep.la $(MPI_FCLIBS) -lstdc++
+lib_liblockstep_fortran_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-rpath,'$$ORIGIN'
+$(lib_liblockstep_fortran_la_OBJECTS): $(fortran_parts)
+
+## Some compilers need the modules behind `lockstep` too.
+fortran_modules = lockstep \
+  $(patsubst %.f90,lockstep_%_m,$(notdir $(filter %.f90,$(fortran_parts))))
+nodist_fmod_DATA = $(fortran_modules:%=lib/bindings/fortran/%.$(FC_MODEXT))
+$(nodist_fmod_DATA): lib/liblockstep_fortran.la ;
+CLEANFILES += $(nodist_fmod_DATA)
+endif

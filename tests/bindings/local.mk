@@ -1,1 +1,42 @@
-test_programs +=
+test_programs += tests/bindings/c_test
+tests_bindings_c_test_SOURCES = \
+  tests/bindings/c_arguments_test.cpp \
+  tests/bindings/c_fixture.hpp \
+  tests/bindings/c_functions.hpp \
+  tests/bindings/c_test.cpp
+tests_bindings_c_test_LDADD = $(test_libs)
+
+python_tests += \
+  tests/bindings/test_coverage.py \
+  tests/bindings/test_docs.py \
+  tests/bindings/test_examples.py \
+  tests/bindings/test_fortran.py \
+  tests/bindings/test_torch.py
+test_files += \
+  tests/bindings/conftest.py \
+  tests/bindings/torch/against_pytorch.py
+EXTRA_DIST += \
+  tests/bindings/docs/context.f90 \
+  tests/bindings/docs/context.h \
+  tests/bindings/docs/context.hpp
+
+if HAVE_FORTRAN
+check_PROGRAMS += tests/bindings/fortran-test
+tests_bindings_fortran_test_SOURCES = tests/bindings/fortran_test.f90
+tests_bindings_fortran_test_FCFLAGS = $(fortran_flags)
+tests_bindings_fortran_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_test_OBJECTS): lib/liblockstep_fortran.la
+endif
+
+if HAVE_TORCH
+check_PROGRAMS += tests/bindings/torch-adapter-test
+tests_bindings_torch_adapter_test_SOURCES = \
+  tests/bindings/torch/adapter_test.cpp \
+  tests/bindings/torch/fixture.hpp \
+  tests/bindings/torch/gan_cases.hpp \
+  tests/bindings/torch/layout_cases.hpp
+tests_bindings_torch_adapter_test_CPPFLAGS = $(AM_CPPFLAGS) $(TORCH_CPPFLAGS)
+tests_bindings_torch_adapter_test_LDADD = $(LDADD) $(TORCH_LIBS)
+## Optimizing libtorch's headers would double the time to compile them.
+$(tests_bindings_torch_adapter_test_OBJECTS): override CXXFLAGS += -O0 -g0
+endif

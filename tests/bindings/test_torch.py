@@ -9,13 +9,16 @@ from bindings.torch import against_pytorch
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("libtorch")]
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_adapter(mpirun, device, tmp_path, ranks):
-    output = mpirun(ranks, "torch-adapter-test", tmp_path, env=against_pytorch.FAIR).stdout
+    transport = {"LOCKSTEP_TRANSPORT": "mpi"} if ranks == 2 else {}
+    env = against_pytorch.FAIR | transport
+    output = mpirun(ranks, "torch-adapter-test", tmp_path, env=env).stdout
     verdicts = dict(re.findall(r"(?m)^(\w+): (\w+)", output))
     skipped = {name for name, verdict in verdicts.items() if verdict != "passed"}
     assert "gan_with_torchs_own_passes_does_not_leak" in verdicts
-    assert len(skipped) == (ranks == 1) + (device == "cpu")
+    allowed = {"training_follows_torchs_stream"} if device == "cpu" else set()
+    assert skipped <= allowed | (set() if transport else {"buckets_leave_during_the_backward_pass"})
 
 
 @pytest.mark.parametrize("network", ["gru", "conv"])

@@ -62,7 +62,9 @@ void summed_losses_and_every_zero_grad_work(const Fixture& f) {
 }
 
 void buckets_leave_during_the_backward_pass(const Fixture& f) {
-  if (f.team.size() == 1) throw Skipped{"needs 2 ranks"};
+  if (f.team.transport() == TransportKind::none || f.team.transport() == TransportKind::shm) {
+    throw Skipped{"needs MPI or NCCL between ranks"};
+  }
   const std::int64_t before = f.team.counters().early_buckets;
   std::int64_t at_first_layer = 0;
   const auto net = f.make([&](Net& empty) {

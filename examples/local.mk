@@ -1,5 +1,3 @@
-check_PROGRAMS +=
-
 noinst_PROGRAMS += examples/minimal
 examples_minimal_SOURCES = examples/minimal.cpp
 include examples/heat/local.mk

@@ -41,6 +41,7 @@ fortran_parts = \
   lib/bindings/fortran/replica_calls.f90 \
   lib/bindings/fortran/snapshots.f90 \
   lib/bindings/fortran/team.f90 \
+  lib/bindings/fortran/team_calls.f90 \
   lib/bindings/fortran/tensors.f90
 EXTRA_DIST += $(fortran_parts)
 

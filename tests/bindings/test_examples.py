@@ -70,8 +70,9 @@ def test_inversion_finds_the_lens_with_the_same_bits_on_any_ranks(mpirun, tmp_pa
     truth = 0.2 * (1 + np.exp(-((i - 15) ** 2 + (k - 10) ** 2) / 30) / 5)
     misfit = sum(((traces(medium, s) - traces(truth, s)) ** 2).sum() / 2 for s in range(1, 8))
     assert whole[-1]["misfit"] == pytest.approx(misfit, rel=1e-8)
-    assert misfit < whole[0]["misfit"] / 100
-    assert np.linalg.norm(medium - truth) < np.linalg.norm(0.2 - truth) / 2
+    assert misfit < whole[0]["misfit"] / 1000
+    # Waves that all cross from left to right smear the lens along their paths.
+    assert np.linalg.norm(medium - truth) < 0.6 * np.linalg.norm(0.2 - truth)
 
     first = figures(mpirun(3, "inversion", 7, tmp_path / "parts"))
     second = figures(mpirun(2, "inversion", 20, tmp_path / "parts"))

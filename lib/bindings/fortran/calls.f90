@@ -1,76 +1,26 @@
-!> What every procedure is made of: common C signatures, `stat`, and conversions.
+!> What every procedure is made of: `stat`, and conversions to and from C.
 module lockstep_calls_m
   use, intrinsic :: iso_c_binding
   use lockstep_constants_m
   implicit none
 
-  abstract interface
-    integer(c_int) function of_handle(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function long_of_handle(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_ptr) function pointer_of_handle(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    logical(c_bool) function flag_of_handle(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function with_int(handle, number) bind(c)
-      import
-      type(c_ptr), value :: handle
-      integer(c_int), value :: number
-    end function
-    integer(c_int) function with_real(handle, number) bind(c)
-      import
-      type(c_ptr), value :: handle
-      real(c_double), value :: number
-    end function
-    integer(c_int) function with_text(handle, text) bind(c)
-      import
-      type(c_ptr), value :: handle
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    type(c_ptr) function pointer_with_text(handle, text) bind(c)
-      import
-      type(c_ptr), value :: handle
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    integer(c_int) function giving_int(handle, number) bind(c)
-      import
-      type(c_ptr), value :: handle
-      integer(c_int), intent(out) :: number
-    end function
-    integer(c_int) function giving_flag(handle, flag) bind(c)
-      import
-      type(c_ptr), value :: handle
-      logical(c_bool), intent(out) :: flag
-    end function
-    integer(c_int) function giving_real(handle, number) bind(c)
-      import
-      type(c_ptr), value :: handle
-      real(c_double), intent(out) :: number
-    end function
-    integer(c_int) function destroying(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    type(c_ptr) function naming(number) bind(c)
-      import
-      integer(c_int), value :: number
-    end function
-  end interface
-
-  procedure(naming), bind(c, name="lockstep_dtype_name") :: c_dtype_name
-  procedure(naming), bind(c, name="lockstep_device_name") :: c_device_name
-  procedure(naming), bind(c, name="lockstep_transport_name") :: c_transport_name
-  procedure(naming), bind(c, name="lockstep_reason_name") :: c_reason_name
   interface
+    type(c_ptr) function c_dtype_name(number) bind(c, name="lockstep_dtype_name")
+      import
+      integer(c_int), value :: number
+    end function
+    type(c_ptr) function c_device_name(number) bind(c, name="lockstep_device_name")
+      import
+      integer(c_int), value :: number
+    end function
+    type(c_ptr) function c_transport_name(number) bind(c, name="lockstep_transport_name")
+      import
+      integer(c_int), value :: number
+    end function
+    type(c_ptr) function c_reason_name(number) bind(c, name="lockstep_reason_name")
+      import
+      integer(c_int), value :: number
+    end function
     integer(c_int) function lockstep_last_status() bind(c)
       import
     end function

@@ -45,16 +45,52 @@ module lockstep_checkpoint_file_m
     type(c_ptr) :: shape
   end type
 
-  procedure(destroying), bind(c) :: lockstep_checkpoint_file_destroy
-  procedure(of_handle), bind(c) :: lockstep_checkpoint_file_format_version, &
-      lockstep_checkpoint_file_ranks, lockstep_checkpoint_file_verify
-  procedure(long_of_handle), bind(c) :: lockstep_checkpoint_file_bytes, &
-      lockstep_checkpoint_file_step
-  procedure(pointer_of_handle), bind(c) :: lockstep_checkpoint_file_path, &
-      lockstep_checkpoint_file_library_version, lockstep_checkpoint_file_created, &
-      lockstep_checkpoint_file_arrays
-  procedure(pointer_with_text), bind(c) :: lockstep_checkpoint_file_find
   interface
+    integer(c_int) function lockstep_checkpoint_file_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int) function lockstep_checkpoint_file_format_version(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_checkpoint_file_ranks(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_checkpoint_file_verify(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int64_t) function lockstep_checkpoint_file_bytes(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int64_t) function lockstep_checkpoint_file_step(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_checkpoint_file_path(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_checkpoint_file_library_version(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_checkpoint_file_created(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_checkpoint_file_arrays(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_checkpoint_file_find(handle, text) bind(c)
+      import
+      type(c_ptr), value :: handle
+      character(kind=c_char), intent(in) :: text(*)
+    end function
     type(c_ptr) function c_encode_name(name) bind(c, name="lockstep_encode_name")
       import
       character(kind=c_char), intent(in) :: name(*)

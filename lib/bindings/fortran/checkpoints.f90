@@ -39,14 +39,28 @@ module lockstep_checkpoints_m
     logical(c_bool) :: read_only
   end type
 
-  abstract interface
-    integer(c_int) function tracking(checkpoints, prefix, item) bind(c)
+  interface
+    integer(c_int) function lockstep_checkpoints_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int) function lockstep_checkpoints_track_replica(checkpoints, prefix, item) bind(c)
       import
       type(c_ptr), value :: checkpoints, item
       character(kind=c_char), intent(in) :: prefix(*)
     end function
-    integer(c_int) function tracking_array(checkpoints, name, data, type, dimensions, shape, &
-        stream) bind(c)
+    integer(c_int) function lockstep_checkpoints_track_optimizer(checkpoints, prefix, item) bind(c)
+      import
+      type(c_ptr), value :: checkpoints, item
+      character(kind=c_char), intent(in) :: prefix(*)
+    end function
+    integer(c_int) function lockstep_checkpoints_track_sampler(checkpoints, prefix, item) bind(c)
+      import
+      type(c_ptr), value :: checkpoints, item
+      character(kind=c_char), intent(in) :: prefix(*)
+    end function
+    integer(c_int) function lockstep_checkpoints_track_array(checkpoints, name, data, type, &
+        dimensions, shape, stream) bind(c)
       import
       type(c_ptr), value :: checkpoints, data
       character(kind=c_char), intent(in) :: name(*)
@@ -54,18 +68,37 @@ module lockstep_checkpoints_m
       integer(c_int64_t), intent(in) :: shape(*)
       integer(c_intptr_t), value :: stream
     end function
-  end interface
-
-  procedure(destroying), bind(c) :: lockstep_checkpoints_destroy
-  procedure(tracking), bind(c) :: lockstep_checkpoints_track_replica, &
-      lockstep_checkpoints_track_optimizer, lockstep_checkpoints_track_sampler
-  procedure(tracking_array), bind(c) :: lockstep_checkpoints_track_array, &
-      lockstep_checkpoints_track_rank_array
-  procedure(pointer_with_text), bind(c) :: lockstep_checkpoints_text
-  procedure(giving_flag), bind(c) :: lockstep_checkpoints_restore
-  procedure(of_handle), bind(c) :: lockstep_checkpoints_wait, lockstep_checkpoints_restored_ranks
-  procedure(long_of_handle), bind(c) :: lockstep_checkpoints_step
-  interface
+    integer(c_int) function lockstep_checkpoints_track_rank_array(checkpoints, name, data, type, &
+        dimensions, shape, stream) bind(c)
+      import
+      type(c_ptr), value :: checkpoints, data
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_int), value :: type, dimensions
+      integer(c_int64_t), intent(in) :: shape(*)
+      integer(c_intptr_t), value :: stream
+    end function
+    type(c_ptr) function lockstep_checkpoints_text(handle, text) bind(c)
+      import
+      type(c_ptr), value :: handle
+      character(kind=c_char), intent(in) :: text(*)
+    end function
+    integer(c_int) function lockstep_checkpoints_restore(handle, flag) bind(c)
+      import
+      type(c_ptr), value :: handle
+      logical(c_bool), intent(out) :: flag
+    end function
+    integer(c_int) function lockstep_checkpoints_wait(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_checkpoints_restored_ranks(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int64_t) function lockstep_checkpoints_step(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
     type(c_checkpoint_options) function lockstep_fortran_checkpoint_defaults() bind(c)
       import
     end function

@@ -46,13 +46,40 @@ module lockstep_job_m
     real(c_double) :: time_limit, reserve
   end type
 
-  procedure(destroying), bind(c) :: lockstep_sampler_destroy
-  procedure(long_of_handle), bind(c) :: lockstep_sampler_epoch, lockstep_sampler_batches, &
-      lockstep_sampler_batches_per_epoch
-  procedure(destroying), bind(c) :: lockstep_stop_destroy
-  procedure(of_handle), bind(c) :: lockstep_stop_request, lockstep_stop_reason
-  procedure(giving_flag), bind(c) :: lockstep_stop_requested
   interface
+    integer(c_int) function lockstep_sampler_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int64_t) function lockstep_sampler_epoch(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int64_t) function lockstep_sampler_batches(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int64_t) function lockstep_sampler_batches_per_epoch(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_stop_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int) function lockstep_stop_request(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_stop_reason(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_stop_requested(handle, flag) bind(c)
+      import
+      type(c_ptr), value :: handle
+      logical(c_bool), intent(out) :: flag
+    end function
     integer(c_int) function lockstep_sampler_create(team, options, sampler) bind(c)
       import
       type(c_ptr), value :: team

@@ -1,5 +1,6 @@
 ! The Fortran API, over the C one. Its parts are one translation unit, so that no build has to know
-! which module uses which.
+! which module uses which. Each C function has an interface body of its own: gfortran 12 forgets
+! VALUE in the second call of one that was declared from an abstract interface.
 !
 ! - Every procedure takes an optional `stat`. Without it, a failure prints its message and stops.
 ! - Ids and indices start at 1; ranks and GPUs at 0, as in MPI and CUDA.
@@ -10,6 +11,7 @@ include "constants.f90"
 include "calls.f90"
 include "arrays.f90"
 include "diagnostics.f90"
+include "team_calls.f90"
 include "team.f90"
 include "tensors.f90"
 include "replica_calls.f90"

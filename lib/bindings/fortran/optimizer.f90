@@ -46,12 +46,32 @@ module lockstep_optimizer_m
     generic :: create => optimizer_create, optimizer_create_groups
   end type
 
-  procedure(destroying), bind(c) :: lockstep_optimizer_destroy
-  procedure(of_handle), bind(c) :: lockstep_optimizer_step, lockstep_optimizer_replayed
-  procedure(long_of_handle), bind(c) :: lockstep_optimizer_steps
-  procedure(flag_of_handle), bind(c) :: lockstep_optimizer_sharded
-  procedure(with_real), bind(c) :: lockstep_optimizer_set_lr
   interface
+    integer(c_int) function lockstep_optimizer_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int) function lockstep_optimizer_step(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_optimizer_replayed(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int64_t) function lockstep_optimizer_steps(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    logical(c_bool) function lockstep_optimizer_sharded(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_optimizer_set_lr(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      real(c_double), value :: number
+    end function
     type(c_group) function lockstep_fortran_group_defaults(rule, lr) bind(c)
       import
       integer(c_int), value :: rule

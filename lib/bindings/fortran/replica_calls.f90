@@ -1,7 +1,6 @@
 !> The C API's replica.
 module lockstep_replica_calls_m
   use, intrinsic :: iso_c_binding
-  use lockstep_calls_m
   use lockstep_tensors_m, only: c_tensor
   implicit none
 
@@ -30,32 +29,121 @@ module lockstep_replica_calls_m
     type(c_ptr) :: group
   end type
 
-  abstract interface
-    type(c_ptr) function pointer_with_id(model, id) bind(c)
+  interface
+    integer(c_int) function lockstep_replica_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int) function lockstep_replica_size(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_replica_changed(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_replica_average_buffers(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_replica_check_identical(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_replica_finish(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    integer(c_int) function lockstep_replica_clear(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    logical(c_bool) function lockstep_replica_in_grain(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_replica_stream(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_replica_loss_slot(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_replica_loss_scale(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    type(c_ptr) function lockstep_replica_tensor(model, id) bind(c)
       import
       type(c_ptr), value :: model
       integer(c_int), value :: id
     end function
-  end interface
-
-  procedure(destroying), bind(c) :: lockstep_replica_destroy
-  procedure(of_handle), bind(c) :: lockstep_replica_size, lockstep_replica_changed, &
-      lockstep_replica_average_buffers, lockstep_replica_check_identical, lockstep_replica_finish, &
-      lockstep_replica_clear
-  procedure(flag_of_handle), bind(c) :: lockstep_replica_in_grain
-  procedure(pointer_of_handle), bind(c) :: lockstep_replica_stream, lockstep_replica_loss_slot, &
-      lockstep_replica_loss_scale
-  procedure(pointer_with_id), bind(c) :: lockstep_replica_tensor, lockstep_replica_values, &
-      lockstep_replica_gradient
-  procedure(with_text), bind(c) :: lockstep_replica_find
-  procedure(with_int), bind(c) :: lockstep_replica_replicate, lockstep_replica_broadcast_buffers, &
-      lockstep_replica_ready
-  procedure(with_real), bind(c) :: lockstep_replica_set_weight, lockstep_replica_add_loss
-  procedure(giving_real), bind(c) :: lockstep_replica_loss, lockstep_replica_weight, &
-      lockstep_replica_gradient_norm
-  procedure(giving_flag), bind(c) :: lockstep_replica_idle
-  procedure(giving_int), bind(c) :: lockstep_replica_nonfinite_tensor
-  interface
+    type(c_ptr) function lockstep_replica_values(model, id) bind(c)
+      import
+      type(c_ptr), value :: model
+      integer(c_int), value :: id
+    end function
+    type(c_ptr) function lockstep_replica_gradient(model, id) bind(c)
+      import
+      type(c_ptr), value :: model
+      integer(c_int), value :: id
+    end function
+    integer(c_int) function lockstep_replica_find(handle, text) bind(c)
+      import
+      type(c_ptr), value :: handle
+      character(kind=c_char), intent(in) :: text(*)
+    end function
+    integer(c_int) function lockstep_replica_replicate(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      integer(c_int), value :: number
+    end function
+    integer(c_int) function lockstep_replica_broadcast_buffers(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      integer(c_int), value :: number
+    end function
+    integer(c_int) function lockstep_replica_ready(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      integer(c_int), value :: number
+    end function
+    integer(c_int) function lockstep_replica_set_weight(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      real(c_double), value :: number
+    end function
+    integer(c_int) function lockstep_replica_add_loss(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      real(c_double), value :: number
+    end function
+    integer(c_int) function lockstep_replica_loss(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      real(c_double), intent(out) :: number
+    end function
+    integer(c_int) function lockstep_replica_weight(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      real(c_double), intent(out) :: number
+    end function
+    integer(c_int) function lockstep_replica_gradient_norm(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      real(c_double), intent(out) :: number
+    end function
+    integer(c_int) function lockstep_replica_idle(handle, flag) bind(c)
+      import
+      type(c_ptr), value :: handle
+      logical(c_bool), intent(out) :: flag
+    end function
+    integer(c_int) function lockstep_replica_nonfinite_tensor(handle, number) bind(c)
+      import
+      type(c_ptr), value :: handle
+      integer(c_int), intent(out) :: number
+    end function
     type(c_replica_options) function lockstep_fortran_replica_defaults() bind(c)
       import
     end function

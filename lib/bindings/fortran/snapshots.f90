@@ -20,9 +20,15 @@ module lockstep_snapshots_m
     procedure :: read => snapshots_read
   end type
 
-  procedure(destroying), bind(c) :: lockstep_snapshots_destroy
-  procedure(long_of_handle), bind(c) :: lockstep_snapshots_bytes
   interface
+    integer(c_int) function lockstep_snapshots_destroy(handle) bind(c)
+      import
+      type(c_ptr), intent(inout) :: handle
+    end function
+    integer(c_int64_t) function lockstep_snapshots_bytes(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
     integer(c_int) function lockstep_snapshots_create(model, slots, snapshots) bind(c)
       import
       type(c_ptr), value :: model

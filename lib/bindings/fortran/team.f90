@@ -6,6 +6,7 @@ module lockstep_team_m
   use lockstep_calls_m
   use lockstep_arrays_m
   use lockstep_diagnostics_m
+  use lockstep_team_calls_m
   implicit none
   private
   public :: lockstep_team, refused_by_any
@@ -44,66 +45,6 @@ module lockstep_team_m
     procedure, private :: team_create, team_create_f08
     generic :: create => team_create, team_create_f08
   end type
-
-  procedure(destroying), bind(c) :: lockstep_team_destroy
-  procedure(of_handle), bind(c) :: lockstep_team_rank, lockstep_team_size, &
-      lockstep_team_local_rank, lockstep_team_local_size, lockstep_team_nodes, &
-      lockstep_team_device, lockstep_team_gpu, lockstep_team_transport, lockstep_team_barrier, &
-      lockstep_team_wait, lockstep_team_end_patience
-  procedure(pointer_of_handle), bind(c) :: lockstep_team_host, lockstep_team_audit, &
-      lockstep_team_gpus, lockstep_team_memory, lockstep_team_counters
-  procedure(long_of_handle), bind(c) :: lockstep_team_free_bytes
-  procedure(with_text), bind(c) :: lockstep_team_fail
-  procedure(with_real), bind(c) :: lockstep_team_begin_patience
-  procedure(with_int), bind(c) :: lockstep_team_declare_gpu
-  procedure(giving_int), bind(c) :: lockstep_team_slowest_rank
-  interface
-    integer(c_int) function lockstep_fortran_team_create(comm, parent, device, gpu, transport, &
-        abort_when_stuck, timeout, trace, team) bind(c)
-      import
-      integer(c_int), value :: comm
-      integer(c_int), intent(in), optional :: parent, device, gpu, transport
-      logical(c_bool), intent(in), optional :: abort_when_stuck
-      real(c_double), intent(in), optional :: timeout
-      character(kind=c_char), intent(in), optional :: trace(*)
-      type(c_ptr), intent(out) :: team
-    end function
-    integer(c_int) function lockstep_team_broadcast(team, data, count, type, root, stream) bind(c)
-      import
-      type(c_ptr), value :: team, data
-      integer(c_int64_t), value :: count
-      integer(c_int), value :: type, root
-      integer(c_intptr_t), value :: stream
-    end function
-    integer(c_int) function lockstep_team_allreduce(team, data, count, type, op, stream) bind(c)
-      import
-      type(c_ptr), value :: team, data
-      integer(c_int64_t), value :: count
-      integer(c_int), value :: type, op
-      integer(c_intptr_t), value :: stream
-    end function
-    integer(c_int) function lockstep_team_allgather(team, mine, all, count, type, stream) bind(c)
-      import
-      type(c_ptr), value :: team, mine, all
-      integer(c_int64_t), value :: count
-      integer(c_int), value :: type
-      integer(c_intptr_t), value :: stream
-    end function
-    integer(c_int) function lockstep_team_ordered_sum(team, data, first, terms, sum, count, type, &
-        stream) bind(c)
-      import
-      type(c_ptr), value :: team, data, sum
-      integer(c_int64_t), value :: first, terms, count
-      integer(c_int), value :: type
-      integer(c_intptr_t), value :: stream
-    end function
-    integer(c_int) function lockstep_team_copy(team, to, from, bytes, stream) bind(c)
-      import
-      type(c_ptr), value :: team, to, from
-      integer(c_int64_t), value :: bytes
-      integer(c_intptr_t), value :: stream
-    end function
-  end interface
 
 contains
 

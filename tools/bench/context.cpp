@@ -66,8 +66,12 @@ void Context::report(const Row& row) {
   if (report_) report_->add(row);
 }
 
+void Context::note(const std::string& text) const {
+  if (report_) fmt::print("{}\n", text);
+}
+
 void Context::skip(const std::string& name, const std::string& reason) const {
-  if (report_) fmt::print("{:<30} skipped: {}\n", name, reason);
+  note(fmt::format("{:<30} skipped: {}", name, reason));
 }
 
 void Context::finish() const {

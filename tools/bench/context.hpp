@@ -44,6 +44,7 @@ class Context {
   void check(bool right, const std::string& what) const;
 
   void report(const Row& row);
+  void note(const std::string& text) const;
   void skip(const std::string& name, const std::string& reason) const;
   /// Throws if nothing was reported.
   void finish() const;

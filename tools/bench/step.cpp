@@ -82,16 +82,15 @@ class Training {
 }  // namespace
 
 void step_suite(Context& context) {
-  train::share_cores(context.team());
   const train::Dataset data = noisy_images(context);
   Training training(context, context.team(), data);
+  if (!context.on_gpu()) context.note("OpenBLAS: " + train::describe_blas());
   const auto ms = context.race({[&] { return training.time(); }});
   training.check();
   context.report({"network", training.bytes(), ms[0]});
 }
 
 void trace_suite(Context& context) {
-  train::share_cores(context.team());
   const train::Dataset data = noisy_images(context);
   const Scratch scratch(context);
   const std::string path = scratch / "trace.json";

@@ -4,3 +4,4 @@ tools_lockstep_SOURCES = \
   tools/commands.hpp \
   tools/main.cpp
 tools_lockstep_LDADD = $(LDADD) $(FMT_LIBS)
+include tools/bench/local.mk

@@ -6,8 +6,11 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <map>
+#include <memory>
 #include <string>
 
+#include "bench/bench.hpp"
 #include "commands.hpp"
 
 namespace lockstep::tools {
@@ -38,6 +41,32 @@ void add_diff(CLI::App& app, int& status) {
   command->callback([=, &status] { status = diff(a->as<std::string>(), b->as<std::string>()); });
 }
 
+void add_bench(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("bench", "Time the library against its baselines");
+  const auto options = std::make_shared<bench::Options>();
+  const std::map<std::string, DeviceKind> devices{
+      {"auto", DeviceKind::automatic}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}};
+  command->add_option("SUITE", options->suite)
+      ->required()
+      ->check(CLI::IsMember(bench::suite_names()));
+  command->add_option("--json", options->json, "Write the results to this file");
+  command->add_option("--only", options->only, "Run the cases whose names start with this");
+  const CLI::Option* device =
+      command->add_option("--device")->default_val("auto")->check(CLI::IsMember(devices));
+  command->add_option("--dir", options->folder, "Where to write temporary checkpoints")
+      ->check(CLI::ExistingDirectory);
+  command->add_option("--seconds", options->seconds, "How long each case's rounds go on")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 3600.0));
+  command->add_option("--shrink", options->shrink, "Divide the sizes by this")
+      ->check(CLI::Range(1, 1'000'000));
+  command->add_flag("--thread-multiple", options->thread_multiple, "Ask for MPI_THREAD_MULTIPLE");
+  command->callback([=] {
+    options->device = devices.at(device->as<std::string>());
+    bench::run(*options);
+  });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Tools for Lockstep, data-parallel training for MPI programs", "lockstep");
   app.set_version_flag("--version", [] { return "lockstep " + versions().lockstep; });
@@ -48,6 +77,7 @@ int run(int argc, char** argv) {
   add_inspect(app, status);
   add_verify(app, status);
   add_diff(app, status);
+  add_bench(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,1 +1,1 @@
-test_programs +=
+python_tests += tests/bench/test_bench.py

@@ -129,7 +129,7 @@ def replicate(peer: Peer) -> None:
 def sparse_of(peer: Peer, case: str, table_rows: int) -> None:
     (values,) = peer.noise([(100_000, 64)])
     indices = torch.randint(table_rows, (1, len(values)), device=peer.device)
-    sums = []
+    sums: list[torch.Tensor] = []
 
     def work() -> None:
         # Gloo, for GPUs too: PyTorch's builds of NCCL have no sparse allreduce.

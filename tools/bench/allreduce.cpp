@@ -2,6 +2,8 @@
 // the caller's.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "model.hpp"
 #include "plain_mpi.hpp"
 #include "raw_nccl.hpp"
@@ -10,14 +12,11 @@
 namespace lockstep::bench {
 namespace {
 
-// The lengths of the library's default buckets: whole tensors, last first.
-std::vector<std::int64_t> bucket_counts(const Replica& replica) {
-  std::vector<std::int64_t> counts{0};
-  for (TensorId id = replica.size(); id-- > 0;) {
-    const std::int64_t limit = (counts.size() == 1 ? mib : 25 * mib) / float_bytes;
-    const std::int64_t count = replica.tensor(id).count();
-    if (counts.back() > 0 && counts.back() + count > limit) counts.push_back(0);
-    counts.back() += count;
+// The lengths of the library's default buckets.
+std::vector<std::int64_t> bucket_counts(std::int64_t count) {
+  std::vector<std::int64_t> counts;
+  for (; count > 0; count -= counts.back()) {
+    counts.push_back(std::min(count, (counts.empty() ? mib : 25 * mib) / float_bytes));
   }
   return counts;
 }
@@ -29,7 +28,7 @@ void gradients_against_nccl(Context& context) {
   Model model(context, gpt2_shapes(context));
   FlatSum flat(context, model.count());
   const NcclSum nccl_sum = connect_nccl(context.device().stream());
-  const std::vector<std::int64_t> buckets = bucket_counts(model.replica());
+  const std::vector<std::int64_t> buckets = bucket_counts(model.count());
   const auto sum_buckets = [&](float* data) {
     for (const std::int64_t count : buckets) {
       nccl_sum(data, count);

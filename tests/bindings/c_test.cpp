@@ -1,4 +1,5 @@
 // The C API reaches the C++ one with its arguments intact.
+#include <cmath>
 #include <lockstep/lockstep.hpp>
 #include <vector>
 

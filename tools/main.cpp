@@ -20,6 +20,13 @@ constexpr int wrong_usage = 2;
 
 // Each `add_` function declares one subcommand, whose callback runs it and sets `status`.
 
+void add_doctor(CLI::App& app, int& status) {
+  CLI::App* command = app.add_subcommand(
+      "doctor", "Under mpirun or srun: show placement and versions, and test a collective");
+  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
+  command->callback([=, &status] { status = doctor(json->count() > 0); });
+}
+
 void add_inspect(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand("inspect", "Describe a checkpoint, or a folder of them");
   const CLI::Option* path = command->add_option("PATH", "A file or a folder")->required();
@@ -74,6 +81,7 @@ int run(int argc, char** argv) {
   app.failure_message(CLI::FailureMessage::help);
 
   int status = EXIT_SUCCESS;
+  add_doctor(app, status);
   add_inspect(app, status);
   add_verify(app, status);
   add_diff(app, status);

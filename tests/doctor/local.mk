@@ -4,3 +4,4 @@ tests_doctor_findings_test_SOURCES = \
   tools/doctor/findings.cpp \
   tools/doctor/survey.cpp
 tests_doctor_findings_test_LDADD = $(test_libs)
+python_tests += tests/doctor/test_doctor.py

@@ -10,6 +10,7 @@
 #include <future>
 #include <lockstep/lockstep.hpp>
 #include <random>
+#include <thread>
 
 #include "actor_stream.hpp"
 #include "mailbox.hpp"
@@ -77,7 +78,8 @@ void act(ls::Snapshots& snapshots, Mailbox<Experience>& mailbox, int gpu, unsign
   std::mt19937 random(seed);
   Experience experience;
   do {
-    const std::int64_t version = snapshots.read(own.memory(), own.stream());
+    std::int64_t version = -1;
+    while ((version = snapshots.read(own.memory(), own.stream())) < 0) std::this_thread::yield();
     own.wait();
     Gains gains;
     std::memcpy(gains.data(), own.memory() + snapshots.offset(0), sizeof gains);

@@ -15,3 +15,20 @@ check_PROGRAMS += tests/optimizer/print_reference
 tests_optimizer_print_reference_SOURCES = tests/optimizer/print_reference.cpp
 tests_optimizer_print_reference_LDADD = tests/optimizer/libscenario.la $(test_libs)
 python_tests += tests/optimizer/test_reference.py
+
+test_programs += tests/optimizer/optimizer_test
+tests_optimizer_optimizer_test_SOURCES = \
+  tests/optimizer/optimizer_test.cpp \
+  tests/optimizer/precision_test.cpp \
+  tests/optimizer/reproducible_test.cpp \
+  tests/optimizer/resume_test.cpp \
+  tests/optimizer/scenario/trainer.cpp \
+  tests/optimizer/scenario/trainer.hpp \
+  tests/optimizer/training_test.cpp
+tests_optimizer_optimizer_test_LDADD = tests/optimizer/libscenario.la $(test_libs)
+
+test_programs += tests/optimizer/streams_test
+tests_optimizer_streams_test_SOURCES = tests/optimizer/streams_test.cpp
+tests_optimizer_streams_test_LDADD = $(test_libs)
+
+python_tests += tests/optimizer/test_examples.py

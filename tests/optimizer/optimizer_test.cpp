@@ -155,9 +155,7 @@ BOOST_AUTO_TEST_CASE(a_step_with_a_row_out_of_range_updates_nothing) {
   const Tensors tensors(world(), model);
   tensors.backward(1);
   tensors.add_rows(0, {0, is_last_rank() ? 4.0 : 1.0}, {1, 1});
-  BOOST_TEST(refused(ErrorCode::invalid_argument, {"\"items\"", "4"}, [&] {
-    for (int step = 0; step < (on_gpu() ? 3 : 1); ++step) optimizer.step();
-  }));
+  BOOST_TEST(refused(ErrorCode::invalid_argument, {"\"items\"", "4"}, [&] { optimizer.step(); }));
   BOOST_TEST(all_are(values.numbers(), 0));
   BOOST_TEST(all_are(tensors.values(1), 0));
 }

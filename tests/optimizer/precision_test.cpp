@@ -89,10 +89,11 @@ BOOST_AUTO_TEST_CASE(a_nan_on_one_rank_leaves_no_trace_on_any) {
 }
 
 BOOST_AUTO_TEST_CASE(steps_skipped_without_end_become_an_error) {
-  Replica model(world(), {parameter("good", f32, {2}), parameter("bad", f32, {2})},
+  Team team = split_world(0);  // On GPUs the error ends the team.
+  Replica model(team, {parameter("good", f32, {2}), parameter("bad", f32, {2})},
                 {.max_skipped = 3});
   Optimizer optimizer(model, SGD{});
-  const Tensors tensors(world(), model);
+  const Tensors tensors(team, model);
   const auto take_steps = [&](int steps, double gradient) {
     for (int step = 0; step < steps; ++step) {
       model.begin();

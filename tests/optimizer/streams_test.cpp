@@ -204,6 +204,19 @@ BOOST_AUTO_TEST_CASE(a_stalled_reader_keeps_its_snapshot_and_does_not_stall_the_
   BOOST_TEST(all_are(load(world(), first, f32, 40'000, actor.get()), -1));
 }
 
+BOOST_AUTO_TEST_CASE(adopted_gradients_may_be_separate_allocations_that_touch) {
+  for (const std::int64_t count : {128, 1 << 19}) {
+    const std::array memory = {gpu::allocate(4 * count), gpu::allocate(4 * count)};
+    Replica model(world(), {parameter("a", f32, {count}).gradient_at(memory[0].get()),
+                            parameter("b", f32, {count}).gradient_at(memory[1].get())});
+    const Tensors tensors(world(), model);
+    tensors.backward(rank() + 1);
+    model.finish();
+    for (const TensorId id : {0, 1})
+      BOOST_TEST(all_are(tensors.gradient(id), rank_total() / size()));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(host_memory_is_refused_by_name) {
   std::array<float, 4> host{};
   const Tensor tensor = parameter("w", f32, {4});
@@ -212,7 +225,7 @@ BOOST_AUTO_TEST_CASE(host_memory_is_refused_by_name) {
   Replica model(world(), {table("t", f32, {4, 1}, 1)});
   const std::int64_t row = 0;
   model.begin();
-  CHECK_ERROR(model.add_rows(0, &row, host.data(), 1), invalid_argument, "\"t\"");
+  CHECK_ERROR(model.add_rows(0, &row, host.data(), 1), invalid_argument, "add_rows");
   model.finish();
 }
 

@@ -66,13 +66,11 @@ BOOST_AUTO_TEST_CASE(one_ranks_bad_tensor_fails_the_set_up_on_all, *several_rank
   }));
 }
 
-BOOST_AUTO_TEST_CASE(ranks_may_differ_in_what_they_adopt, *several_ranks) {
+BOOST_AUTO_TEST_CASE(ranks_may_differ_in_the_values_that_they_adopt, *several_ranks) {
   const Array values(world(), f32, filled(50'000, 1));
-  const Array gradient(world(), f32, filled(50'000, 1));
+
   const Tensor own = parameter("w", f32, {50'000});
-  Replica model(world(),
-                {parameter("v", f32, {9}),
-                 is_last_rank() ? own.at(values.data()).gradient_at(gradient.data()) : own});
+  Replica model(world(), {parameter("v", f32, {9}), is_last_rank() ? own.at(values.data()) : own});
   const Tensors tensors(world(), model);
   model.replicate(size() - 1);
   tensors.backward(rank() + 1);

@@ -43,15 +43,19 @@ Verdict every_layer_is(Replica& model, double expected) {
   return true;
 }
 
+const auto overlapping = boost::unit_test::precondition([](boost::unit_test::test_unit_id) {
+  const bool in_one_memory = world().nodes() == 1 && world().transport() == TransportKind::shm;
+  return size() > 1 && !in_one_memory ? Verdict(true) : failure("there is nothing to overlap");
+});
+
 BOOST_AUTO_TEST_SUITE(buckets)
 
-BOOST_AUTO_TEST_CASE(each_leaves_as_soon_as_the_last_grain_completes_it) {
-  if (size() == 1) return skip("one rank sends nothing");
+BOOST_AUTO_TEST_CASE(each_leaves_as_soon_as_the_last_grain_completes_it, *overlapping) {
   Replica model = layered_model();
   const Tensors tensors(world(), model);
   const Launches launches;
   tensors.backward(1, {.index = 2 * rank(), .last = false});
-  BOOST_TEST(launches.all() == 0);
+  BOOST_TEST(launches.early() == 0);
   model.begin({.index = 2 * rank() + 1});
   for (int done = 1; done <= layers; ++done) {
     tensors.supply(layers - done, 3);
@@ -62,8 +66,7 @@ BOOST_AUTO_TEST_CASE(each_leaves_as_soon_as_the_last_grain_completes_it) {
   BOOST_TEST(every_layer_is(model, 2));
 }
 
-BOOST_AUTO_TEST_CASE(none_overtakes_the_one_before_it) {
-  if (size() == 1) return skip("one rank sends nothing");
+BOOST_AUTO_TEST_CASE(none_overtakes_the_one_before_it, *overlapping) {
   Replica model = layered_model();
   const Tensors tensors(world(), model);
   const Launches launches;
@@ -77,8 +80,8 @@ BOOST_AUTO_TEST_CASE(none_overtakes_the_one_before_it) {
   BOOST_TEST(every_layer_is(model, rank_total() / size()));
 }
 
-BOOST_AUTO_TEST_CASE(a_tied_tensor_waits_for_its_last_use_and_a_frozen_one_is_not_awaited) {
-  if (size() == 1) return skip("one rank sends nothing");
+BOOST_AUTO_TEST_CASE(a_tied_tensor_waits_for_its_last_use_and_a_frozen_one_is_not_awaited,
+                     *overlapping) {
   Replica model(world(),
                 {parameter("tied", f32, {8}).uses(2), parameter("head", f32, {8}).frozen()});
   const Tensors tensors(world(), model);

@@ -67,7 +67,7 @@ BOOST_AUTO_TEST_CASE(a_batch_without_weight_has_a_zero_gradient) {
   BOOST_TEST(all_are(tensors.gradient(0), 0));
   BOOST_TEST(model.loss() == 0);
   BOOST_TEST(model.nonfinite_tensor() == -1);
-  BOOST_TEST(!model.idle());
+  BOOST_TEST(model.idle());
 }
 
 BOOST_AUTO_TEST_CASE(kernels_add_their_loss_to_the_slot) {

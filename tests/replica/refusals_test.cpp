@@ -85,7 +85,7 @@ BOOST_AUTO_TEST_CASE(a_model_that_cannot_fit) {
 BOOST_AUTO_TEST_CASE(options_that_make_no_sense) {
   BOOST_TEST(options_are_refused(unsupported, {"reproducible", "compress"},
                                  {.compress = Compression::bf16, .reproducible = true}));
-  BOOST_TEST(options_are_refused(invalid_argument, {"error_feedback"}, {.error_feedback = true}));
+  BOOST_TEST(options_are_refused(unsupported, {"error_feedback"}, {.error_feedback = true}));
   BOOST_TEST(options_are_refused(invalid_argument, {"bucket_bytes"}, {.bucket_bytes = -1}));
   BOOST_TEST(options_are_refused(invalid_argument, {"loss_scale"}, {.loss_scale = -1}));
   BOOST_TEST(options_are_refused(invalid_argument, {"loss_scale"}, {.loss_scale = std::nan("")}));
@@ -108,8 +108,8 @@ BOOST_AUTO_TEST_CASE(arguments_that_name_nothing) {
   model.begin();
   CHECK_ERROR(model.ready(1), invalid_argument, "\"b\"");
   CHECK_ERROR(Tensors(world(), model).add_rows(0, {0}, {1}), invalid_argument, "\"w\"");
-  CHECK_ERROR(model.add_rows(2, nullptr, nullptr, -1), invalid_argument, "\"t\"");
-  CHECK_ERROR(model.add_rows(2, nullptr, nullptr, 1), invalid_argument, "\"t\"");
+  CHECK_ERROR(model.add_rows(2, nullptr, nullptr, -1), invalid_argument, "negative");
+  CHECK_ERROR(model.add_rows(2, nullptr, nullptr, 1), invalid_argument, "null");
   model.finish();
 }
 
@@ -129,6 +129,7 @@ BOOST_AUTO_TEST_CASE(calls_out_of_turn) {
   CHECK_ERROR(world().barrier(), invalid_state, "finish");
   model.finish();
   CHECK_ERROR(model.begin(), invalid_state, "clear");
+  CHECK_ERROR(model.freeze(0), invalid_state, "clear");
   BOOST_TEST(all_are(tensors.gradient(0), 2, 1e-6));
 }
 

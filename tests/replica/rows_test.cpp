@@ -93,14 +93,21 @@ BOOST_AUTO_TEST_CASE(a_row_out_of_range_is_an_error_on_all_ranks) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(more_rows_than_declared_are_refused_and_the_others_kept) {
+BOOST_AUTO_TEST_CASE(more_rows_than_declared_discard_the_step_on_all_ranks) {
   Replica model(world(), {table("items", f32, {10, 1}, 3)});
   const Tensors tensors(world(), model);
   model.begin();
   tensors.add_rows(0, {1, 2}, {1, 1});
-  CHECK_ERROR(tensors.add_rows(0, {3, 4}, {1, 1}), limit, "\"items\"");
+  if (is_last_rank()) tensors.add_rows(0, {3, 4}, {1, 1});
+  BOOST_TEST(refused(ErrorCode::limit,
+                     {"\"items\"", "4 rows", "rank " + std::to_string(size() - 1)},
+                     [&] { model.finish(); }));
+
+  model.begin();
+  tensors.add_rows(0, {5}, {1});
   model.finish();
-  BOOST_TEST(equal(row_indices(model.rows(0)), {1, 2}));
+  BOOST_TEST(equal(row_indices(model.rows(0)), {5}));
+  BOOST_TEST(model.weight() == size());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

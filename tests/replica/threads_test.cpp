@@ -100,6 +100,7 @@ BOOST_AUTO_TEST_CASE(a_snapshot_is_the_model_when_it_was_published) {
     for (const TensorId id : {0, 2, 3}) tensors.fill_values(id, version + id);
     BOOST_TEST(snapshots.publish(version));
     for (const TensorId id : {0, 2, 3}) tensors.fill_values(id, 99);
+    // Filling has waited for the stream, so the snapshot is complete.
     SnapshotReader reader(snapshots, memory);
     BOOST_TEST(reader.read() == version);
     for (const TensorId id : {0, 2, 3}) BOOST_TEST(all_are(reader.values(model, id), version + id));

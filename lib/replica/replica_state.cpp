@@ -43,6 +43,12 @@ void ReplicaState::freeze(TensorId id, bool frozen) {
   const Stored& tensor = model_.at(id);
   require(tensor.spec->trained(), "\"{}\" is not trained, so it cannot be frozen", model_.name(id));
   step_.require_between_steps("freeze");
+  if (step_.phase() == Step::Phase::finished) {
+    // The step has settled what it updates, and a shard's owner must still send out all of that.
+    fail(ErrorCode::invalid_state,
+         "freeze came while a finished gradient was still there. Call it after clear, or after the "
+         "optimizer's step.");
+  }
   if (model_.frozen[id] == frozen) return;
   model_.frozen[id] = frozen;
   reducer_.accounts().set_frozen(id, frozen);

@@ -1,6 +1,5 @@
 #include "checkpoint/fixtures.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -125,20 +124,6 @@ void damage_weights(int step) {
     const std::string_view wanted(reinterpret_cast<const char*>(end.data()), end.size());
     flip_bit(file_of(step), static_cast<std::int64_t>(contents_of(file_of(step)).find(wanted)));
   });
-}
-
-std::string standard_error_of(const std::function<void()>& action) {
-  const std::string path = scratch() / fmt::format("stderr-{}", rank());
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  const int original = dup(STDERR_FILENO);
-  const std::shared_ptr<void> put_back(nullptr, [&](void*) {
-    dup2(original, STDERR_FILENO);
-    close(original);
-    close(file);
-  });
-  dup2(file, STDERR_FILENO);
-  action();
-  return contents_of(path);
 }
 
 }  // namespace lockstep::test

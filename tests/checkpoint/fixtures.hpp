@@ -7,6 +7,7 @@
 #include "base/saveable.hpp"
 #include "support/array.hpp"
 #include "support/checks.hpp"
+#include "support/standard_error.hpp"
 #include "support/test.hpp"
 #include "support/world.hpp"
 
@@ -84,7 +85,4 @@ void on_root(const std::function<void()>& action);
 void flip_bit(const std::string& path, std::int64_t byte, int bit = 0);
 /// Collective. Flips a bit in the last block of the weights that `Run` saved.
 void damage_weights(int step);
-/// What this process writes to standard error during `action`.
-std::string standard_error_of(const std::function<void()>& action);
-
 }  // namespace lockstep::test

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "support/checks.hpp"
+#include "support/standard_error.hpp"
 #include "support/tensors.hpp"
 #include "support/test.hpp"
 #include "support/world.hpp"
@@ -120,23 +121,22 @@ BOOST_AUTO_TEST_CASE(a_deadline_names_the_late_rank_and_its_tensors, *several_ra
     const Patience set_up(team, 60);
     model.emplace(team, std::vector{parameter("stuck", f32, {4}), parameter("done", f32, {4})});
   }
-  model->begin();
-  model->ready(1);
-  try {
-    if (is_last_rank()) {
-      // Stuck in its backward pass, until another rank has given up.
-      MPI_Barrier(MPI_COMM_WORLD);
-    } else {
+  Verdict verdict = false;
+  const std::string warnings = standard_error_of([&] {
+    model->begin();
+    model->ready(1);
+    // The last rank is stuck in its backward pass until the others have given up.
+    if (is_last_rank()) MPI_Barrier(MPI_COMM_WORLD);
+    verdict = refused(ErrorCode::timeout, {the_last_rank(), "replica"}, [&] {
       model->ready(0);
-    }
-    model->finish();
-    (void)model->loss();
-    BOOST_ERROR("nothing was thrown");
-  } catch (const Error& error) {
-    BOOST_TEST(mentions(error.what(), {the_last_rank(), "stuck"}));
-    BOOST_TEST(!mentions(error.what(), {"\"done\""}));
-  }
-  if (!is_last_rank()) MPI_Barrier(MPI_COMM_WORLD);
+      model->finish();
+      (void)model->loss();
+      team.barrier();
+    });
+    if (!is_last_rank()) MPI_Barrier(MPI_COMM_WORLD);
+  });
+  BOOST_TEST(verdict);
+  if (is_last_rank()) BOOST_TEST(mentions(warnings, {the_last_rank(), "Not ready: \"stuck\"."}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -16,6 +16,8 @@ tests_support_libfixtures_la_SOURCES = \
   tests/support/gpu.hpp \
   tests/support/rounding.cpp \
   tests/support/rounding.hpp \
+  tests/support/standard_error.cpp \
+  tests/support/standard_error.hpp \
   tests/support/tensors.cpp \
   tests/support/tensors.hpp \
   tests/support/world.cpp \

@@ -204,7 +204,7 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
                   "a loss must be one number that requires a gradient");
     }
     check_stream();
-    loss_slot_.add_(loss.detach().view({}));
+    loss_slot_.add_(loss.detach().squeeze());
   }
 
   void differentiate(const at::Tensor& loss, bool retain_graph) {

@@ -1,5 +1,8 @@
 #include "team/bootstrap.hpp"
 
+#include <sched.h>
+
+#include <bit>
 #include <cmath>
 
 #include "base/access.hpp"
@@ -33,6 +36,17 @@ void require_usable(MPI_Comm comm) {
 
 void notice(const Monitor& monitor, std::string_view message) {
   if (monitor.rank() == 0) warn(message);
+}
+
+/// The cores on which any of the node's ranks may run.
+int count_cores(Monitor& monitor, const Comm& node) {
+  cpu_set_t mine{};
+  if (sched_getaffinity(0, sizeof mine, &mine) != 0) CPU_ZERO(&mine);
+  const auto words = std::bit_cast<std::array<std::int64_t, sizeof mine / 8>>(mine);
+  const Pending all = monitor.wait(node.allreduce(words, MPI_BOR));
+  int cores = 0;
+  for (const std::uint64_t word : all.values<std::uint64_t>()) cores += std::popcount(word);
+  return cores;
 }
 
 void connect_hosts(Transports& transports, Monitor& monitor, const Topology& topology,
@@ -169,6 +183,7 @@ Topology survey(Monitor& monitor) {
   topology.nodes = static_cast<int>(monitor.allreduce(topology.node.rank() == 0 ? 1 : 0, MPI_SUM));
   topology.fewest_on_a_node = static_cast<int>(monitor.allreduce(topology.node.size(), MPI_MIN));
   topology.most_on_a_node = static_cast<int>(monitor.allreduce(topology.node.size(), MPI_MAX));
+  topology.crowded = topology.node.size() > count_cores(monitor, topology.node);
   return topology;
 }
 

@@ -12,6 +12,7 @@ struct Topology {
   int nodes = 1;
   int fewest_on_a_node = 1;
   int most_on_a_node = 1;
+  bool crowded = false;  ///< Whether this node's ranks outnumber the cores that they may use.
 };
 
 struct Binding {

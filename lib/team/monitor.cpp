@@ -15,6 +15,10 @@ constexpr double respite = 0.1;
 /// Ranks that were blocked on their streams can answer only once NCCL has been aborted.
 constexpr double roll_seconds_after_abort = 2;
 
+/// A yield can cost a whole time slice if anything else runs on the core, so ranks that have a core
+/// each yield only this often.
+constexpr double spin_seconds = 1e-3;
+
 int thread_level() {
   int level = MPI_THREAD_SINGLE;
   MPI_Query_thread(&level);
@@ -34,7 +38,7 @@ std::vector<std::string> gather_hosts(const Comm& comm) {
   return hosts;
 }
 
-/// A peer on another core usually arrives sooner than a yield returns.
+/// A peer on another core usually arrives sooner than a call into MPI returns.
 bool poll_briefly(const std::function<bool()>& done) {
   for (int polls = 0; polls < 32; ++polls) {
     if (done()) return true;
@@ -151,11 +155,17 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
 
   bool warned = false;
   std::optional<std::string> last_roll;
-  for (std::this_thread::yield(); unfinished(); std::this_thread::yield()) {
+  double yielded_at = 0;
+  do {
     attend();
     const double waited = now() - start;
     const double timeout = watchdog_.timeout();
-    if (waited > 2) std::this_thread::sleep_for(std::chrono::microseconds(50));
+    if (waited > 2) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    } else if (crowded_ || waited - yielded_at > spin_seconds) {
+      std::this_thread::yield();
+      yielded_at = now() - start;
+    }
 
     // A rank that has just been asked leaves the report to the one that asked.
     if (!warned && waited > (timeout / 4) + (turn() * roll_seconds())) {
@@ -170,7 +180,7 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
            "{} If the wait is expected, raise LOCKSTEP_TIMEOUT or use a Patience scope.",
            report(*last_roll));
     }
-  }
+  } while (unfinished());
 }
 
 void Monitor::attend() {

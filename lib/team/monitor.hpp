@@ -32,6 +32,9 @@ class Monitor {
   [[nodiscard]] bool may_progress_mpi() const;
   [[nodiscard]] bool mpi_is_multithreaded() const { return thread_level_ == MPI_THREAD_MULTIPLE; }
 
+  /// Whether ranks may outnumber the cores, so that a wait must yield at every turn. True at first.
+  void set_crowded(bool crowded) { crowded_ = crowded; }
+
   /// Throws the team's failure, if it has one.
   void check();
   /// The same; it also refuses a thread that may not call MPI, and a team that has been closed.
@@ -102,6 +105,7 @@ class Monitor {
   std::recursive_mutex roll_mutex_;
   std::shared_ptr<RollCall> roll_call_;
   Watchdog watchdog_;
+  bool crowded_ = true;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> announced_ = false;
 };

@@ -24,6 +24,7 @@ TeamState::TeamState(MPI_Comm comm, const TeamOptions& options) {
 void TeamState::set_up(const TeamOptions& options) {
   compare_settings(*monitor_, settings_);
   topology_ = survey(*monitor_);
+  monitor_->set_crowded(topology_.crowded);
   Binding binding = bind_device(*monitor_, topology_, settings_, options);
   device_ = std::move(binding.device);
   transports_ = connect(*monitor_, topology_, settings_, *device_, binding.gpus_shared);

@@ -16,8 +16,8 @@ constexpr double respite = 0.1;
 constexpr double roll_seconds_after_abort = 2;
 
 /// A yield can cost a whole time slice if anything else runs on the core, so ranks that have a core
-/// each yield only this often.
-constexpr double spin_seconds = 1e-3;
+/// each yield only after this many idle turns of the wait loop, a few milliseconds.
+constexpr std::int64_t turns_between_yields = 4096;
 
 int thread_level() {
   int level = MPI_THREAD_SINGLE;
@@ -155,16 +155,15 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
 
   bool warned = false;
   std::optional<std::string> last_roll;
-  double yielded_at = 0;
+  std::int64_t turns = 0;
   do {
     attend();
     const double waited = now() - start;
     const double timeout = watchdog_.timeout();
     if (waited > 2) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
-    } else if (crowded_ || waited - yielded_at > spin_seconds) {
+    } else if (crowded_ || ++turns % turns_between_yields == 0) {
       std::this_thread::yield();
-      yielded_at = now() - start;
     }
 
     // A rank that has just been asked leaves the report to the one that asked.

@@ -92,7 +92,10 @@ class Batches {
   /// Calls `visit(data, offset, bytes)` for what the parts have between two offsets of the buffer.
   template <class Visit>
   void for_each(std::int64_t begin, std::int64_t end, Visit visit) const {
-    for (const auto& [range, offset] : parts_) {
+    const auto end_of = [](const Part& part) { return part.offset + part.range.bytes; };
+    for (auto part = std::ranges::upper_bound(parts_, begin, {}, end_of);
+         part != parts_.end() && part->offset < end; ++part) {
+      const auto& [range, offset] = *part;
       const std::int64_t first = std::max(begin, offset);
       const std::int64_t last = std::min(end, offset + range.bytes);
       if (first < last) visit(advance(range.data, first - offset), first, last - first);

@@ -13,9 +13,9 @@ namespace {
 
 constexpr std::int64_t cache_line = 64;
 /// On one node a slot should stay in cache. Between nodes it must also pay for a round of messages.
-constexpr std::int64_t node_slot_bytes = 256 * kib, network_slot_bytes = 2 * mib;
+constexpr std::int64_t node_slot_bytes = mib, network_slot_bytes = 2 * mib;
 /// While a rank reads no more than this from its peers, one barrier beats sharing out the work.
-constexpr std::int64_t one_barrier_limit = 16 * kib;
+constexpr std::int64_t one_barrier_limit = 8 * kib;
 /// A sum is written to the peers in stretches that are still in the first-level cache.
 constexpr std::int64_t stretch_bytes = 16 * kib;
 
@@ -100,7 +100,8 @@ class ShmTransport final : public Transport {
     return {std::min(rank * share, bytes), std::min((rank + 1) * share, bytes)};
   }
 
-  /// Slots alternate: all ranks are done with one by the time any passes a barrier for the other.
+  /// Follows a batch that has no closing barrier. Peers may still read the slot, but are done with
+  /// it by the time this rank passes a barrier for the other one.
   void turn_slots() { slot_offset_ = slot_bytes_ - slot_offset_; }
   [[nodiscard]] std::byte* slot(int rank) const { return peer_slots_[rank] + slot_offset_; }
 
@@ -111,6 +112,13 @@ class ShmTransport final : public Transport {
       terms_[memory_.rank()] = data;
       combine(data, terms_, bytes / size_of(type), type, op);
     });
+  }
+
+  /// Writes results over the peers' terms: each cache line then crosses once in each direction.
+  void return_to_slots(const Batches& batch, Slice slice) {
+    for (int rank = 0; rank < memory_.size(); ++rank) {
+      if (rank != memory_.rank()) batch.pack(slot(rank), slice.begin, slice.end);
+    }
   }
 
   /// Reduces this rank's slice of the batch between the nodes.
@@ -125,26 +133,30 @@ class ShmTransport final : public Transport {
   Task reduce_through_slots(Ranges ranges, DType type, Op op) {
     const int me = memory_.rank();
     for (Batches batch(ranges, slot_bytes_); batch.next();) {
-      turn_slots();
       const std::int64_t bytes = batch.bytes();
       if (!lane_ && bytes * (memory_.size() - 1) <= one_barrier_limit) {
         batch.pack(slot(me), 0, bytes);
         co_await memory_.barrier();
         reduce_slots(batch, {0, bytes}, type, op);
+        turn_slots();
         continue;
       }
       const Slice mine = slice_of(me, bytes);
       batch.pack(slot(me), 0, mine.begin);
       batch.pack(slot(me), mine.end, bytes);
       co_await memory_.barrier();
-      reduce_slots(batch, mine, type, op);
-      if (lane_) co_await reduce_over_lane(batch, mine, type, op);
-      batch.pack(slot(me), mine.begin, mine.end);
-      co_await memory_.barrier();
-      for (int rank = 0; rank < lanes_; ++rank) {
-        const Slice theirs = slice_of(rank, bytes);
-        if (rank != me) batch.unpack(slot(rank), theirs.begin, theirs.end);
+      for (std::int64_t at = mine.begin; at < mine.end; at += stretch_bytes) {
+        const Slice stretch = {at, std::min(at + stretch_bytes, mine.end)};
+        reduce_slots(batch, stretch, type, op);
+        if (!lane_) return_to_slots(batch, stretch);
       }
+      if (lane_) {
+        co_await reduce_over_lane(batch, mine, type, op);
+        return_to_slots(batch, mine);
+      }
+      co_await memory_.barrier();
+      batch.unpack(slot(me), 0, mine.begin);
+      batch.unpack(slot(me), mine.end, bytes);
     }
   }
 
@@ -187,7 +199,6 @@ class ShmTransport final : public Transport {
   Task broadcast_through_slots(Ranges ranges) {
     const int me = memory_.rank();
     for (Batches batch(ranges, slot_bytes_); batch.next();) {
-      turn_slots();
       for (const auto& [range, offset] : batch.parts()) {
         if (range.rank == me) std::memcpy(slot(me) + offset, range.data, range.bytes);
       }
@@ -195,6 +206,7 @@ class ShmTransport final : public Transport {
       for (const auto& [range, offset] : batch.parts()) {
         if (range.rank != me) std::memcpy(range.data, slot(range.rank) + offset, range.bytes);
       }
+      turn_slots();
     }
   }
 

@@ -9,3 +9,5 @@ dist_doc_DATA += docs/api.md
 dist_doc_DATA += docs/embedding.md
 dist_doc_DATA += docs/libtorch.md
 dist_doc_DATA += docs/migrating.md
+dist_doc_DATA += docs/training.md
+dist_doc_DATA += docs/launching.md

@@ -11,3 +11,5 @@ dist_doc_DATA += docs/libtorch.md
 dist_doc_DATA += docs/migrating.md
 dist_doc_DATA += docs/training.md
 dist_doc_DATA += docs/launching.md
+dist_doc_DATA += docs/settings.md
+dist_doc_DATA += docs/troubleshooting.md

@@ -18,6 +18,8 @@ constexpr double roll_seconds_after_abort = 2;
 /// A yield can cost a whole time slice if anything else runs on the core, so ranks that have a core
 /// each yield only after this many idle turns of the wait loop, a few milliseconds.
 constexpr std::int64_t turns_between_yields = 4096;
+/// A wait this long is for a rank that is busy, and that may have a use for the core.
+constexpr double seconds_before_naps = 10;
 
 int thread_level() {
   int level = MPI_THREAD_SINGLE;
@@ -160,7 +162,7 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
     attend();
     const double waited = now() - start;
     const double timeout = watchdog_.timeout();
-    if (waited > 2) {
+    if (waited > seconds_before_naps) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     } else if (crowded_ || ++turns % turns_between_yields == 0) {
       std::this_thread::yield();

@@ -109,6 +109,11 @@ Hid open_hdf5(const std::string& path) {
   // nothing to log, the log driver is the default one under a name that the host will not use.
   const Hid access = unlocked_access();
   h5_check(H5Pset_fapl_log(access, nullptr, 0, 0), "choose a driver");
+  // Each object is read once. HDF5 takes that for a cache too small, and lets it grow to a GB.
+  H5AC_cache_config_t cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+  h5_check(H5Pget_mdc_config(access, &cache), "size the cache");
+  cache.max_size = cache.initial_size;
+  h5_check(H5Pset_mdc_config(access, &cache), "size the cache");
   return {H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it"};
 }
 

@@ -151,8 +151,9 @@ std::string set_aside(const std::string& path) {
 FolderLock::FolderLock(const std::string& folder, const std::string& host, double patience) {
   using namespace std::chrono_literals;
   std::error_code error;
-  fs::create_directories(folder, error);
+  const bool created = fs::create_directories(folder, error);
   if (error) fail_io(error.value(), "create the folder", folder);
+  if (created) warn_on_error([&] { sync_folder(path_in(folder, "..")); });
   file_ = File(path_in(folder, ".lockstep-lock"), O_RDWR | O_CREAT | O_NOFOLLOW);
 
   // The ranks of a job that was just killed may need a moment to die.

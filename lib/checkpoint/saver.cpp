@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
+
 namespace lockstep::detail {
 namespace {
 
@@ -161,19 +163,31 @@ void Saver::poll() {
   if (concluding_.poll() && failure_ && team_.rank() == 0) warn(failure_->message());
 }
 
+bool Saver::await_progress() {
+  Monitor& monitor = team_.monitor();
+  const std::int64_t jobs_done = worker_.jobs_done();
+  const double start = now();
+  bool done = false;
+  bool warned = false;
+  monitor.wait(
+      [&] {
+        done = concluding_.poll();
+        // A roll call cannot tell whose disk is stuck, since every rank is waiting here.
+        if (!done && !worker_.idle_within(1e-3) &&
+            now() - start > monitor.watchdog().timeout() / 4 && !std::exchange(warned, true)) {
+          warn(fmt::format("{} has been in one write to \"{}\" for {:.3g} s", monitor.who(),
+                           folder_, now() - start));
+        }
+        return done || worker_.jobs_done() != jobs_done;
+      },
+      "a checkpoint to reach the disk");
+  return done;
+}
+
 void Saver::finish() {
   if (!draft_) return;
-  // A large save may take longer than the timeout, so each job of the writer starts it anew.
-  for (bool done = false; !done;) {
-    const std::int64_t jobs_done = worker_.jobs_done();
-    team_.monitor().wait(
-        [&] {
-          done = concluding_.poll();
-          if (!done) worker_.idle_within(1e-3);
-          return done || worker_.jobs_done() != jobs_done;
-        },
-        "a checkpoint to reach the disk");
-  }
+  // A large save may take longer than the timeout, so each job of the writer starts that anew.
+  for (bool done = false; !done;) done = await_progress();
   concluding_ = {};
   draft_.reset();
   if (failure_) throw Error(*std::exchange(failure_, {}));

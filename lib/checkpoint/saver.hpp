@@ -26,6 +26,8 @@ class Saver {
   std::unique_ptr<TemporaryFile> lay_out(std::int64_t step, const Inventory::Listing& listing);
   std::shared_ptr<Draft> open_draft(std::int64_t step, const Inventory::Listing& listing);
   void drop_draft();
+  /// Waits until the writer has finished another job, or the save is over. True if it is over.
+  bool await_progress();
   Task conclude(std::int64_t step, Worker::Result closed);
   Task commit(std::int64_t step, std::string reports, std::string& verdict);
 

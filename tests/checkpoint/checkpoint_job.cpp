@@ -1,9 +1,9 @@
 // The jobs that the Python tests launch:
 //
-//   checkpoint_job sample FOLDER                 saves one of everything, or restores and saves it
-//   again checkpoint_job train FOLDER [RANK CALL N]    RANK dies at its Nth CALL in the second save
-//   checkpoint_job load FOLDER [FILE HOW]...     loads each file, and saves the result as a
-//   checkpoint
+//   sample FOLDER               saves one of everything, or restores that and saves it again
+//   train FOLDER [RANK CALL N]  RANK dies at its Nth CALL in the second save
+//   load FOLDER [FILE HOW]...   loads each file, and saves the result as a checkpoint
+//   outlive FOLDER              finalises MPI with a save in flight
 #include <fmt/format.h>
 
 #include <lockstep/lockstep.hpp>
@@ -119,12 +119,21 @@ void load(Team& team, const std::string& folder, Arguments requests) {
   checkpoints.wait();
 }
 
+void outlive(Team& team, const std::string& folder) {
+  int answer = 42;
+  Checkpoints checkpoints(team, folder);
+  checkpoints.track_value("answer", answer);
+  checkpoints.save(1);
+  MPI_Finalize();
+}
+
 int run_job(const std::vector<std::string>& words) {
   try {
     Team team(MPI_COMM_WORLD);
     const std::string& folder = words.at(2);
     if (words[1] == "sample") sample(team, folder);
     if (words[1] == "train") train(team, folder, Arguments(words).subspan(3));
+    if (words[1] == "outlive") outlive(team, folder);
     if (words[1] == "load") load(team, folder, Arguments(words).subspan(3));
   } catch (const Error& error) {
     fmt::print(stderr, "{}\n", error.what());
@@ -140,6 +149,8 @@ int main(int argc, char** argv) {
   int provided = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   const int status = lockstep::test::run_job({argv, argv + argc});
-  MPI_Finalize();
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized == 0) MPI_Finalize();
   return status;
 }

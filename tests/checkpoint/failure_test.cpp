@@ -107,17 +107,25 @@ BOOST_AUTO_TEST_CASE(an_exception_drops_the_save_in_flight_and_frees_the_folder)
   Run(team).commit(2);
 }
 
-BOOST_AUTO_TEST_CASE(a_write_that_never_returns_meets_the_deadline) {
+BOOST_AUTO_TEST_CASE(a_write_that_never_returns_holds_up_neither_wait_nor_the_destructor) {
+  setenv("LOCKSTEP_GRACE", "0.5", 1);
   Team team = split_world(0, {.timeout = 2});
-  Run run(team);
+  unsetenv("LOCKSTEP_GRACE");
+  const bool stuck_here = is_last_rank();
   std::promise<void> released;
-  const Intercept stuck([until = released.get_future().share()](const FileCall& call) {
-    if (rank() == size() - 1 && call.name == "pwrite" && call.on_temporary()) until.wait();
+  const Intercept stuck([&, until = released.get_future().share()](const FileCall& call) {
+    if (stuck_here && call.name == "pwrite" && call.on_temporary()) until.wait();
     return 0;
   });
-  run.save(1);
-  BOOST_TEST(refused(timeout, {"a checkpoint to reach the disk"}, [&] { run.checkpoints.wait(); }));
+  Verdict verdict = false;
+  const std::string said = standard_error_of([&] {
+    Run run(team);
+    run.save(1);
+    verdict = refused(timeout, {"a checkpoint to reach the disk"}, [&] { run.checkpoints.wait(); });
+  });
   released.set_value();
+  BOOST_TEST(verdict);
+  if (stuck_here) BOOST_TEST(mentions(said, {"has been in one write", "is left behind"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_run_that_forgot_to_restore_cannot_bury_the_later_checkpoints) {

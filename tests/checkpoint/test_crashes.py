@@ -42,6 +42,12 @@ def test_a_kill_at_each_stage_of_the_commit(mpirun, run, unbroken, tmp_path, sta
     assert {path.name for path in tmp_path.iterdir()} == {"step-000000009.h5", ".lockstep-lock"}
 
 
+@pytest.mark.gpu
+def test_mpi_finalize_commits_the_save_in_flight(mpirun, run, tmp_path):
+    mpirun(2, "checkpoint_job", "outlive", tmp_path)
+    run("lockstep", "verify", tmp_path / "step-000000001.h5")
+
+
 @pytest.fixture
 def on_own_disk(run, mpi_command, program, tmp_path):
     """Runs a script whose `train` saves to a file system in memory, $DISK, that only it sees."""

@@ -106,7 +106,7 @@ inline void complex_scalar_and_empty_parameters_train(const Fixture& f) {
     const auto gain = net->register_parameter("gain", f.random({}, 3));
     const auto nothing = net->register_parameter("nothing", f.random({0, 3}));
     net->forward = [=](const at::Tensor& x) {
-      return (gain * (x * modes).abs()).tanh() + nothing.sum();
+      return (gain * at::real(x * modes * modes)).tanh() + nothing.sum();
     };
     return net;
   };

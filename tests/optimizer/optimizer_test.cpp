@@ -77,6 +77,19 @@ BOOST_AUTO_TEST_CASE(the_whole_reduced_gradient_can_be_read_before_a_sharded_ste
   BOOST_TEST(all_are(tensors.values(0), -2, 1e-5));
 }
 
+BOOST_AUTO_TEST_CASE(a_step_uses_what_the_caller_made_of_the_finished_gradient) {
+  Replica model(world(), {parameter("single", f32, {40'000}), parameter("half", f16, {9})},
+                {.loss_scale = 8});
+  Optimizer optimizer(model, SGD{.lr = 1});
+  const Tensors tensors(world(), model);
+  tensors.backward(1);
+  model.finish();
+  store(world(), model.gradient(0), f32, filled(40'000, 5));
+  store(world(), model.gradient(1), f16, filled(9, 5));
+  optimizer.step();
+  for (const TensorId id : {0, 1}) BOOST_TEST(all_are(tensors.values(id), -5));
+}
+
 BOOST_AUTO_TEST_CASE(a_frozen_tensor_keeps_its_value_and_drops_what_is_added_to_it) {
   Replica model(world(), {parameter("a", f32, {3}), parameter("b", f32, {4})});
   Optimizer optimizer(model, SGD{.lr = 1, .momentum = 0.5});
@@ -221,6 +234,42 @@ BOOST_AUTO_TEST_CASE(ranks_that_set_up_different_optimizers_are_named) {
   check("group", {{Adam{}}, {SGD{}, {0}}}, {Sharding::off});
   check("clip", {{Adam{}}, {SGD{}, {1}}}, {Sharding::off, 2});
   check("shard", {{Adam{}}, {SGD{}, {1}}}, {Sharding::on});
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_differ_in_a_rate_or_in_what_is_frozen_are_named) {
+  if (size() == 1) return skip("needs 2 ranks");
+  for (const std::string difference : {"lr 0.5", "frozen"}) {
+    Team team = split_world(0);
+    Replica model(team, {parameter("a", f32, {3}), parameter("b", f32, {3})});
+    Optimizer optimizer(model, SGD{.lr = 1});
+    if (is_last_rank()) difference == "frozen" ? model.freeze(0) : optimizer.set_lr(0.5);
+    BOOST_TEST(
+        refused(ErrorCode::mismatch, {difference, "rank " + std::to_string(size() - 1)}, [&] {
+          Tensors(team, model).backward(1);
+          optimizer.step();
+          team.wait();
+        }));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_model_may_have_nothing_to_update) {
+  const std::vector<std::vector<Tensor>> models = {
+      {},
+      {buffer("b", f32, {2})},
+      {parameter("empty", bf16, {0})},
+      {parameter("frozen", f16, {2}).frozen()},
+      {table("no rows", bf16, {0, 4}, 1), table("no columns", f32, {4, 0}, 1)}};
+  for (const std::vector<Tensor>& list : models) {
+    Replica model(world(), list, {.check_every = 1});
+    Optimizer optimizer(model, Adam{}, {.shard = Sharding::on, .clip = 1});
+    model.replicate();
+    model.begin();
+    model.add_loss(3);
+    if (list.size() == 2) Tensors(world(), model).add_rows(1, {2}, {});
+    optimizer.step();
+    BOOST_TEST(model.loss() == 3);
+    BOOST_TEST(model.gradient_norm() == 0);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_replica_may_change_its_optimizer_and_be_outlived_by_it) {

@@ -125,7 +125,11 @@ BOOST_AUTO_TEST_CASE(grains_must_be_consecutive_on_a_rank_and_not_shared) {
   model.clear();
   if (size() == 1) return;
   model.begin({.index = 0});
+  Tensors(world(), model).supply(0, 100);
   CHECK_ERROR(model.finish(), mismatch, "grain 0");
+  Tensors(world(), model).backward(1, {.index = rank()});
+  model.finish();
+  BOOST_TEST(all_are({model.weight() / size(), model.gradient_norm() / 2}, 1, 1e-6));
 }
 
 BOOST_AUTO_TEST_CASE(an_ordered_sum_does_not_depend_on_who_holds_its_terms) {

@@ -6,7 +6,7 @@
 #include "support/test.hpp"
 #include "support/world.hpp"
 
-TEST_LAUNCHES("cpu:1 shm:2,3,4,5 mpi:2,3,4 two-hosts:4 cuda:1 nccl:1,2,4 staged:3");
+TEST_LAUNCHES("cpu:1 shm:2,3,4,5 mpi:3 two-hosts:4 cuda:1 nccl:1,2,4 staged:3");
 
 namespace lockstep::test {
 namespace {

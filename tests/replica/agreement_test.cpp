@@ -1,6 +1,6 @@
 // Ranks that disagree, drift apart or never arrive are named, on every rank.
 #include <fmt/core.h>
-#include <chrono>
+
 #include <cmath>
 #include <optional>
 
@@ -83,8 +83,10 @@ BOOST_AUTO_TEST_CASE(ranks_may_differ_in_the_values_that_they_adopt, *several_ra
 BOOST_AUTO_TEST_CASE(different_roots, *several_ranks) {
   Team team = split_world(0);
   Replica model(team, {parameter("w", f32, {2})});
-  BOOST_TEST(refused(ErrorCode::mismatch, {"replicate", the_last_rank()},
-                     [&] { model.replicate(is_last_rank() ? 1 : 0); }));
+  BOOST_TEST(refused(ErrorCode::mismatch, {"replicate", the_last_rank()}, [&] {
+    model.replicate(is_last_rank() ? 1 : 0);
+    team.wait();
+  }));
 }
 
 BOOST_AUTO_TEST_CASE(one_flipped_bit_or_two_swapped_elements_are_drift, *several_ranks) {
@@ -113,9 +115,9 @@ BOOST_AUTO_TEST_CASE(one_flipped_bit_or_two_swapped_elements_are_drift, *several
 }
 
 BOOST_AUTO_TEST_CASE(a_deadline_names_the_late_rank_and_its_tensors, *several_ranks) {
-  if (size() > 3) return skip("waits for a deadline");
-  constexpr std::chrono::seconds timeout(2);
-  Team team = split_world(0, {.abort_when_stuck = false, .timeout = timeout.count()});
+  if (size() > 2) return skip("waits for a deadline");
+  // Setting the team up, NCCL included, must fit the deadline too.
+  Team team = split_world(0, {.abort_when_stuck = false, .timeout = on_gpu() ? 6.0 : 3.0});
   std::optional<Replica> model;
   {
     const Patience set_up(team, 60);

@@ -1,6 +1,8 @@
 // When buckets leave, and that neither that nor the order of `ready` changes the result.
 #include <fmt/core.h>
 
+#include <future>
+
 #include "support/checks.hpp"
 #include "support/tensors.hpp"
 #include "support/test.hpp"
@@ -125,6 +127,40 @@ BOOST_AUTO_TEST_CASE(a_gradient_may_be_written_on_another_stream) {
   }
   model.finish();
   BOOST_TEST(every_layer_is(model, 5));
+}
+
+BOOST_AUTO_TEST_CASE(a_thread_that_may_not_call_mpi_can_make_ready_but_not_finish) {
+  Replica model = layered_model();
+  const Launches launches;
+  model.begin();
+  const auto backward_and_finish = [&] {
+    for (TensorId id = layers - 1; id >= 0; --id) Tensors(world(), model).supply(id, 4);
+    model.finish();
+  };
+  CHECK_ERROR(std::async(std::launch::async, backward_and_finish).get(), invalid_state, "thread");
+  if (world().transport() != TransportKind::nccl) BOOST_TEST(launches.early() == 0);
+  model.finish();
+  BOOST_TEST(every_layer_is(model, 4));
+}
+
+BOOST_AUTO_TEST_CASE(gradients_may_be_parts_of_one_array_with_gaps_that_differ_by_rank) {
+  // On the last rank, one element that is not the library's lies between "b" and "c".
+  const std::int64_t gap = is_last_rank() ? 1 : 0;
+  for (const Compression compress : {Compression::none, Compression::bf16}) {
+    const Array flat(world(), f32, filled(40'020 + gap, 9));
+    Replica model(
+        world(),
+        {parameter("a", f32, {40'001}).gradient_at(flat.data()),
+         parameter("b", f32, {7}).gradient_at(flat.data(40'001)),
+         parameter("c", f32, {5}).gradient_at(flat.data(40'008 + gap)), parameter("own", f32, {3}),
+         parameter("d", f32, {7}).gradient_at(flat.data(40'013 + gap))},
+        {.result = Reduction::sum, .compress = compress, .bucket_bytes = 100'000});
+    Tensors(world(), model).backward(rank() + 1);
+    model.finish();
+    BOOST_TEST(equal(flat.numbers(), tabulate(flat.count(), [&](std::int64_t i) {
+                       return gap == 1 && i == 40'008 ? 9 : rank_total();
+                     })));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(two_replicas_on_one_team_take_turns) {

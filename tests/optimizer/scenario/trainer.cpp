@@ -160,8 +160,10 @@ void Trainer::run_grain(int step, int grain, bool last) {
   if (scenario_.shuffled) Dice(step, grain, team_->rank()).shuffle(order);
   for (const TensorId id : order) {
     std::optional<Contribution> part = contribution(scenario_, step, grain, id);
-    if (!part) continue;
     const TensorCase& spec = scenario_.tensor(id);
+    // A backward pass need not know what is frozen.
+    if (step < spec.frozen_until && !spec.table) tensors_.add(id, filled(spec.count(), 3));
+    if (!part) continue;
     for (double& value : part->values) value /= spec.uses;
     for (int use = 0; use < spec.uses; ++use) {
       if (spec.table) {

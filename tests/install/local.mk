@@ -1,4 +1,4 @@
-python_tests += tests/install/test_setup.py
+python_tests += tests/install/test_install.py tests/install/test_setup.py
 test_files += \
   tests/install/conftest.py \
   tests/install/consumer/CMakeLists.txt \

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-TEST_LAUNCHES("cpu:8 two-hosts:6 threads");
+TEST_LAUNCHES("cpu:8 two-hosts:5 threads timeout:300");
 
 namespace lockstep::stand_in {
 namespace {

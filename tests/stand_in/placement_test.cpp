@@ -143,8 +143,12 @@ BOOST_AUTO_TEST_CASE(memory_from_elsewhere_is_refused_by_name) {
 
   Checkpoints checkpoints(team, test::scratch().string());
   CHECK_ERROR(checkpoints.track_array("noise", foreign.get(), f32, {4}), invalid_argument,
-              "\"noise\" is on GPU");
-  CHECK_ERROR(team.allreduce(foreign.get(), 4), invalid_argument, "is on GPU");
+              "noise is on GPU");
+  const auto reduce = [&] {
+    team.allreduce((is_last_rank() ? foreign : own).get(), 4);
+    team.wait();  // On NCCL the other hosts run ahead.
+  };
+  CHECK_ERROR(reduce(), mismatch, "allreduce's data is on GPU");
 }
 
 BOOST_AUTO_TEST_CASE(the_doctor_sees_each_ranks_gpu) {

@@ -1,7 +1,7 @@
 // Threads and streams that are not the library's. A wrong wait shows as a hang, never as a timing.
 #include <algorithm>
-#include <span>
 #include <optional>
+#include <span>
 
 #include "stand_in/fixtures.hpp"
 

@@ -33,8 +33,7 @@ Dealer::Dealer(const SamplerOptions& options, int rank, int ranks)
       grain_(std::min(options.grain, batch_)),
       rank_(rank),
       ranks_(ranks),
-      place_{.samples = options.samples, .seed = options.seed, .shuffle = options.shuffle},
-      saved_(place_) {
+      place_{.samples = options.samples, .seed = options.seed, .shuffle = options.shuffle} {
   require(options.samples > 0, "a sampler needs at least 1 sample, not {}", options.samples);
   require(options.batch > 0, "a sampler's batch must be at least 1, not {}", options.batch);
   require(options.grain >= 0, "a sampler's grain must be 0 or more, not {}", options.grain);
@@ -61,7 +60,6 @@ const std::vector<Grain>& Dealer::next() {
     place_.position = 0;
     ++place_.epoch;
   }
-  saved_ = place_;
   return grains_;
 }
 
@@ -105,26 +103,24 @@ void Dealer::cut_into_grains(Run run) {
 }
 
 std::vector<SavedArray> Dealer::arrays() {
-  SavedArray samples = scalar("samples", saved_.samples);
-  samples.vet = [this](const void* saved) {
-    require_same_data(*static_cast<const std::int64_t*>(saved), place_.samples);
+  const std::int64_t ours = place_.samples;
+  SavedArray samples = scalar("samples", place_.samples);
+  samples.vet = [ours](const void* saved) {
+    require_same_data(*static_cast<const std::int64_t*>(saved), ours);
+  };
+  SavedArray position = scalar("position", place_.position);
+  position.vet = [ours](const void* saved) {
+    const std::int64_t at = *static_cast<const std::int64_t*>(saved);
+    if (at >= 0 && at < ours) return;
+    fail(ErrorCode::mismatch, "the checkpoint's sampler is at sample {}, and this one has {}", at,
+         ours);
   };
   return {samples,
-          scalar("seed", saved_.seed),
-          scalar("shuffle", saved_.shuffle),
-          scalar("epoch", saved_.epoch),
-          scalar("position", saved_.position),
-          scalar("batches", saved_.batches)};
-}
-
-void Dealer::restored() {
-  const Place found = std::exchange(saved_, place_);
-  require_same_data(found.samples, place_.samples);
-  if (found.position < 0 || found.position >= found.samples) {
-    fail(ErrorCode::mismatch, "the checkpoint's sampler is at sample {} of {}", found.position,
-         found.samples);
-  }
-  place_ = saved_ = found;
+          position,
+          scalar("epoch", place_.epoch),
+          scalar("batches", place_.batches),
+          scalar("seed", place_.seed),
+          scalar("shuffle", place_.shuffle)};
 }
 
 }  // namespace lockstep::detail

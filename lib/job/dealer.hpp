@@ -17,7 +17,6 @@ class Dealer : public Saveable {
   [[nodiscard]] std::int64_t batches_per_epoch() const;
 
   [[nodiscard]] std::vector<SavedArray> arrays() override;
-  void restored() override;
 
  private:
   /// A point in an endless order of samples. It counts samples rather than batches, so that a
@@ -49,7 +48,6 @@ class Dealer : public Saveable {
   int rank_;
   int ranks_;
   Place place_;
-  Place saved_;  ///< What checkpoints read and write, so that a refused one changes nothing.
   std::vector<std::int64_t> indices_;
   std::vector<Grain> grains_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numeric>
 #include <set>
@@ -78,9 +79,11 @@ class Table {
     for (const auto& dealer : dealers_) {
       const auto arrays = dealer->arrays();
       for (std::size_t i = 0; i < arrays.size(); ++i) {
+        if (arrays[i].vet) arrays[i].vet(saved[i].extents[0].data);
+      }
+      for (std::size_t i = 0; i < arrays.size(); ++i) {
         std::memcpy(arrays[i].extents[0].data, saved[i].extents[0].data, size_of(saved[i].type));
       }
-      dealer->restored();
     }
   }
 

@@ -6,7 +6,7 @@ import pytest
 from train import trainer
 from train.trainer import also_on_gpu
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 from train.oracle import Oracle  # noqa: E402
 
@@ -18,7 +18,9 @@ ROUNDING = 2e-5
 def compare(train, images, tmp_path):
     """Checks each tensor's error, relative to how far it has moved, and returns the largest."""
 
-    def run(ranks, optimizer, *flags, within=ROUNDING, arrays=images, batch=25, clip=None, env=None):
+    def run(
+        ranks, optimizer, *flags, within=ROUNDING, arrays=images, batch=25, clip=None, env=None
+    ):
         oracle = Oracle(arrays, hidden=(33, 9))
         start = oracle.parameters()
         result = train(
@@ -100,6 +102,17 @@ def test_fp16_skips_steps_until_its_loss_scale_fits(train, small, ranks):
     _, loss, accuracy = trainer.last_line(output)
     assert loss < 0.2
     assert accuracy > 0.8
+
+
+def test_16_bit_runs_start_from_the_nearest_values(train, data, tmp_path):
+    def start(precision):
+        flags = ("--steps", 0, "--precision", precision, "--checkpoint-dir", tmp_path / precision)
+        train(1, "--data", data, *flags)
+        return torch.tensor(trainer.saved_state(tmp_path / precision)["parameters/fc2.weight"])
+
+    exact = start("fp32")
+    assert torch.equal(start("bf16"), exact.bfloat16().float())
+    assert torch.equal(start("fp16"), exact.half().float())
 
 
 @pytest.mark.skipif(not trainer.FASHION_MNIST.is_dir(), reason="needs dataset-fashion-mnist")

@@ -96,7 +96,9 @@ def test_variant(outcome, clean, images, tmp_path, variant):
 def test_only_8_bit_inputs_are_scaled(outcome, images, tmp_path, dtype, unit):
     integers = changed(images, lambda x: (x.astype(int) - 128).astype(dtype))
     floats = changed(integers, lambda x: x / unit)
-    assert outcome(write_hdf5(tmp_path / "a", integers)) == outcome(write_hdf5(tmp_path / "b", floats))
+    assert outcome(write_hdf5(tmp_path / "a", integers)) == outcome(
+        write_hdf5(tmp_path / "b", floats)
+    )
 
 
 def test_the_test_set_is_optional(outcome, clean, images, tmp_path):

@@ -115,14 +115,18 @@ def test_cmake_refuses_what_is_not_there(
     assert message in " ".join(result.stderr.split())
 
 
-def test_each_header_compiles_alone(installed, variable, tool, pkg_config):
-    flags = [*STRICT, "-fsyntax-only", *pkg_config("--cflags", "lockstep")]
-    headers = sorted((installed.include / "lockstep").rglob("*.h*"))
-    headers = [path for path in headers if "torch" not in (path.stem, path.parent.name)]
-    cxx = shlex.split(variable("CXX"))
-    tool(*cxx, "-std=c++17", *flags, "-x", "c++-header", *headers)
-    c_headers = [path for path in headers if path.suffix == ".h" and path.stem != "export"]
-    tool(*shlex.split(variable("CC")), "-std=c99", *flags, "-x", "c-header", *c_headers)
+@pytest.mark.parametrize(("language", "pattern"), [("CXX", "*.h*"), ("C", "*.h")])
+def test_each_header_compiles_alone(
+    installed, variable, tool, pkg_config, tmp_path, language, pattern
+):
+    compiler, source, standard, _ = LANGUAGES[language]
+    for header in (installed.include / "lockstep").rglob(pattern):
+        name = header.relative_to(installed.include)
+        if not str(name).startswith("lockstep/torch"):
+            path = tmp_path / f"{header.name}.{source}"
+            path.write_text(f"#include <{name}>\nextern int not_empty;\n")
+    flags = [standard, *STRICT, "-fsyntax-only", *pkg_config("--cflags", "lockstep")]
+    tool(*shlex.split(variable(compiler)), *flags, *tmp_path.iterdir())
 
 
 def exported(tool, library):

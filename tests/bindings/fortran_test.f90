@@ -23,7 +23,7 @@ program fortran_test
   call get_command_argument(1, folder)
   if (folder == "") call team%barrier()
 
-  call team%create(MPI_COMM_WORLD, timeout=60.0_real64, abort_when_stuck=.false.)
+  call team%create(MPI_COMM_WORLD, timeout=60, abort_when_stuck=.false.)
   call both_kinds_of_communicator()
   call collectives_on_any_array()
   call unusable_arrays_are_refused()
@@ -173,9 +173,9 @@ contains
     call lockstep_f_pointer(model%values(2), table)
     call expect(all([shape(weight), size(gradient), shape(table)] == [3, 2, 6, 2, 5]), "shapes")
     groups(1) = lockstep_sgd(0.5_real64)
-    groups(2) = lockstep_sgd(1.0_real64, tensors=[2])
+    groups(2) = lockstep_sgd(1.0, tensors=[2])
     call optimizer%create(model, groups)
-    call optimizer%set_lr(10.0_real64, group=2)
+    call optimizer%set_lr(10, group=2)
     call expect(nint(2 * optimizer%lr(1)) == 1, "the other group's rate")
     call model%ready(0, stat=stat)
     call expect_refusal("no tensor 0; ids run from 1 to 2")
@@ -220,7 +220,7 @@ contains
                lockstep_parameter("x", lockstep_array(x), lockstep_array(gradient))]
     tensors(1)%frozen = .true.
     call model%create(team, tensors, grain=lockstep_mean, result=lockstep_sum, bucket_bytes=4096)
-    call optimizer%create(model, lockstep_adamw(0.25_real64, weight_decay=1.0_real64), &
+    call optimizer%create(model, lockstep_adamw(0.25, weight_decay=1.0_real64), &
                           shard=lockstep_shard_off)
     call model%begin(lockstep_grain(index=rank + 1, weight=3))
     gradient = gradient + 2

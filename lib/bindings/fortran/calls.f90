@@ -110,7 +110,20 @@ contains
     type is (integer(c_int64_t))
       wide = number
     class default
-      error stop "lockstep: a count, a step or a seed must be an integer"
+      error stop "lockstep: an argument that must be a number, or a whole number, is not one"
+    end select
+  end function
+
+  !> The same for a rate, a loss or a time.
+  real(c_double) function double(number)
+    class(*), intent(in) :: number
+    select type (number)
+    type is (real(c_float))
+      double = number
+    type is (real(c_double))
+      double = number
+    class default
+      double = real(wide(number), c_double)
     end select
   end function
 

@@ -176,7 +176,7 @@ contains
     type(lockstep_team), intent(in) :: team
     character(*), intent(in), optional :: file
     integer, intent(in), optional :: signal
-    real(c_double), intent(in), optional :: time_limit, reserve
+    class(*), intent(in), optional :: time_limit, reserve
     integer, intent(out), optional :: stat
     type(c_stop_options) :: options
     character(:), allocatable, target :: path
@@ -186,8 +186,8 @@ contains
       options%file = c_loc(path)
     end if
     if (present(signal)) options%signal = signal
-    if (present(time_limit)) options%time_limit = time_limit
-    if (present(reserve)) options%reserve = reserve
+    if (present(time_limit)) options%time_limit = double(time_limit)
+    if (present(reserve)) options%reserve = double(reserve)
     call check(lockstep_stop_create(team%handle, options, stop%handle), stat)
   end subroutine
 

@@ -103,50 +103,50 @@ contains
 
   type(lockstep_group) function lockstep_sgd(lr, momentum, nesterov, weight_decay, tensors) &
       result(group)
-    real(c_double), intent(in) :: lr
-    real(c_double), intent(in), optional :: momentum, weight_decay
+    class(*), intent(in) :: lr
+    class(*), intent(in), optional :: momentum, weight_decay
     logical, intent(in), optional :: nesterov
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_sgd, lr)
-    if (present(momentum)) group%options%momentum = momentum
+    group%options = lockstep_fortran_group_defaults(lockstep_rule_sgd, double(lr))
+    if (present(momentum)) group%options%momentum = double(momentum)
     if (present(nesterov)) group%options%nesterov = nesterov
-    if (present(weight_decay)) group%options%weight_decay = weight_decay
+    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
     if (present(tensors)) group%ids = tensors - 1
   end function
 
   type(lockstep_group) function lockstep_adam(lr, beta1, beta2, eps, weight_decay, tensors) &
       result(group)
-    real(c_double), intent(in) :: lr
-    real(c_double), intent(in), optional :: beta1, beta2, eps, weight_decay
+    class(*), intent(in) :: lr
+    class(*), intent(in), optional :: beta1, beta2, eps, weight_decay
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_adam, lr)
-    if (present(beta1)) group%options%beta1 = beta1
-    if (present(beta2)) group%options%beta2 = beta2
-    if (present(eps)) group%options%eps = eps
-    if (present(weight_decay)) group%options%weight_decay = weight_decay
+    group%options = lockstep_fortran_group_defaults(lockstep_rule_adam, double(lr))
+    if (present(beta1)) group%options%beta1 = double(beta1)
+    if (present(beta2)) group%options%beta2 = double(beta2)
+    if (present(eps)) group%options%eps = double(eps)
+    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
     if (present(tensors)) group%ids = tensors - 1
   end function
 
   type(lockstep_group) function lockstep_adamw(lr, beta1, beta2, eps, weight_decay, tensors) &
       result(group)
-    real(c_double), intent(in) :: lr
-    real(c_double), intent(in), optional :: beta1, beta2, eps, weight_decay
+    class(*), intent(in) :: lr
+    class(*), intent(in), optional :: beta1, beta2, eps, weight_decay
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_adamw, lr)
-    if (present(beta1)) group%options%beta1 = beta1
-    if (present(beta2)) group%options%beta2 = beta2
-    if (present(eps)) group%options%eps = eps
-    if (present(weight_decay)) group%options%weight_decay = weight_decay
+    group%options = lockstep_fortran_group_defaults(lockstep_rule_adamw, double(lr))
+    if (present(beta1)) group%options%beta1 = double(beta1)
+    if (present(beta2)) group%options%beta2 = double(beta2)
+    if (present(eps)) group%options%eps = double(eps)
+    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
     if (present(tensors)) group%ids = tensors - 1
   end function
 
   type(lockstep_group) function lockstep_adagrad(lr, eps, weight_decay, tensors) result(group)
-    real(c_double), intent(in) :: lr
-    real(c_double), intent(in), optional :: eps, weight_decay
+    class(*), intent(in) :: lr
+    class(*), intent(in), optional :: eps, weight_decay
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_adagrad, lr)
-    if (present(eps)) group%options%eps = eps
-    if (present(weight_decay)) group%options%weight_decay = weight_decay
+    group%options = lockstep_fortran_group_defaults(lockstep_rule_adagrad, double(lr))
+    if (present(eps)) group%options%eps = double(eps)
+    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
     if (present(tensors)) group%ids = tensors - 1
   end function
 
@@ -156,7 +156,7 @@ contains
     type(lockstep_replica), intent(in) :: model
     type(lockstep_group), intent(in) :: rule
     integer, intent(in), optional :: shard
-    real(c_double), intent(in), optional :: clip
+    class(*), intent(in), optional :: clip
     integer, intent(out), optional :: stat
     type(lockstep_group) :: groups(1)
     groups(1) = rule
@@ -169,7 +169,7 @@ contains
     type(lockstep_replica), intent(in) :: model
     type(lockstep_group), intent(in), target :: groups(:)
     integer, intent(in), optional :: shard
-    real(c_double), intent(in), optional :: clip
+    class(*), intent(in), optional :: clip
     integer, intent(out), optional :: stat
     type(c_group) :: records(size(groups))
     type(c_optimizer_options) :: options
@@ -180,7 +180,7 @@ contains
       if (records(i)%count > 0) records(i)%tensors = c_loc(groups(i)%ids)
     end do
     options = c_optimizer_options(c_sizeof(options), or_else(shard, lockstep_shard_auto), 0)
-    if (present(clip)) options%clip = clip
+    if (present(clip)) options%clip = double(clip)
     call check(lockstep_optimizer_create(model%handle, records, size(records), options, &
         optimizer%handle), stat)
   end subroutine
@@ -215,13 +215,13 @@ contains
   !> Sets the rate of every group, or of one. Every rank sets the same.
   subroutine optimizer_set_lr(optimizer, lr, group, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
-    real(c_double), intent(in) :: lr
+    class(*), intent(in) :: lr
     integer, intent(in), optional :: group
     integer, intent(out), optional :: stat
     if (present(group)) then
-      call check(lockstep_optimizer_set_group_lr(optimizer%handle, group - 1, lr), stat)
+      call check(lockstep_optimizer_set_group_lr(optimizer%handle, group - 1, double(lr)), stat)
     else
-      call check(lockstep_optimizer_set_lr(optimizer%handle, lr), stat)
+      call check(lockstep_optimizer_set_lr(optimizer%handle, double(lr)), stat)
     end if
   end subroutine
 

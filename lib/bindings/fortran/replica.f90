@@ -73,7 +73,7 @@ contains
     integer, intent(in), optional :: grain, result, compress
     logical, intent(in), optional :: error_feedback, reproducible, overlap
     class(*), intent(in), optional :: bucket_bytes, loss_scale_interval, max_skipped, check_every
-    real(c_double), intent(in), optional :: loss_scale
+    class(*), intent(in), optional :: loss_scale
     integer, intent(out), optional :: stat
     type(c_replica_options) :: options
     type(c_tensor), allocatable :: records(:)
@@ -95,7 +95,7 @@ contains
     if (present(reproducible)) options%reproducible = reproducible
     if (present(overlap)) options%overlap = overlap
     if (present(bucket_bytes)) options%bucket_bytes = wide(bucket_bytes)
-    if (present(loss_scale)) options%loss_scale = loss_scale
+    if (present(loss_scale)) options%loss_scale = double(loss_scale)
     if (present(loss_scale_interval)) options%loss_scale_interval = wide(loss_scale_interval)
     if (present(max_skipped)) options%max_skipped = wide(max_skipped)
     if (present(check_every)) options%check_every = wide(check_every)
@@ -283,16 +283,16 @@ contains
 
   subroutine replica_set_weight(model, weight, stat)
     class(lockstep_replica), intent(in) :: model
-    real(c_double), intent(in) :: weight
+    class(*), intent(in) :: weight
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_set_weight(model%handle, weight), stat)
+    call check(lockstep_replica_set_weight(model%handle, double(weight)), stat)
   end subroutine
 
   subroutine replica_add_loss(model, loss, stat)
     class(lockstep_replica), intent(in) :: model
-    real(c_double), intent(in) :: loss
+    class(*), intent(in) :: loss
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_add_loss(model%handle, loss), stat)
+    call check(lockstep_replica_add_loss(model%handle, double(loss)), stat)
   end subroutine
 
   !> An f64 scalar on the team's device, for kernels to add the loss to.

@@ -56,15 +56,17 @@ contains
     integer, intent(in), optional :: parent
     integer, intent(in), optional :: device, gpu, transport
     logical, intent(in), optional :: abort_when_stuck
-    real(c_double), intent(in), optional :: timeout
+    class(*), intent(in), optional :: timeout
     character(*), intent(in), optional :: trace
     integer, intent(out), optional :: stat
     ! An argument that is not allocated is absent.
     logical(c_bool), allocatable :: aborts
+    real(c_double), allocatable :: seconds
     character(kind=c_char), allocatable :: path(:)
     if (present(abort_when_stuck)) aborts = abort_when_stuck
+    if (present(timeout)) seconds = double(timeout)
     if (present(trace)) path = transfer(to_c(trace), [c_null_char])
-    call check(lockstep_fortran_team_create(comm, parent, device, gpu, transport, aborts, timeout, &
+    call check(lockstep_fortran_team_create(comm, parent, device, gpu, transport, aborts, seconds, &
         path, team%handle), stat)
   end subroutine
 
@@ -75,7 +77,7 @@ contains
     type(MPI_Comm), intent(in), optional :: parent
     integer, intent(in), optional :: device, gpu, transport
     logical, intent(in), optional :: abort_when_stuck
-    real(c_double), intent(in), optional :: timeout
+    class(*), intent(in), optional :: timeout
     character(*), intent(in), optional :: trace
     integer, intent(out), optional :: stat
     integer, allocatable :: outer
@@ -267,9 +269,9 @@ contains
   !> Collective. Extends the deadline until the matching `end_patience`.
   subroutine team_begin_patience(team, seconds, stat)
     class(lockstep_team), intent(in) :: team
-    real(c_double), intent(in) :: seconds
+    class(*), intent(in) :: seconds
     integer, intent(out), optional :: stat
-    call check(lockstep_team_begin_patience(team%handle, seconds), stat)
+    call check(lockstep_team_begin_patience(team%handle, double(seconds)), stat)
   end subroutine
 
   !> Collective.

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What .ci/run and .ci/variants share. A stage is a function named stage_NAME.
 
-MAKEFLAGS="--no-print-directory -j${BUILD_JOBS:-$(nproc)}"
+MAKEFLAGS="--no-print-directory --keep-going -j${BUILD_JOBS:-$(nproc)}"
 export MAKEFLAGS
 # With these, a clone in another folder finds what an earlier run compiled.
 export PATH=/usr/lib/ccache:$PATH CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1

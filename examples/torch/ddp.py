@@ -22,7 +22,7 @@ from torch.nn import functional
 CLASSES, SAMPLES, BATCH = 10, 2048, 64
 
 
-class Gru(nn.Module):
+class Gru(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.gru = nn.GRU(32, 128, num_layers=2, batch_first=True)
@@ -32,7 +32,7 @@ class Gru(nn.Module):
         return self.head(self.gru(inputs)[0][:, -1])
 
 
-class Conv(nn.Module):
+class Conv(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(3, 32, 3, stride=2, padding=1, bias=False)

@@ -122,10 +122,13 @@ contains
     call expect_refusal("not a real, complex or integer")
     call reduce_assumed_size(x)
     call expect_refusal("assumed size")
-    allocate (released(2))
-    deallocate (released)
-    call team%allreduce(released, stat=stat)
-    call expect_refusal("not allocated")
+    call get_environment_variable("TEST_SANITIZED", status=stat)
+    if (stat /= 0) then  ! A sanitizer stops this mistake before the call.
+      allocate (released(2))
+      deallocate (released)
+      call team%allreduce(released, stat=stat)
+      call expect_refusal("not allocated")
+    end if
     call team%allgather(x, x(:, 1), stat=stat)
     call expect_refusal("one `mine` for each rank")
     call team%copy(x(:, 1), x(:, 2:3), stat=stat)

@@ -179,7 +179,8 @@ void Trainer::run_grain(int step, int grain, bool last) {
 }  // namespace
 
 std::vector<std::uint64_t> seeds(int count) {
-  if (on_gpu() && size() > 1) count = (count + 4) / 5;
+  const bool slow = (on_gpu() && size() > 1) || std::getenv("TEST_SANITIZED") != nullptr;
+  if (slow) count = (count + 4) / 5;
   if (const char* rounds = std::getenv("TEST_ROUNDS")) count *= std::stoi(rounds);
   std::vector<std::uint64_t> all(static_cast<std::size_t>(count));
   std::iota(all.begin(), all.end(), 100'000 * size());

@@ -7,8 +7,9 @@
 
 namespace lockstep::test {
 
-/// Seeds for a property test, other ones on each number of ranks. Ranks that take turns on a GPU
-/// get a fifth of `count`. TEST_ROUNDS multiplies it, for a longer search.
+/// Seeds for a property test, other ones on each number of ranks. Sanitized builds, and ranks
+/// that take turns on a GPU, get a fifth of `count`. TEST_ROUNDS multiplies it, for a longer
+/// search.
 std::vector<std::uint64_t> seeds(int count);
 
 /// Collective. The whole run.

@@ -6,13 +6,14 @@
 
 #include "device/kernels/arrays.hpp"
 #include "device/kernels/compression.hpp"
+#include "device/kernels/ledger_digits.hpp"
 #include "device/kernels/update.hpp"
 
 namespace lockstep::detail {
 
-using Kernel = std::variant<Write, Convert, Add, Fingerprint, Tally, Assess, Fold, Expose, Withdraw,
-                            Clear, Measure, Compress, Expand, ShiftRows, ListRows, SumRows,
-                            MeasureRows, Total, Plan, Update, UpdateRows, AlignMasters>;
+using Kernel = std::variant<Write, Convert, Add, Fingerprint, Tally, RecodeLedger, Assess, Fold,
+                            Expose, Withdraw, Clear, Measure, Compress, Expand, ShiftRows, ListRows,
+                            SumRows, MeasureRows, Total, Plan, Update, UpdateRows, AlignMasters>;
 
 /// Everything is ordered on the given stream; nothing allocates, or waits for the device.
 class Kernels {

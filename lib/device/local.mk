@@ -16,6 +16,7 @@ library_sources += \
   lib/device/kernels/gradients.hpp \
   lib/device/kernels/kernel.hpp \
   lib/device/kernels/ledger.hpp \
+  lib/device/kernels/ledger_digits.hpp \
   lib/device/kernels/rows.hpp \
   lib/device/kernels/update.hpp \
   lib/device/kernels/update_rules.hpp \

@@ -75,7 +75,7 @@ Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream st
   if (grains.count > 0)
     fold(bucket.first_block, bucket.end_block - bucket.first_block, weight, stream);
   carry(bucket, grains, false, stream);
-  if (takes_shared_path()) co_return;
+  if (takes_shared_path() || waits_for_ledger(bucket)) co_return;
 
   if (compresses(bucket)) {
     co_await compressed_->scatter(bucket, stream);
@@ -88,9 +88,41 @@ Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream st
   }
 }
 
-Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
+bool DenseSum::waits_for_ledger(const Bucket& bucket) const {
+  const bool plain = !shared_ && !compressed_ && !sharded_ && !model_.options.reproducible;
+  return plain && model_.team.size() > 1 && &bucket == &model_.layout.buckets().back() &&
+         bucket.type == f32 && bucket.bytes <= 4 * mib && !model_.all_frozen(bucket);
+}
+
+Task DenseSum::reduce_ledger(Stream stream) {
+  Transport& transport = model_.team.transport();
   const Bucket& ledger = model_.layout.ledger();
-  carry(ledger, grains, false, stream);
+  const std::vector<Bucket>& buckets = model_.layout.buckets();
+  if (model_.options.reproducible) {
+    co_await scatter(ledger, stream);
+    co_await transport.broadcast(ledger.slices, stream);
+  } else if (buckets.empty() || !waits_for_ledger(buckets.back())) {
+    co_await transport.allreduce(ledger.ranges, f64, Op::sum, stream);
+  } else {
+    const Range recoded = model_.storage.recoded_ledger();
+    std::vector<Range> ranges = buckets.back().ranges;
+    if (ranges.front().data == advance(recoded.data, recoded.bytes)) {
+      ranges.front().data = recoded.data;
+      ranges.front().bytes += recoded.bytes;
+    } else {
+      ranges.push_back(recoded);
+    }
+    RecodeLedger recode{model_.storage.ledger(), Ledger::size_for(model_.storage.size()),
+                        as<float>(recoded.data), false};
+    model_.kernels().launch(recode, 1, stream);
+    co_await transport.allreduce(ranges, f32, Op::sum, stream);
+    recode.back = true;
+    model_.kernels().launch(recode, 1, stream);
+  }
+}
+
+Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
+  carry(model_.layout.ledger(), grains, false, stream);
   cleared_others_ = takes_shared_path() && goal == Goal::shard;
   if (takes_shared_path()) {
     co_await shared_->run(plan_, goal);
@@ -98,12 +130,7 @@ Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
   }
 
   Transport& transport = model_.team.transport();
-  if (model_.options.reproducible) {
-    co_await scatter(ledger, stream);
-    co_await transport.broadcast(ledger.slices, stream);
-  } else {
-    co_await transport.allreduce(ledger.ranges, f64, Op::sum, stream);
-  }
+  co_await reduce_ledger(stream);
   if (goal == Goal::shard) {
     // Each square is nonzero on one rank at most, so the order of this sum does not matter.
     const Range squares = accounts_.block_squares();

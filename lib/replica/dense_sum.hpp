@@ -25,6 +25,10 @@ class DenseSum {
   /// Collective, between steps.
   void set_sharded(bool sharded);
 
+  /// Whether the bucket waits for `complete`, to share one allreduce with the ledger. The last one
+  /// does if it is small: then the number of collectives counts for more than an early start.
+  [[nodiscard]] bool waits_for_ledger(const Bucket& bucket) const;
+
   /// Puts away the gradients of the last of `grains`, and its ledger, to make room for another
   /// grain.
   void stow(Run grains, double weight);
@@ -50,6 +54,7 @@ class DenseSum {
   [[nodiscard]] bool compresses(const Bucket& bucket) const {
     return compressed_ && bucket.type == f32;
   }
+  Task reduce_ledger(Stream stream);
   Task scatter(const Bucket& bucket, Stream stream);
 
   const Model& model_;

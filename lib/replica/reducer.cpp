@@ -73,7 +73,9 @@ bool Reducer::release(std::int64_t buckets, Run grains, double weight) {
   if (only_queues_ && counted_ == buckets) return false;
   if (!only_queues_ && !progress_.threaded() && !team_.monitor().may_progress_mpi()) return false;
   for (; counted_ < buckets; ++counted_) {
-    team_.counters().early_buckets += model_.all_frozen(model_.layout.buckets()[counted_]) ? 0 : 1;
+    const Bucket& bucket = model_.layout.buckets()[counted_];
+    if (!model_.all_frozen(bucket) && !dense_.waits_for_ledger(bucket))
+      ++team_.counters().early_buckets;
   }
   return true;
 }

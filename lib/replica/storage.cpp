@@ -1,6 +1,7 @@
 #include "replica/storage.hpp"
 
 #include "base/access.hpp"
+#include "device/kernels/ledger_digits.hpp"
 #include "team/team_state.hpp"
 
 namespace lockstep::detail {
@@ -81,6 +82,9 @@ void Storage::place_values(TeamState& team) {
 void Storage::place_gradients(TeamState& team, const ReplicaOptions& options) {
   Packer sums;
   Packer staged;
+  const std::int64_t entries = Ledger::size_for(size());
+  recoded_ledger_.bytes = round_up(RecodeLedger::size_for(entries) * size_of(f32), alignment);
+  sums.add(recoded_ledger_.data, recoded_ledger_.bytes);
   for (const TensorId id : parameters_) {
     Stored& tensor = tensors_[id];
     const std::int64_t bytes = tensor.count * size_of(tensor.spec->gradient_type);
@@ -93,7 +97,7 @@ void Storage::place_gradients(TeamState& team, const ReplicaOptions& options) {
     }
   }
   void* ledger = nullptr;
-  sums.add(ledger, Ledger::size_for(size()) * std::int64_t{sizeof(double)});
+  sums.add(ledger, entries * size_of(f64));
 
   sum_memory_ = team.allocate(sums.bytes(), "gradients");
   team.monitor().agree(

@@ -36,6 +36,8 @@ class Storage {
   /// The library's sums, which end with the ledger.
   [[nodiscard]] Range sums() const { return sums_; }
   [[nodiscard]] Ledger ledger() const { return ledger_; }
+  /// Room for the ledger in f32, padded up to the first of the library's sums.
+  [[nodiscard]] Range recoded_ledger() const { return recoded_ledger_; }
   /// Whether the ranks of the node can address all of each other's parameters, or sums.
   [[nodiscard]] bool values_shared() const { return values_.shared; }
   [[nodiscard]] bool sums_shared() const { return sums_shared_; }
@@ -54,6 +56,7 @@ class Storage {
   Range sums_;
   bool sums_shared_ = false;
   Ledger ledger_{};
+  Range recoded_ledger_;
 };
 
 }  // namespace lockstep::detail

@@ -14,7 +14,7 @@ namespace {
 constexpr int layers = 4;
 constexpr std::int64_t layer_count = 1 << 15;
 
-/// Each layer fills one bucket.
+/// Each layer fills one bucket. The last to leave is small, and so waits for the ledger.
 Replica layered_model(ReplicaOptions options = {}) {
   std::vector<Tensor> list;
   list.reserve(layers);
@@ -61,7 +61,7 @@ BOOST_AUTO_TEST_CASE(each_leaves_as_soon_as_the_last_grain_completes_it, *overla
   model.begin({.index = 2 * rank() + 1});
   for (int done = 1; done <= layers; ++done) {
     tensors.supply(layers - done, 3);
-    BOOST_TEST(launches.early() == done);
+    BOOST_TEST(launches.early() == std::min(done, layers - 1));
   }
   model.finish();
   BOOST_TEST(launches.all() == layers);
@@ -77,15 +77,17 @@ BOOST_AUTO_TEST_CASE(none_overtakes_the_one_before_it, *overlapping) {
     BOOST_TEST(launches.early() == 0);
     tensors.supply(id, rank() + 1);
   }
-  BOOST_TEST(launches.early() == layers);
+  BOOST_TEST(launches.early() == layers - 1);
   model.finish();
   BOOST_TEST(every_layer_is(model, rank_total() / size()));
 }
 
 BOOST_AUTO_TEST_CASE(a_tied_tensor_waits_for_its_last_use_and_a_frozen_one_is_not_awaited,
                      *overlapping) {
-  Replica model(world(),
-                {parameter("tied", f32, {8}).uses(2), parameter("head", f32, {8}).frozen()});
+  Replica model(
+      world(),
+      {parameter("tied", f32, {layer_count}).uses(2), parameter("head", f32, {8}).frozen()},
+      {.bucket_bytes = 2 * layer_count + 32});
   const Tensors tensors(world(), model);
   const Launches launches;
   model.begin();
@@ -95,6 +97,31 @@ BOOST_AUTO_TEST_CASE(a_tied_tensor_waits_for_its_last_use_and_a_frozen_one_is_no
   BOOST_TEST(launches.early() > after_first_use);
   model.finish();
   BOOST_TEST(all_are(tensors.gradient(0), 3, 1e-6));
+}
+
+BOOST_AUTO_TEST_CASE(a_large_last_bucket_leaves_early_too, *overlapping) {
+  Replica model(world(), {parameter("large", f32, {3 << 19})});
+  const Launches launches;
+  Tensors(world(), model).backward(2);
+  BOOST_TEST(launches.early() == 2);
+  model.finish();
+  BOOST_TEST(launches.all() == 2);
+}
+
+BOOST_AUTO_TEST_CASE(loss_and_weight_keep_all_their_bits_beside_an_f32_bucket) {
+  Replica model = layered_model({.result = Reduction::sum});
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  // Their multiples by small whole numbers, and the sums of those, are exact.
+  for (const double unit : {1 + 0x1p-45, -0x1.00000000007p1000, 0x1p-1074, 0x1.8p-30, 0.0}) {
+    for (const double loss : {-unit, infinity}) {
+      model.begin({.weight = unit * (rank() + 1)});
+      model.add_loss(loss * (rank() + 1));
+      model.finish();
+      BOOST_TEST(model.weight() == unit * rank_total());
+      BOOST_TEST(model.loss() == loss * rank_total());
+      model.clear();
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(without_overlap_all_leave_in_finish) {

@@ -1,6 +1,8 @@
 // Kernels that keep a step's accounts on the device, so that the host never has to wait for them.
 #pragma once
 
+#include <functional>
+
 #include "device/kernels/kernel.hpp"
 
 namespace lockstep::detail {
@@ -92,21 +94,30 @@ struct Assess {
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& crew, std::int64_t /*job*/) const {
     const Ledger ledger = scaling.ledger;
-    crew.each(tensors, [&](std::int64_t i) {
-      used[i] = ledger.claims(i) > 0 && !frozen[i];
+    const int unclaimed = crew.reduce(tensors, 0, std::plus<>(), [&](std::int64_t i) {
+      const bool claimed = ledger.claims(i) > 0;
       ledger.claims(i) = 0;
+      used[i] = claimed && !frozen[i];
+      return claimed || frozen[i] ? 0 : 1;
     });
     const double total = crew.sum(square_count, [](double square) { return square; }, squares);
+    const bool ordinary = unclaimed == 0 && std::isfinite(total);
+    const int culprit = ordinary ? -1 : inspect_squares(crew);
+    if (crew.leads()) conclude(total, culprit);
+  }
+
+ private:
+  /// Marks the tensors that have a gradient, and returns the first that is not finite, or -1.
+  LOCKSTEP_HOST_DEVICE int inspect_squares(const auto& crew) const {
     const auto lesser = [](int a, int b) { return a < b ? a : b; };
-    const int culprit = crew.reduce(square_count, tensors, lesser, [&](std::int64_t i) {
+    const int first = crew.reduce(square_count, tensors, lesser, [&](std::int64_t i) {
       const int tensor = tensor_of_square[i];
       if (squares[i] != 0) used[tensor] = true;
       return std::isfinite(squares[i]) ? tensors : tensor;
     });
-    if (crew.leads()) conclude(total, culprit == tensors ? -1 : culprit);
+    return first == tensors ? -1 : first;
   }
 
- private:
   LOCKSTEP_HOST_DEVICE void conclude(double total, int culprit) const {
     const Ledger ledger = scaling.ledger;
     const bool weighed = scaling.divisor() != 0;

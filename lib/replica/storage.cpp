@@ -118,11 +118,13 @@ void Storage::place_gradients(TeamState& team, const ReplicaOptions& options) {
 
 void Storage::find_adjacent_sums(TeamState& team) {
   if (parameters_.empty()) return;
+  // Gradients that touch may still be two allocations, which no CUDA copy may span.
+  const bool copied = team.device().space() == Space::device && !team.transport().queues();
   std::vector<std::int64_t> follows(parameters_.size());
   for (std::size_t i = 1; i < parameters_.size(); ++i) {
     const Stored& before = tensors_[parameters_[i - 1]];
     const Stored& tensor = tensors_[parameters_[i]];
-    const bool touches = advance(before.sum, sum_bytes(before)) == tensor.sum;
+    const bool touches = !copied && advance(before.sum, sum_bytes(before)) == tensor.sum;
     const bool adopted = has_adopted_sum(tensor);
     follows[i] = adopted == has_adopted_sum(before) && (touches || !adopted) ? 1 : 0;
   }

@@ -54,7 +54,7 @@ GRADIENTS = ("--only", "gradients")
 PARTS = [
     *(part_of(suite, "cuda", 1, peer=True) for suite in ("update", "step", "checkpoint")),
     *(part_of(suite, "cuda", 2, peer=True) for suite in ("replicate", "sparse")),
-    part_of("allreduce", "cuda", 2),
+    *(part_of(suite, "cuda", 2) for suite in ("allreduce", "reproducible")),
     part_of("trace", "cuda", 1),
     *(Part("gradients", "allreduce", "cpu", n, True, GRADIENTS) for n in (2, 8, 16)),
     *(part_of("update", "cpu", ranks) for ranks in (2, 8)),

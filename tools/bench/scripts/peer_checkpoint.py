@@ -82,6 +82,8 @@ def savers(peer: Peer, state: dict[str, torch.Tensor]) -> dict[str, Saver]:
         use_pinned_memory=peer.on_gpu, use_shared_memory=True, use_non_blocking_copy=peer.on_gpu
     )
     stager = staging.DefaultStager(options)
+    # PyTorch 2.11 closes this after each save, which drops the pinned copy and breaks the next.
+    stager._state_dict_stager.close = nothing
 
     def blocking(folder: Path) -> tuple[Work, Future[object]]:
         return nothing, dcp.async_save(state, checkpoint_id=folder, storage_writer=writer)

@@ -107,7 +107,7 @@ int Loader::lane_count() const {
   const std::int64_t node_cores = std::thread::hardware_concurrency();
   const std::int64_t cores =
       std::min<std::int64_t>(allowed_cores(), node_cores / team_.topology().node.size());
-  return static_cast<int>(std::clamp<std::int64_t>(std::min(cores, bytes_ / chunk_bytes), 1, 8));
+  return static_cast<int>(std::clamp<std::int64_t>(std::min(cores, bytes_ / chunk_bytes), 1, 16));
 }
 
 void Loader::read_chunks(bool store) {

@@ -31,11 +31,13 @@ train::Dataset noisy_images(const Context& context) {
 
 class Training {
  public:
-  Training(Context& context, Team& team, const train::Dataset& data)
+  Training(Context& context, Team& team, const train::Dataset& data,
+           const train::NetworkOptions& options = {})
       : context_(context),
-        network_(train::make_network(team, data, {.batch = batch})),
+        network_(train::make_network(team, data, options)),
         optimizer_(network_->model(), AdamW{}),
-        sampler_(team, {.samples = data.train.count() / batch * batch, .batch = batch}) {
+        sampler_(team, {.samples = data.train.count() / options.batch * options.batch,
+                        .batch = options.batch}) {
     train::initialise(team, network_->model(), 0);
     first_loss_ = loss();
   }
@@ -64,8 +66,6 @@ class Training {
   }
 
  private:
-  static constexpr std::int64_t batch = 256;
-
   double loss() {
     std::vector<std::int64_t> samples(train::Network::score_rows);
     std::iota(samples.begin(), samples.end(), 0);
@@ -78,6 +78,24 @@ class Training {
   Sampler sampler_;
   double first_loss_ = 0;
 };
+
+void race_tracing(Context& context, const std::string& name, const train::Dataset& data,
+                  const train::NetworkOptions& options) {
+  if (!context.wants(name)) return;
+  const Scratch scratch(context);
+  const std::string path = scratch / "trace.json";
+  Row row;
+  {
+    Team team(MPI_COMM_WORLD, {.device = context.team().device(), .trace = path.c_str()});
+    Training traced(context, team, data, options);
+    Training untraced(context, context.team(), data, options);
+    const auto ms = context.race({[&] { return traced.time(); }, [&] { return untraced.time(); }});
+    traced.check();
+    row = {name, traced.bytes(), ms[0], {{"untraced", ms[1]}}};
+  }
+  context.check(context.team().rank() != 0 || std::filesystem::file_size(path) > 0, "the trace");
+  context.report(row);
+}
 
 }  // namespace
 
@@ -92,19 +110,10 @@ void step_suite(Context& context) {
 
 void trace_suite(Context& context) {
   const train::Dataset data = noisy_images(context);
-  const Scratch scratch(context);
-  const std::string path = scratch / "trace.json";
-  Row row;
-  {
-    Team team(MPI_COMM_WORLD, {.device = context.team().device(), .trace = path.c_str()});
-    Training traced(context, team, data);
-    Training untraced(context, context.team(), data);
-    const auto ms = context.race({[&] { return traced.time(); }, [&] { return untraced.time(); }});
-    traced.check();
-    row = {"network", traced.bytes(), ms[0], {{"untraced", ms[1]}}};
-  }
-  context.check(context.team().rank() != 0 || std::filesystem::file_size(path) > 0, "the trace");
-  context.report(row);
+  // A trace has no spans from inside a graph, so the GPU launches these steps kernel by kernel.
+  race_tracing(context, "network", data, {.graph = false});
+  if (context.on_gpu())
+    race_tracing(context, "wide", data, {.hidden = {4096, 4096}, .graph = false});
 }
 
 }  // namespace lockstep::bench

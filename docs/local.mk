@@ -13,3 +13,10 @@ dist_doc_DATA += docs/training.md
 dist_doc_DATA += docs/launching.md
 dist_doc_DATA += docs/settings.md
 dist_doc_DATA += docs/troubleshooting.md
+dist_doc_DATA += docs/performance.md
+performancedir = $(docdir)/performance
+dist_performance_DATA = \
+  docs/performance/machine.json \
+  docs/performance/results.json \
+  docs/performance/sizes.svg \
+  docs/performance/speedups.svg

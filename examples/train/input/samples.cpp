@@ -66,13 +66,14 @@ std::int32_t hot_class(const Array& labels, const LabelLayout& layout, std::int6
 /// Turns a column-major array, which a file shows with its axes reversed, into a row-major one.
 template <class T>
 void reverse_axes(std::vector<T>& values, const std::vector<std::int64_t>& shape) {
+  const std::vector reversed(shape.rbegin(), shape.rend());
   std::vector<T> result(values.size());
   for (std::int64_t from = 0; from < std::ssize(values); ++from) {
     std::int64_t to = 0;
     std::int64_t rest = from;
-    for (auto extent = shape.rbegin(); extent != shape.rend(); ++extent) {
-      to = (to * *extent) + (rest % *extent);
-      rest /= *extent;
+    for (const std::int64_t extent : reversed) {
+      to = (to * extent) + (rest % extent);
+      rest /= extent;
     }
     result[to] = values[from];
   }

@@ -15,6 +15,17 @@ std::vector<TensorId> tables_of(const Model& model) {
   return ids;
 }
 
+/// If a peer is gone, the host can block long before the step's end starts a deadline: while NCCL
+/// makes a new connection, or once the GPU's queue is full behind the step's first bucket.
+void queue_under_deadline(TeamState& team, Task& bucket, const std::string& call, bool is_first,
+                          Stream side) {
+  Watchdog& watchdog = team.monitor().watchdog();
+  watchdog.guard(call, [&] { bucket.poll(); });
+  if (is_first && !team.device().capturing(side)) {
+    watchdog.mark(side, team.monitor().calls().latest(), call);
+  }
+}
+
 }  // namespace
 
 Reducer::Reducer(const Model& model)
@@ -98,6 +109,7 @@ Task Reducer::reduce_buckets(std::string first_call) {
   }
 
   const Stream side = team_.side_stream(model_.stream());
+  bool is_first = true;
   std::int64_t index = 0;
   for (const Bucket& bucket : model_.layout.buckets()) {
     co_await until([&] { return released_ > index; });
@@ -106,7 +118,11 @@ Task Reducer::reduce_buckets(std::string first_call) {
     team_.fork(model_.stream());
     other_streams_.hold(side);
     const Tracer::StreamSpan span(team_.tracer(), "bucket", side);
-    co_await dense_.reduce(bucket, grains_, weight_, side);
+    Task reduction = dense_.reduce(bucket, grains_, weight_, side);
+    if (team_.transport().kind() == TransportKind::nccl && !dense_.waits_for_ledger(bucket)) {
+      queue_under_deadline(team_, reduction, first_call, std::exchange(is_first, false), side);
+    }
+    co_await reduction;
   }
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "stand_in/fixtures.hpp"
 
@@ -129,6 +130,22 @@ BOOST_AUTO_TEST_CASE(a_rank_that_gives_up_frees_the_streams_of_the_others) {
     }
   }
   BOOST_TEST(record().contexts == std::set{local_rank});
+}
+
+BOOST_AUTO_TEST_CASE(a_bucket_that_left_early_is_under_the_deadline_before_the_step_ends) {
+  if (best_transport() != TransportKind::nccl) return test::skip("this build has no NCCL");
+  constexpr double timeout = 3;
+  Team team(split(test::rank() / 2), {.abort_when_stuck = false, .timeout = timeout});
+  Replica model(team, {parameter("w", f32, {mebibyte})});
+  if (team.size() == 2 && team.rank() == 0) {
+    model.begin();
+    model.ready(0);
+    // As a host does whose launches have filled the GPU's queue, it waits outside the library.
+    std::this_thread::sleep_for(std::chrono::duration<double>(timeout + 2));
+    CHECK_ERROR(model.begin(), timeout, "for the GPU to finish the reduction of replica");
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  team.fail("the case is over");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

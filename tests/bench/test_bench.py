@@ -58,6 +58,11 @@ def test_gradients_are_those_of_resnet50(bench):
     assert set(row["baselines"]) == {"mpi_allreduce", "mpi_allreduce_pieces"}
 
 
+def test_two_hosts_add_the_bare_sum(bench):
+    rows = bench(2, "allreduce", "--only", "gradients", *TINY, two_hosts=True)
+    assert list(rows) == ["gradients", "gradients_as_buffer"]
+
+
 def test_overlap_with_a_progress_thread(bench):
     rows = bench(2, "overlap", "--only", "idle", "--thread-multiple", *TINY, two_hosts=True)
     assert list(rows) == ["idle_multiple"]

@@ -52,11 +52,20 @@ void race_against_mpi(Context& context, const std::string& name, std::int64_t by
   context.report({name, bytes, ms[0], {{"mpi_allreduce", ms[1]}, {"mpi_allreduce_pieces", ms[2]}}});
 }
 
+Contender team_contender(Team& team, FlatSum& flat) {
+  return flat.contender("Team::allreduce",
+                        [&](float* data) { team.allreduce(data, flat.count()); });
+}
+
 void gradients_against_mpi(Context& context, std::int64_t piece) {
   Model model(context, resnet50_shapes(context));
   FlatSum flat(context, model.count());
   const Contender ours = [&] { return model.time_reduction(); };
   race_against_mpi(context, "gradients", model.bytes(), ours, flat, piece);
+  // Between nodes the norm and the mean take a pass of their own, which a bare sum does without.
+  if (context.team().nodes() == 1) return;
+  race_against_mpi(context, "gradients_as_buffer", model.bytes(),
+                   team_contender(context.team(), flat), flat, piece);
 }
 
 std::string buffer_name(std::int64_t bytes) {
@@ -73,10 +82,8 @@ void buffer_against_mpi(Context& context, std::int64_t bytes, std::int64_t piece
   if (largest(3 * bytes * team.local_size() > team.free_bytes() ? 1 : 0) > 0) {
     return context.skip(name, "too little memory");
   }
-  const std::int64_t count = bytes / float_bytes;
-  FlatSum flat(context, count);
-  const auto sum = [&](float* data) { team.allreduce(data, count); };
-  race_against_mpi(context, name, bytes, flat.contender("Team::allreduce", sum), flat, piece);
+  FlatSum flat(context, bytes / float_bytes);
+  race_against_mpi(context, name, bytes, team_contender(team, flat), flat, piece);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Ten times the tensors, or ten times the bytes, against ten times the smaller model's cost.
+// Ten times the tensors in the same bytes, or ten times the bytes in the same tensors, against ten
+// times the first model's cost.
 #include <lockstep/checkpoints.hpp>
 #include <lockstep/optimizer.hpp>
 
@@ -95,12 +96,13 @@ void ready_cost(Context& context) {
 }  // namespace
 
 void growth_suite(Context& context) {
-  const std::int64_t tensors = context.shrunk(1000), elements = 2560;
+  // Even the smaller model, with its optimizer, is past the cache.
+  const std::int64_t tensors = context.shrunk(1000), elements = 10240;
   if (context.wants("ready")) ready_cost(context);
   if (!context.wants("tensors") && !context.wants("bytes")) return;
   const Cost small = cost_of(context, tensors, elements);
   if (context.wants("tensors")) {
-    report_growth(context, "tensors", small, cost_of(context, factor * tensors, elements));
+    report_growth(context, "tensors", small, cost_of(context, factor * tensors, elements / factor));
   }
   if (context.wants("bytes")) {
     report_growth(context, "bytes", small, cost_of(context, tensors, factor * elements));

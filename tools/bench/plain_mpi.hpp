@@ -20,6 +20,7 @@ class FlatSum {
  public:
   FlatSum(Context& context, std::int64_t count);
 
+  [[nodiscard]] std::int64_t count() const { return count_; }
   /// Times `sum` on fresh input, and checks its result. Short sums are timed in runs.
   Contender contender(const std::string& name, const std::function<void(float*)>& sum);
   Contender mpi_contender(std::int64_t piece);

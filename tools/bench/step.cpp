@@ -50,8 +50,7 @@ class Training {
   }
 
   /// The mean of a run of steps, so that the GPU's queue stays full.
-  double time() {
-    const std::int64_t steps = std::max<std::int64_t>(context_.shrunk(50), 10);
+  double time(std::int64_t steps) {
     const double ms = context_.time([&] {
       for (std::int64_t i = 0; i < steps; ++i) network_->step(sampler_.next(), optimizer_, true);
       // Waits for the network's own stream.
@@ -89,7 +88,11 @@ void race_tracing(Context& context, const std::string& name, const train::Datase
     Team team(MPI_COMM_WORLD, {.device = context.team().device(), .trace = path.c_str()});
     Training traced(context, team, data, options);
     Training untraced(context, context.team(), data, options);
-    const auto ms = context.race({[&] { return traced.time(); }, [&] { return untraced.time(); }});
+    // Many short turns and one BLAS thread, or the noise would hide a difference of a percent.
+    train::use_one_blas_thread();
+    const std::int64_t steps = context.on_gpu() ? 25 : 5;
+    const auto ms =
+        context.race({[&] { return traced.time(steps); }, [&] { return untraced.time(steps); }});
     traced.check();
     row = {name, traced.bytes(), ms[0], {{"untraced", ms[1]}}};
   }
@@ -103,7 +106,8 @@ void step_suite(Context& context) {
   const train::Dataset data = noisy_images(context);
   Training training(context, context.team(), data);
   if (!context.on_gpu()) context.note("OpenBLAS: " + train::describe_blas());
-  const auto ms = context.race({[&] { return training.time(); }});
+  const std::int64_t steps = std::max<std::int64_t>(context.shrunk(50), 10);
+  const auto ms = context.race({[&] { return training.time(steps); }});
   training.check();
   context.report({"network", training.bytes(), ms[0]});
 }

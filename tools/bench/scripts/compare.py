@@ -40,6 +40,8 @@ class Part:
     peer: bool = False
     options: tuple[str, ...] = ()
     two_hosts: bool = False
+    #: Multiplies --seconds.
+    stretch: int = 1
 
     @property
     def name(self) -> str:
@@ -51,18 +53,21 @@ def part_of(suite: str, device: str, ranks: int, peer: bool = False) -> Part:
 
 
 GRADIENTS = ("--only", "gradients")
+#: For a difference of a percent or two.
+LONGER = 5
 PARTS = [
     *(part_of(suite, "cuda", 1, peer=True) for suite in ("update", "step", "checkpoint")),
     *(part_of(suite, "cuda", 2, peer=True) for suite in ("replicate", "sparse")),
     *(part_of(suite, "cuda", 2) for suite in ("allreduce", "reproducible")),
-    part_of("trace", "cuda", 1),
+    Part("trace", "trace", "cuda", 1, stretch=LONGER),
     *(Part("gradients", "allreduce", "cpu", n, True, GRADIENTS) for n in (2, 8, 16)),
     *(part_of("update", "cpu", ranks) for ranks in (2, 8)),
     *(part_of("step", "cpu", ranks, peer=True) for ranks in (2, 8)),
     *(Part("buffers", "allreduce", "cpu", n, options=("--only", "buffer")) for n in (2, 8)),
     *(part_of("reproducible", "cpu", ranks) for ranks in (2, 8)),
     *(part_of(suite, "cpu", 2, peer=True) for suite in ("replicate", "sparse")),
-    *(part_of(suite, "cpu", 2) for suite in ("trace", "growth")),
+    Part("trace", "trace", "cpu", 2, stretch=LONGER),
+    part_of("growth", "cpu", 2),
     Part("hosts-gradients", "allreduce", "cpu", 2, options=GRADIENTS, two_hosts=True),
     Part("hosts-funneled", "overlap", "cpu", 2, two_hosts=True),
     Part("hosts-multiple", "overlap", "cpu", 2, options=("--thread-multiple",), two_hosts=True),
@@ -100,7 +105,7 @@ def run_lockstep(part: Part, options: argparse.Namespace, folder: Path) -> bool:
         command.append(SUPPORT / "share-gpu")
     command += [options.lockstep, "bench", part.suite, *part.options, "--device", part.device]
     command += ["--json", folder / "rows.json", "--dir", folder]
-    command += ["--seconds", options.seconds, "--shrink", options.shrink]
+    command += ["--seconds", part.stretch * options.seconds, "--shrink", options.shrink]
     # A launcher that is killed outright leaves its ranks running, so `timeout` asks first.
     command = ["timeout", "--foreground", "--kill-after=5", options.timeout, *command]
     words = [str(word) for word in command]

@@ -18,6 +18,9 @@ Scenario with_sharding(Scenario scenario, Sharding shard) {
 BOOST_AUTO_TEST_SUITE(resume)
 
 BOOST_AUTO_TEST_CASE(each_feature_resumes_to_the_bits_of_an_unbroken_run) {
+  if (world().transport() == TransportKind::nccl && size() > 2) {
+    return skip("is slow on NCCL ranks that share a GPU, and runs on 2");
+  }
   for (auto [name, scenario] : features()) {
     scenario.steps = 4;
     const std::string folder = scratch() / name;

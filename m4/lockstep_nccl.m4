@@ -18,7 +18,7 @@ AC_DEFUN([LOCKSTEP_NCCL], [
       NCCL_LIBS="-L$with_nccl/lib -Wl,-rpath,$with_nccl/lib $NCCL_LIBS"
     ])
     LOCKSTEP_TRY_LINK([$NCCL_CPPFLAGS $CUDA_CPPFLAGS], [$NCCL_LIBS $CUDA_LIBS], [#include <nccl.h>],
-      [return ncclCommFinalize(nullptr);],
+      [return ncclMemFree(nullptr);],
       [have_nccl=yes nccl_summary=$NCCL_LIBS],
       [nccl_summary="no, so GPUs talk through MPI (install libnccl-dev, or pass --with-nccl=DIR)"])
     AC_MSG_RESULT([$have_nccl])

@@ -1,6 +1,7 @@
 #include "team/placement.hpp"
 
 #include <charconv>
+#include <cstring>
 #include <map>
 
 #include "base/error.hpp"
@@ -84,10 +85,9 @@ int launcher_rank(const std::function<const char*(const char*)>& variable) {
                            "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
     const char* const value = variable(name);
     if (value == nullptr) continue;
-    const std::string_view text = value;
     int rank = -1;
-    const char* const end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, rank).ptr == end && rank >= 0) return rank;
+    const char* const end = value + std::strlen(value);
+    if (std::from_chars(value, end, rank).ptr == end && rank >= 0) return rank;
   }
   return -1;
 }

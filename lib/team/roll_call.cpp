@@ -79,7 +79,7 @@ std::string describe_roll(std::span<const std::string> answers,
     silent.push_back(rank);
     places[rank] = "no answer";
   }
-  const std::string roll = fmt::format("Roll call: {}.", describe_by_rank(places, hosts));
+  std::string roll = fmt::format("Roll call: {}.", describe_by_rank(places, hosts));
   if (silent.empty()) return roll;
   return fmt::format("Missing: {}, stopped, dead or busy outside the library. {}",
                      describe_ranks(silent, hosts), roll);

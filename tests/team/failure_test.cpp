@@ -16,6 +16,13 @@ using namespace std::chrono_literals;
 bool is_culprit() { return rank() == size() - 1; }
 std::string culprit() { return fmt::format("rank {} (", size() - 1); }
 
+/// A team whose deadline is short from the end of set-up, which a busy machine can draw out.
+Team hasty_team(double timeout) {
+  Team team(MPI_COMM_WORLD);
+  detail::Access::state(team)->monitor().watchdog().set_timeout(timeout);
+  return team;
+}
+
 /// Like NCCL with a rank missing: its work ends only when it is aborted.
 class StuckTransport final : public detail::Transport {
  public:
@@ -80,7 +87,7 @@ BOOST_AUTO_TEST_CASE(different_calls_are_named_on_every_rank_before_data_moves) 
 }
 
 BOOST_AUTO_TEST_CASE(an_absent_rank_is_named_and_learns_of_it) {
-  Team team(MPI_COMM_WORLD, {.timeout = 2});
+  Team team = hasty_team(2);
   detail::Access::state(team)->end_step();
   if (is_culprit()) MPI_Barrier(MPI_COMM_WORLD);
   BOOST_CHECK(
@@ -92,7 +99,7 @@ BOOST_AUTO_TEST_CASE(an_absent_rank_is_named_and_learns_of_it) {
 }
 
 BOOST_AUTO_TEST_CASE(patience_outlasts_the_deadline) {
-  Team team(MPI_COMM_WORLD, {.timeout = 1});
+  Team team = hasty_team(1);
   {
     const Patience patience(team, 60);
     if (is_culprit()) std::this_thread::sleep_for(1500ms);
@@ -121,7 +128,7 @@ BOOST_AUTO_TEST_CASE(a_transfer_that_is_cut_off_never_writes_later) {
 }
 
 BOOST_AUTO_TEST_CASE(the_watchdog_frees_a_blocked_caller_who_then_names_the_missing_rank) {
-  Team team(MPI_COMM_WORLD, {.timeout = 1});
+  Team team = hasty_team(1);
   detail::TeamState& state = *detail::Access::state(team);
   if (!is_culprit()) {
     StuckTransport(state.device()).block(state.monitor());

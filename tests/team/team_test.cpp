@@ -51,7 +51,10 @@ BOOST_AUTO_TEST_CASE(sibling_teams_are_independent_and_outlive_their_communicato
 BOOST_AUTO_TEST_CASE(an_option_wins_over_its_variable) {
   const ScopedVariable transport("LOCKSTEP_TRANSPORT", "nccl");
   const ScopedVariable device("LOCKSTEP_DEVICE", "cuda");
-  const Team team(MPI_COMM_WORLD, {.device = DeviceKind::cpu, .transport = TransportKind::mpi});
+  const ScopedVariable timeout("LOCKSTEP_TIMEOUT", "1h");
+  const Team team(MPI_COMM_WORLD,
+                  {.device = DeviceKind::cpu, .transport = TransportKind::mpi, .timeout = 90});
+  BOOST_TEST(detail::Access::state(team)->monitor().watchdog().timeout() == 90);
   BOOST_CHECK(team.transport() == TransportKind::mpi);
 }
 

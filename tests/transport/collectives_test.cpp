@@ -10,7 +10,7 @@
 #include "support/test.hpp"
 #include "team/variable.hpp"
 
-TEST_LAUNCHES("cpu:1 shm:1,2,3,4,5 mpi:1,2,3,4,5 two-hosts:2,3,5 cuda:1 nccl:1,2,3 staged:3");
+TEST_LAUNCHES("cpu:1 shm:1,2,3,4,5 mpi:1,2,3,4,5 two-hosts:2,3,5 cuda:1 nccl:1,2,3 staged:2,3");
 
 namespace lockstep::test {
 namespace {

@@ -109,8 +109,9 @@ Comm Comm::split_by_node() const {
 
 Pending Comm::allreduce(std::span<const std::int64_t> values, MPI_Op op) const {
   Pending pending(bytes_of(values));
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, pending.buffer_->data(), mpi_count(values.size()),
-                           MPI_INT64_T, op, comm_, &pending.request_),
+  void* const data = pending.buffer_->data();
+  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, data, mpi_count(values.size()), MPI_INT64_T, op, comm_,
+                           &pending.request_),
             "MPI_Iallreduce");
   return pending;
 }

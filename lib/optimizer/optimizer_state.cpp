@@ -98,7 +98,7 @@ void OptimizerState::step() {
   if (step.phase() != Step::Phase::finished) {
     replica_->take_step([&] {
       step.finish(sharded_ ? Goal::shard : Goal::sums, call);
-      update(false);
+      update(replica_->reducer().dense().unscales_on_arrival());
     });
     return;
   }

@@ -1,6 +1,9 @@
 #include "replica/dense_sum.hpp"
 
 namespace lockstep::detail {
+namespace {
+constexpr std::int64_t small_bytes = 4 * mib;
+}
 
 DenseSum::DenseSum(const Model& model, const Accounts& accounts)
     : model_(model),
@@ -48,6 +51,7 @@ void DenseSum::carry(const Bucket& bucket, Run grains, bool more, Stream stream)
 
 void DenseSum::stow(Run grains, double weight) {
   const Stream stream = model_.stream();
+  stowed_weight_ += weight;
   if (model_.options.reproducible && Carry(grains).slot == std::ssize(slots_)) {
     slots_.push_back(model_.device().allocate(model_.storage.sums().bytes, "reproducible sums"));
     partial_sums_.slots.push_back(slots_.back().get());
@@ -62,6 +66,13 @@ void DenseSum::stow(Run grains, double weight) {
 
 void DenseSum::plan(std::span<const Run> runs) {
   plan_ = SumPlan::by_index(runs, model_.team.rank());
+}
+
+Task DenseSum::start(Run grains, double weight) {
+  total_weight_ = std::exchange(stowed_weight_, 0) + (grains.count > 0 ? weight : 0);
+  if (!unscales_on_arrival()) co_return;
+  const Range total{&total_weight_, sizeof total_weight_};
+  co_await model_.team.transport().allreduce(Ranges(&total, 1), f64, Op::sum, nullptr);
 }
 
 Task DenseSum::scatter(const Bucket& bucket, Stream stream) {
@@ -83,15 +94,39 @@ Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream st
   } else if (sharded_ || model_.options.reproducible) {
     co_await scatter(bucket, stream);
     if (!sharded_) co_await transport.broadcast(bucket.slices, stream);
+  } else if (unscales_on_arrival()) {
+    const TeamState& team = model_.team;
+    const std::vector<Bucket> parts =
+        model_.layout.split(bucket, team.settings().piece_bytes * team.topology().most_on_a_node);
+    for (const Bucket& part : parts) {
+      co_await transport.allreduce(part.ranges, part.type, Op::sum, stream);
+      measure_on_host(part);
+    }
   } else {
     co_await transport.allreduce(bucket.ranges, bucket.type, Op::sum, stream);
   }
 }
 
+bool DenseSum::is_plain_allreduce() const {
+  return model_.team.size() > 1 && !shared_ && !compressed_ && !sharded_ &&
+         !model_.options.reproducible;
+}
+
 bool DenseSum::waits_for_ledger(const Bucket& bucket) const {
-  const bool plain = !shared_ && !compressed_ && !sharded_ && !model_.options.reproducible;
-  return plain && model_.team.size() > 1 && &bucket == &model_.layout.buckets().back() &&
-         bucket.type == f32 && bucket.bytes <= 4 * mib && !model_.all_frozen(bucket);
+  return is_plain_allreduce() && &bucket == &model_.layout.buckets().back() && bucket.type == f32 &&
+         bucket.bytes <= small_bytes && !model_.all_frozen(bucket);
+}
+
+bool DenseSum::unscales_on_arrival() const {
+  // Below a few pieces, the sums are still in cache at the end of the step.
+  return is_plain_allreduce() && model_.device().space() == Space::host &&
+         model_.storage.sums().bytes > 4 * model_.team.settings().piece_bytes;
+}
+
+void DenseSum::measure_on_host(const Bucket& bucket) {
+  Measure measure = accounts_.measure(bucket.first_block, any_owner, true);
+  measure.scaling.ledger = {&total_weight_};
+  model_.kernels().launch(measure, bucket.end_block - bucket.first_block, nullptr);
 }
 
 Task DenseSum::reduce_ledger(Stream stream) {
@@ -131,6 +166,12 @@ Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
 
   Transport& transport = model_.team.transport();
   co_await reduce_ledger(stream);
+  if (unscales_on_arrival()) {
+    for (const Bucket& bucket : model_.layout.buckets()) {
+      if (waits_for_ledger(bucket) || model_.all_frozen(bucket)) measure_on_host(bucket);
+    }
+    co_return;
+  }
   if (goal == Goal::shard) {
     // Each square is nonzero on one rank at most, so the order of this sum does not matter.
     const Range squares = accounts_.block_squares();

@@ -29,11 +29,17 @@ class DenseSum {
   /// does if it is small: then the number of collectives counts for more than an early start.
   [[nodiscard]] bool waits_for_ledger(const Bucket& bucket) const;
 
+  /// Whether the host measures and unscales each part of a bucket as it arrives, while it is in
+  /// cache. That saves a pass over memory, and costs a small collective for the total weight.
+  [[nodiscard]] bool unscales_on_arrival() const;
+
   /// Puts away the gradients of the last of `grains`, and its ledger, to make room for another
   /// grain.
   void stow(Run grains, double weight);
   /// Before the step's first bucket: every rank's grains, if the sum is reproducible.
   void plan(std::span<const Run> runs);
+  /// Collective, before the step's first bucket. `weight` is that of the last of `grains`.
+  Task start(Run grains, double weight);
   /// Collective. The last of this rank's `grains`, if it has any, is done with the bucket.
   Task reduce(const Bucket& bucket, Run grains, double weight, Stream stream);
   /// Collective, after the last bucket. Reduces the ledger, and leaves every square on every rank.
@@ -54,6 +60,8 @@ class DenseSum {
   [[nodiscard]] bool compresses(const Bucket& bucket) const {
     return compressed_ && bucket.type == f32;
   }
+  [[nodiscard]] bool is_plain_allreduce() const;
+  void measure_on_host(const Bucket& bucket);
   Task reduce_ledger(Stream stream);
   Task scatter(const Bucket& bucket, Stream stream);
 
@@ -61,6 +69,8 @@ class DenseSum {
   const Accounts& accounts_;
   bool sharded_ = false;
   bool cleared_others_ = false;
+  double stowed_weight_ = 0;
+  double total_weight_ = 0;  ///< Only where it unscales on arrival.
   SumPlan plan_;
   PartialSums partial_sums_;
   std::vector<Memory> slots_;

@@ -95,6 +95,7 @@ Task Reducer::reduce_buckets(std::string first_call) {
   CallLog& calls = team_.monitor().calls();
   calls.record(first_call);
   if (!only_queues_) co_await until([&] { return calls.checked(); });
+  co_await dense_.start(grains_, weight_);
   if (model_.options.reproducible) {
     Pending runs = team_.monitor().comm().allgather(bytes_of<Run>({&grains_, 1}));
     co_await runs;
@@ -203,7 +204,8 @@ void Reducer::reduce_tables(Goal goal) {
     for (int rank = 0; rank < team_.size(); ++rank)
       counts[rank] = all[(rank * added.size()) + index];
     tables_[index].reduce(counts, order);
-    tables_[index].measure(accounts_.scaling(), goal == Goal::gradients,
+    tables_[index].measure(accounts_.scaling(),
+                           goal == Goal::gradients || dense_.unscales_on_arrival(),
                            accounts_.table_square(static_cast<std::int64_t>(index)));
   }
 }

@@ -16,10 +16,28 @@ struct alignas(sizeof(T) * Width) Vector {
   __device__ static bool fits(const T* array) {
     return reinterpret_cast<std::uintptr_t>(array) % sizeof(Vector) == 0;
   }
-  __device__ static Vector load(const T* from) { return *reinterpret_cast<const Vector*>(from); }
-  __device__ void store(T* to) const {
-    if constexpr (!std::is_const_v<T>) *reinterpret_cast<Vector*>(to) = *this;
+  __device__ static Vector load(const T* from) {
+    if constexpr (streamed) {
+      const int4 bits = __ldcs(reinterpret_cast<const int4*>(from));
+      Vector vector;
+      memcpy(&vector, &bits, sizeof bits);
+      return vector;
+    } else {
+      return *reinterpret_cast<const Vector*>(from);
+    }
   }
+  __device__ void store(T* to) const {
+    if constexpr (streamed) {
+      int4 bits;
+      memcpy(&bits, this, sizeof bits);
+      __stcs(reinterpret_cast<int4*>(to), bits);
+    } else if constexpr (!std::is_const_v<T>) {
+      *reinterpret_cast<Vector*>(to) = *this;
+    }
+  }
+
+  /// What a pass changes is seldom read again soon, so the cache may evict it first.
+  static constexpr bool streamed = !std::is_const_v<T> && sizeof(T) * Width == sizeof(int4);
 
   std::remove_const_t<T> lanes[Width];
 };

@@ -105,7 +105,7 @@ LOCKSTEP_HOST_DEVICE void update(const Crew& crew, const Member& member, const P
 
 /// The fused dense update: one piece a job.
 struct Update {
-  static constexpr int spread = 4;
+  static constexpr int spread = 8;
   const Piece* pieces;
   const Member* members;
 

@@ -110,8 +110,17 @@ class MpiTransport final : public Transport {
     }
   }
 
-  // The butterfly needs a power of two, so each surplus rank leaves its data with a neighbour.
+  /// A stretch at a time, so that each result is sent on while it is still in cache. A stretch
+  /// grows with the ranks, which keeps the last halves from being all latency.
   Task reduce_to_all(Bytes data, Reduction reduction) {
+    const std::size_t stretch = piece_ * std::clamp(players() / 2, 1, 32);
+    for (std::size_t done = 0; done < data.size(); done += stretch) {
+      co_await reduce_stretch(data.subspan(done, std::min(stretch, data.size() - done)), reduction);
+    }
+  }
+
+  // The butterfly needs a power of two, so each surplus rank leaves its data with a neighbour.
+  Task reduce_stretch(Bytes data, Reduction reduction) {
     const int me = comm_.rank();
     if (me >= 2 * surplus()) {
       co_await butterfly(data, reduction, me - surplus(), 1);

@@ -118,7 +118,10 @@ def execute(label: str, command: list[str], env: dict[str, str], verbose: bool) 
 
 def environment_of(place: str) -> dict[str, str]:
     device, transport = PLACES[place]
-    return launch.environment({"LOCKSTEP_DEVICE": device, "LOCKSTEP_TRANSPORT": transport})
+    settings = {"LOCKSTEP_DEVICE": device, "LOCKSTEP_TRANSPORT": transport}
+    if place == "mpi":
+        settings["LOCKSTEP_PIECE"] = "32KiB"  # So that small models take the paths of large ones.
+    return launch.environment(settings)
 
 
 def program_jobs(name: str, options: argparse.Namespace) -> Iterator[Job]:

@@ -55,7 +55,7 @@ class CheckpointsState {
   bool restore() {
     const Tracer::Span span(team_->tracer(), "restore");
     settle("Checkpoints::restore()");
-    const auto restored = restore_newest(*team_, folder_, inventory_, !saver_);
+    const auto restored = restore_newest(*team_, folder_, inventory_, !saver_, upload_buffers_);
     if (restored) {
       step_ = restored->step;
       restored_ranks_ = restored->ranks;
@@ -99,6 +99,7 @@ class CheckpointsState {
   UnwindDetector unwind_;
   std::string folder_;
   Inventory inventory_;
+  std::vector<Memory> upload_buffers_;
   std::optional<Saver> saver_;  ///< Empty if the folder is only read.
   std::shared_ptr<void> step_hook_;
   std::optional<FinalizeHook> finalize_hook_;

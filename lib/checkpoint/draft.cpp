@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "base/hash.hpp"
-
 namespace lockstep::detail {
 
 Draft::Draft(TeamState& team, std::string folder, const std::string& name,
@@ -58,7 +56,7 @@ void Draft::write_blocks(const Piece& piece) {
   std::vector<std::uint64_t> checksums;
   for (std::int64_t at = 0; at < piece.bytes; at += checksum_block_bytes) {
     checksums.push_back(
-        hash_bytes(piece.data + at, std::min(checksum_block_bytes, piece.bytes - at)));
+        checksum_of(piece.data + at, std::min(checksum_block_bytes, piece.bytes - at)));
   }
   report_.add_checksums(piece.checksum, checksums);
 }

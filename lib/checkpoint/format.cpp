@@ -4,6 +4,12 @@
 #include <array>
 #include <bit>
 
+#include "base/hash.hpp"
+
+// The same hash in the widest vectors that the CPU has. Only some builds of xxHash provide it.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] XXH64_hash_t XXH3_64bits_dispatch(const void* data, std::size_t bytes);
+
 namespace lockstep {
 
 static_assert(std::endian::native == std::endian::little,
@@ -22,6 +28,11 @@ std::string encode_name(const std::string& name) {
     }
   }
   return encoded;
+}
+
+std::uint64_t detail::checksum_of(const void* block, std::int64_t bytes) {
+  return XXH3_64bits_dispatch != nullptr ? XXH3_64bits_dispatch(block, bytes)
+                                         : hash_bytes(block, bytes);
 }
 
 std::string detail::decode_name(std::string_view encoded) {

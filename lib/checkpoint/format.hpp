@@ -30,6 +30,8 @@ constexpr std::int64_t block_count(std::int64_t bytes) {
   return divide_up(bytes, checksum_block_bytes);
 }
 
+std::uint64_t checksum_of(const void* block, std::int64_t bytes);
+
 /// The inverse of `encode_name`. Any other "%" stays as it is.
 std::string decode_name(std::string_view encoded);
 

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <array>
 #include <atomic>
 #include <future>
 #include <set>
@@ -12,7 +13,7 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr std::int64_t chunk_bytes = 2 * mib;
+constexpr std::int64_t chunk_bytes = mib;
 
 int allowed_cores() {
   cpu_set_t cores;
@@ -21,52 +22,77 @@ int allowed_cores() {
 
 }  // namespace
 
-/// One thread's buffers. They are pageable, since freeing pinned ones would wait for the whole GPU.
+/// One reading thread. Chunks for the GPU pass through two buffers in turn, so that one is read
+/// while the other is uploaded.
 class Loader::Lane {
  public:
-  Lane(TeamState& team, const Source& source) : team_(team), source_(source) {}
+  static constexpr std::int64_t upload_bytes = 2 * chunk_bytes;
 
-  void check(const Chunk& chunk) { read(chunk, fit(stored_, chunk, chunk.transfer->from->type)); }
+  /// `pinned` has `upload_bytes`, or is null.
+  Lane(TeamState& team, const Source& source, std::byte* pinned)
+      : team_(team), source_(source), buffers_(pinned) {}
+
+  void check(const Chunk& chunk) { read_as_stored(chunk); }
 
   void store(const Chunk& chunk) {
-    const DType from = chunk.transfer->from->type;
-    const DType to = chunk.transfer->to->stored.type;
-    const bool on_host = chunk.transfer->to->space == Space::host;
-    void* const values = on_host ? chunk.extent.data : fit(converted_, chunk, to);
-    if (from == to) {
-      read(chunk, values);
-    } else {
-      read(chunk, fit(stored_, chunk, from));
-      convert_floats(values, to, stored_.data(), from, chunk.extent.count);
-    }
-    if (!on_host) upload(chunk.extent.data, values, chunk.extent.count * size_of(to));
+    if (chunk.transfer->to->space == Space::host) return read(chunk, chunk.extent.data);
+    if (!stream_) prepare_uploads();
+    turn_ = 1 - turn_;
+    Event& uploaded = *uploaded_[turn_];
+    std::byte* const buffer = buffers_ + (turn_ * chunk_bytes);
+    team_.monitor().wait([&] { return uploaded.done(); }, "the GPU");
+    read(chunk, buffer);
+    team_.device().copy(chunk.extent.data, buffer,
+                        chunk.extent.count * size_of(chunk.transfer->to->stored.type),
+                        stream_.get());
+    uploaded.record(stream_.get());
+  }
+
+  void finish() {
+    if (stream_) team_.wait_for(stream_.get());
   }
 
  private:
-  static void* fit(std::vector<std::byte>& buffer, const Chunk& chunk, DType type) {
-    buffer.resize(std::max<std::size_t>(buffer.size(), chunk.extent.count * size_of(type)));
-    return buffer.data();
+  void prepare_uploads() {
+    stream_ = team_.device().make_stream();
+    for (std::unique_ptr<Event>& event : uploaded_) {
+      event = team_.device().make_event(false);
+      event->record(stream_.get());
+    }
+    if (buffers_ != nullptr) return;
+    pageable_.resize(upload_bytes);
+    buffers_ = pageable_.data();
   }
 
-  void read(const Chunk& chunk, void* into) const {
-    source_.read(*chunk.transfer->from, into, chunk.extent.first, chunk.extent.count);
+  const void* read_as_stored(const Chunk& chunk) {
+    stored_.resize(chunk_bytes);
+    source_.read(*chunk.transfer->from, stored_.data(), chunk.extent.first, chunk.extent.count);
+    return stored_.data();
   }
 
-  void upload(void* to, const void* from, std::int64_t bytes) {
-    if (!stream_) stream_ = team_.device().make_stream();
-    team_.device().copy(to, from, bytes, stream_.get());
-    team_.wait_for(stream_.get());
+  void read(const Chunk& chunk, void* into) {
+    const ArrayInfo& from = *chunk.transfer->from;
+    const DType type = chunk.transfer->to->stored.type;
+    if (from.type == type) {
+      source_.read(from, into, chunk.extent.first, chunk.extent.count);
+    } else {
+      convert_floats(into, type, read_as_stored(chunk), from.type, chunk.extent.count);
+    }
   }
 
   TeamState& team_;
   const Source& source_;
   std::vector<std::byte> stored_;
-  std::vector<std::byte> converted_;
+  std::vector<std::byte> pageable_;
+  std::byte* buffers_;
   OwnedStream stream_;
+  std::array<std::unique_ptr<Event>, 2> uploaded_;
+  int turn_ = 0;
 };
 
-Loader::Loader(TeamState& team, const Source& source, std::vector<Transfer> transfers)
-    : team_(team), source_(source), transfers_(std::move(transfers)) {
+Loader::Loader(TeamState& team, const Source& source, std::vector<Transfer> transfers,
+               std::vector<Memory>* pinned)
+    : team_(team), source_(source), transfers_(std::move(transfers)), pinned_(pinned) {
   std::vector<std::int64_t> bytes_to_deal(transfers_.size());
   for (std::size_t i = 0; i < transfers_.size(); ++i) {
     const auto& [from, to] = transfers_[i];
@@ -91,7 +117,8 @@ Loader::Loader(TeamState& team, const Source& source, std::vector<Transfer> tran
 }
 
 void Loader::add_chunks(const Transfer& transfer, Extent extent) {
-  const std::int64_t most = chunk_bytes / size_of(transfer.from->type);
+  const std::int64_t most =
+      chunk_bytes / std::max(size_of(transfer.from->type), size_of(transfer.to->stored.type));
   bytes_ += extent.count * size_of(transfer.from->type);
   while (extent.count > 0) {
     const std::int64_t count = std::min(extent.count, most - (extent.first % most));
@@ -107,31 +134,45 @@ int Loader::lane_count() const {
   const std::int64_t node_cores = std::thread::hardware_concurrency();
   const std::int64_t cores =
       std::min<std::int64_t>(allowed_cores(), node_cores / team_.topology().node.size());
-  return static_cast<int>(std::clamp<std::int64_t>(std::min(cores, bytes_ / chunk_bytes), 1, 16));
+  return static_cast<int>(
+      std::clamp<std::int64_t>(std::min(cores, bytes_ / (4 * chunk_bytes)), 1, 16));
 }
 
 void Loader::read_chunks(bool store) {
   std::atomic<std::size_t> next = 0;
-  const auto serve = [&] {
-    Lane lane(team_, source_);
+  const auto serve = [&](int number) {
+    const bool pinned = pinned_ != nullptr && number < std::ssize(*pinned_);
+    Lane lane(team_, source_, pinned ? (*pinned_)[number].get() : nullptr);
     try {
       for (std::size_t i = next++; i < chunks_.size(); i = next++) {
         store ? lane.store(chunks_[i]) : lane.check(chunks_[i]);
       }
+      lane.finish();
     } catch (...) {
       next = chunks_.size();
       throw;
     }
   };
   std::vector<std::future<void>> helpers(lane_count() - 1);
-  for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, serve);
-  serve();
+  for (int number = 0; std::future<void> & helper : helpers)
+    helper = std::async(std::launch::async, serve, ++number);
+  serve(0);
   for (std::future<void>& helper : helpers) helper.get();
+}
+
+void Loader::pin_buffers() {
+  if (pinned_ == nullptr || team_.device().space() == Space::host) return;
+  while (std::ssize(*pinned_) < lane_count()) {
+    pinned_->push_back(team_.device().allocate_pinned(Lane::upload_bytes, "checkpoint uploads"));
+  }
 }
 
 void Loader::check() {
   const Tracer::Span span(team_.tracer(), "checkpoint verify");
-  team_.monitor().agree([&] { read_chunks(false); });
+  team_.monitor().agree([&] {
+    pin_buffers();
+    read_chunks(false);
+  });
 }
 
 void Loader::wait_for_streams() {

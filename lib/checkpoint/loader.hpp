@@ -15,8 +15,10 @@ struct Transfer {
 /// reads its shards and its share of the replicated arrays, and broadcasts that share.
 class Loader {
  public:
-  /// Every rank passes the same transfers.
-  Loader(TeamState& team, const Source& source, std::vector<Transfer> transfers);
+  /// Every rank passes the same transfers. Uploads are quicker through pinned memory, but freeing
+  /// it waits for the whole GPU: a caller that can keep some until teardown passes `pinned`.
+  Loader(TeamState& team, const Source& source, std::vector<Transfer> transfers,
+         std::vector<Memory>* pinned = nullptr);
 
   /// Collective. Reads all that `load` would, and changes nothing.
   void check();
@@ -34,12 +36,14 @@ class Loader {
   void add_chunks(const Transfer& transfer, Extent extent);
   void read_chunks(bool store);
   [[nodiscard]] int lane_count() const;
+  void pin_buffers();
   void wait_for_streams();
   void broadcast_shares();
 
   TeamState& team_;
   const Source& source_;
   std::vector<Transfer> transfers_;
+  std::vector<Memory>* pinned_;  ///< One for each lane.
   std::vector<Chunk> chunks_;
   std::int64_t bytes_ = 0;  ///< Of all the chunks.
   std::map<Space, std::vector<Range>> shares_;

@@ -55,7 +55,8 @@ class Unpacker {
  private:
   template <Plain T>
   void get(T& value) {
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    const std::string_view bytes = take(sizeof(T));
+    std::memcpy(&value, bytes.data(), bytes.size());
   }
   void get(std::string_view& text) { text = take_counted(); }
   void get(std::string& text) { text = take_counted(); }

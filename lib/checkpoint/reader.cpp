@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "base/hash.hpp"
 #include "checkpoint/damage.hpp"
 
 namespace lockstep::detail {
@@ -39,7 +38,7 @@ void Reader::read_blocks(const ArrayInfo& array, std::byte* data, std::int64_t b
   file_.read(data, end - begin, placement.offset + begin);
   for (std::int64_t at = begin; at < end; at += checksum_block_bytes) {
     const std::int64_t bytes = std::min(checksum_block_bytes, end - at);
-    if (hash_bytes(data + (at - begin), bytes) !=
+    if (checksum_of(data + (at - begin), bytes) !=
         catalog_.checksums[placement.first_checksum + (at / checksum_block_bytes)]) {
       fail_damaged(path(), fmt::format("bytes {} to {} of {} do not match their checksum", at,
                                        at + bytes - 1, array.path));

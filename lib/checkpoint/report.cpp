@@ -4,9 +4,9 @@
 #include <array>
 #include <map>
 
-#include "base/hash.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
+#include "checkpoint/format.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -117,7 +117,7 @@ void Tally::hash_fragments() {
     block += fragment->bytes;
     const auto next = std::next(fragment);
     if (next == fragments_.end() || next->block != fragment->block) {
-      enter(fragment->block, hash_text(block));
+      enter(fragment->block, checksum_of(block.data(), std::ssize(block)));
       block.clear();
     } else if (next->offset != fragment->offset + std::ssize(fragment->bytes)) {
       fail(ErrorCode::internal, "the parts of block {} do not meet", fragment->block);

@@ -60,7 +60,7 @@ void vet_arrays(const Reader& reader, const std::vector<Transfer>& transfers) {
 }
 
 void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<TrackedArray>& arrays,
-                     Inventory& inventory) {
+                     Inventory& inventory, std::vector<Memory>& pinned) {
   std::vector<Transfer> transfers;
   team.monitor().agree([&] {
     transfers = match_paths(reader, arrays);
@@ -77,7 +77,7 @@ void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<Tr
     transfer.to = &array;
   }
 
-  Loader loader(team, reader, std::move(transfers));
+  Loader loader(team, reader, std::move(transfers), &pinned);
   loader.check();
   loader.load([&] {
     for (auto& [array, text] : texts) *array.text = std::move(text);
@@ -112,14 +112,15 @@ std::vector<ArrayInfo> peek_newest(Monitor& monitor, const std::string& folder) 
 }
 
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
-                                       Inventory& inventory, bool read_only) {
+                                       Inventory& inventory, bool read_only,
+                                       std::vector<Memory>& pinned) {
   Monitor& monitor = team.monitor();
   const std::vector<TrackedArray> arrays = inventory.list(Inventory::Purpose::restore).arrays;
   require_distinct_paths(arrays);
 
   std::optional<Restored> restored;
   const auto damaged = with_newest_good(monitor, folder, [&](const Reader& reader) {
-    load_checkpoint(team, reader, arrays, inventory);
+    load_checkpoint(team, reader, arrays, inventory, pinned);
     restored = {reader.catalog().step, reader.catalog().ranks};
   });
   monitor.agree([&] {

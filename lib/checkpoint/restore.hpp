@@ -18,8 +18,9 @@ struct Restored {
   int ranks = 0;
 };
 
-/// Collective. Empty only if the folder has no checkpoint at all.
+/// Collective. Empty only if the folder has no checkpoint at all. `pinned` is for the `Loader`.
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
-                                       Inventory& inventory, bool read_only);
+                                       Inventory& inventory, bool read_only,
+                                       std::vector<Memory>& pinned);
 
 }  // namespace lockstep::detail

@@ -6,6 +6,7 @@
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"
 #include "support/gpu.hpp"
+#include "support/test.hpp"
 #include "team/team_state.hpp"
 
 namespace lockstep::test {

@@ -8,6 +8,7 @@
 
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"
+#include "support/test.hpp"
 
 namespace lockstep::test {
 namespace {

@@ -7,6 +7,7 @@
 #include "base/access.hpp"
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"
+#include "support/test.hpp"
 #include "team/team_state.hpp"
 
 TEST_LAUNCHES("cpu:3 threads");

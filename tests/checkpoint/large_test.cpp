@@ -7,6 +7,7 @@
 
 #include "checkpoint/fixtures.hpp"
 #include "support/tensors.hpp"
+#include "support/test.hpp"
 
 TEST_LAUNCHES("cpu:1,2 nccl:2 large timeout:600");
 

@@ -3,6 +3,7 @@
 
 #include "checkpoint/fixtures.hpp"
 #include "support/dice.hpp"
+#include "support/test.hpp"
 
 TEST_LAUNCHES("cpu:1,3 two-hosts:4 nccl:2 staged:2");
 

@@ -43,10 +43,12 @@ struct Adagrad {
 /// Any one of the rules above, from which it converts implicitly.
 class LOCKSTEP_API Rule {
  public:
+  // NOLINTBEGIN(google-explicit-constructor)
   Rule(const SGD& rule) : Rule(detail::sized(rule)) {}
   Rule(const Adam& rule) : Rule(detail::sized(rule)) {}
   Rule(const AdamW& rule) : Rule(detail::sized(rule)) {}
   Rule(const Adagrad& rule) : Rule(detail::sized(rule)) {}
+  // NOLINTEND(google-explicit-constructor)
 
  private:
   friend struct detail::Access;

@@ -96,8 +96,8 @@ Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream st
     if (!sharded_) co_await transport.broadcast(bucket.slices, stream);
   } else if (unscales_on_arrival()) {
     const TeamState& team = model_.team;
-    const std::vector<Bucket> parts =
-        model_.layout.split(bucket, team.settings().piece_bytes * team.topology().most_on_a_node);
+    const std::vector<Bucket> parts = model_.layout.split(
+        bucket, 2 * team.settings().piece_bytes * team.topology().most_on_a_node);
     for (const Bucket& part : parts) {
       co_await transport.allreduce(part.ranges, part.type, Op::sum, stream);
       measure_on_host(part);

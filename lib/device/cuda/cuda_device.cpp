@@ -179,7 +179,8 @@ class CudaDevice final : public Device {
     if (bytes == 0) return {};
     const AsideFromCapture scope(context_);
     void* data = nullptr;
-    const cudaError_t status = cudaMalloc(&data, bytes);
+    // NCCL reads whole words, which compute-sanitizer would report at the end of an odd size.
+    const cudaError_t status = cudaMalloc(&data, round_up(bytes, 16));
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       fail(ErrorCode::out_of_memory, "cannot allocate {} on GPU {} for {}: {} is free",

@@ -113,7 +113,7 @@ class MpiTransport final : public Transport {
   /// A stretch at a time, so that each result is sent on while it is still in cache. A stretch
   /// grows with the ranks, which keeps the last halves from being all latency.
   Task reduce_to_all(Bytes data, Reduction reduction) {
-    const std::size_t stretch = piece_ * std::clamp(players() / 2, 1, 32);
+    const std::size_t stretch = piece_ * std::clamp(players(), 2, 32);
     for (std::size_t done = 0; done < data.size(); done += stretch) {
       co_await reduce_stretch(data.subspan(done, std::min(stretch, data.size() - done)), reduction);
     }

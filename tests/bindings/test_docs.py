@@ -167,3 +167,7 @@ def test_python_and_shell(run):
     assert manual("sh")
     for block in manual("sh"):
         run(shutil.which("bash"), "-n", "-c", block.code, f"{block.page}:{block.line}")
+
+
+def test_the_readme_shows_the_minimal_example():
+    assert (TOP / "examples/minimal.cpp").read_text() in (TOP / "README.md").read_text()

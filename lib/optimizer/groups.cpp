@@ -67,7 +67,7 @@ void check_rule(const Hyperparameters& rule) {
 }
 
 std::string describe_rule(const Hyperparameters& rule) {
-  const std::string rest = fmt::format("lr {}, weight_decay {}", rule.lr, rule.weight_decay);
+  const std::string rest = fmt::format("weight_decay {}", rule.weight_decay);
   if (rule.method == Method::adagrad) return fmt::format("Adagrad({}, eps {})", rest, rule.eps);
   if (rule.method == Method::adam) {
     return fmt::format("Adam{}({}, betas {} and {}, eps {})", rule.decoupled ? "W" : "", rest,
@@ -122,7 +122,8 @@ Groups::Groups(const Model& model, const std::vector<Group>& groups,
     require(!groups.empty(), "an optimizer needs at least one group");
     for (const Group& group : groups) {
       check_rule(rules.emplace_back(*Access::state(group.rule)));
-      descriptions.push_back(describe_rule(rules.back()));
+      descriptions.push_back(
+          fmt::format("{} at lr {}", describe_rule(rules.back()), rules.back().lr));
     }
     group_of = assign_groups(model, groups);
     for (TensorId id = 0; id < model.storage.size(); ++id) {
@@ -142,6 +143,30 @@ Groups::Groups(const Model& model, const std::vector<Group>& groups,
   if (const auto id = static_cast<TensorId>(monitor.first_difference(numbers)); id >= 0) {
     monitor.require_same(fmt::format("the group of \"{}\"", model.name(id)),
                          fmt::format("group {}", group_of[id]), remedy);
+  }
+}
+
+std::vector<Groups::Settings> Groups::settings() const {
+  std::vector<Settings> rows;
+  rows.reserve(rules.size());
+  for (const Hyperparameters& rule : rules) {
+    rows.push_back({rule.beta1, rule.beta2, rule.eps, rule.weight_decay, rule.decoupled ? 1.0 : 0.0,
+                    rule.nesterov ? 1.0 : 0.0});
+  }
+  return rows;
+}
+
+void Groups::warn_of_changes(const void* saved) const {
+  const std::vector<Settings> rows = settings();
+  for (std::size_t group = 0; group < rows.size(); ++group) {
+    Settings row;
+    std::memcpy(row.data(), advance(saved, group * sizeof row), sizeof row);
+    if (row == rows[group]) continue;
+    Hyperparameters before = rules[group];
+    before.beta1 = row[0], before.beta2 = row[1], before.eps = row[2], before.weight_decay = row[3];
+    before.decoupled = row[4] != 0, before.nesterov = row[5] != 0;
+    warn(fmt::format("the optimizer's group {} was saved as {}, and goes on as {}", group,
+                     describe_rule(before), describe_rule(rules[group])));
   }
 }
 

@@ -13,6 +13,12 @@ struct Groups {
 
   [[nodiscard]] const Hyperparameters& rule_of(TensorId id) const { return rules[group_of[id]]; }
 
+  /// A row for each group, of all its settings but the rate.
+  using Settings = std::array<double, 6>;
+  [[nodiscard]] std::vector<Settings> settings() const;
+  /// Warns of each group whose row in `saved` is another.
+  void warn_of_changes(const void* saved) const;
+
   std::vector<Hyperparameters> rules;
   std::vector<int> group_of;  ///< For each tensor; -1 for one that is not trained.
 };

@@ -31,7 +31,8 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
       max_norm_(options.clip),
       sharded_(options.shard == Sharding::automatic ? replica_->reducer().dense().in_shared_memory()
                                                     : options.shard == Sharding::on),
-      shard_(model_, groups_, sharded_) {
+      shard_(model_, groups_, sharded_),
+      saved_settings_(groups_.settings()) {
   std::vector<Member> members;
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     members.push_back({.group = groups_.group_of[id], .lazy = !model_.storage[id].spec->dense()});
@@ -222,6 +223,14 @@ std::vector<SavedArray> OptimizerState::arrays() {
        .type = f64,
        .shape = {groups},
        .extents = {{0, groups, rates_.data()}}}};
+  constexpr std::int64_t columns = std::tuple_size_v<Groups::Settings>;
+  arrays.push_back({.group = "hyperparameters",
+                    .name = "groups",
+                    .type = f64,
+                    .shape = {groups, columns},
+                    .extents = {{0, groups * columns, saved_settings_.data()}},
+                    .optional = true,
+                    .vet = [this](const void* saved) { groups_.warn_of_changes(saved); }});
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     const TensorSpec& spec = *model_.storage[id].spec;
     if (!spec.trained()) continue;
@@ -240,6 +249,9 @@ std::vector<SavedArray> OptimizerState::arrays() {
   return arrays;
 }
 
-void OptimizerState::restored() { write_rules(); }
+void OptimizerState::restored() {
+  std::ranges::copy(groups_.settings(), saved_settings_.begin());
+  write_rules();
+}
 
 }  // namespace lockstep::detail

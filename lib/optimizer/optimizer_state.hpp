@@ -49,6 +49,7 @@ class OptimizerState final : public Saveable, private Masters {
   DeviceArray<Member> members_;
   std::vector<std::vector<Range>> value_slices_;  ///< For each bucket, if sharded.
   std::vector<double> rates_;
+  std::vector<Groups::Settings> saved_settings_;  ///< For the record: a restore changes none.
   std::int64_t steps_ = 0;
 };
 

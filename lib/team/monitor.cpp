@@ -115,9 +115,9 @@ std::function<void()> Monitor::leave() {
                                 "its life. Look for that rank's own message.",
                                 who_)});
   }
-  if (announced_) return [] {};
-  return [roll_call = roll_call_, news = as_news(watchdog_.failure(), who_)] {
-    roll_call->announce(news);
+  return [roll_call = roll_call_, known = announced(), news = as_news(watchdog_.failure(), who_)] {
+    if (!known) roll_call->announce(news);
+    roll_call->linger();
   };
 }
 

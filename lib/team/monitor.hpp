@@ -49,7 +49,8 @@ class Monitor {
   void give_up(const Error& error) noexcept;
   /// The team is over: MPI may be gone from now on.
   void close() { closed_ = true; }
-  /// Ends the team without communicating. Calling the result tells the other ranks.
+  /// Ends the team without communicating. The result is for `MPI_Finalize`: it tells the other
+  /// ranks.
   std::function<void()> leave();
 
   /// Polls `done`, keeping MPI progressing, until it is true. At the deadline, when another rank

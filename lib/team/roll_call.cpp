@@ -70,6 +70,16 @@ void RollCall::announce(const Error& error) {
   for (const double end = now() + 0.5; !all_sent() && now() < end;) std::this_thread::yield();
 }
 
+// After a failure some ranks finalise and others exit. Open MPI 4.1's mpirun often hangs or crashes
+// if it has to kill a rank that is deep in MPI_Finalize, so this gives it time to do so before.
+void RollCall::linger() {
+  constexpr double seconds = 5;
+  Pending all_here = comm_.allreduce(std::array<std::int64_t, 1>{}, MPI_MAX);
+  for (const double end = now() + seconds; !all_here.done() && now() < end;) {
+    std::this_thread::yield();
+  }
+}
+
 std::string describe_roll(std::span<const std::string> answers,
                           std::span<const std::string> hosts) {
   std::vector<int> silent;

@@ -28,6 +28,8 @@ class RollCall {
   [[nodiscard]] double last_asked() const { return last_asked_; }
   /// Tells every rank, and waits a moment for the messages to leave.
   void announce(const Error& error);
+  /// The last call. Waits a few seconds for every rank to make it too.
+  void linger();
 
  private:
   enum Tag : int { question = 101, answer, failure };

@@ -39,7 +39,10 @@ void TeamState::set_up(const TeamOptions& options) {
       ordering_ = device_->make_event(false);
     }
     if (const std::string strays = audit(); !strays.empty()) warn(strays);
-    finalize_hook_.emplace([this] { close(); });
+    finalize_hook_.emplace([this] {
+      warn_on_error([this] { close(); });
+      if (monitor_->failed()) monitor_->leave()();
+    });
   });
 
   // A check in memory advances only inside the library, which a host that runs ahead has left.
@@ -53,10 +56,10 @@ void TeamState::set_up(const TeamOptions& options) {
 
 TeamState::~TeamState() {
   if (!monitor_->closed()) {
-    if (unwind_.unwinding() || !monitor_->may_call_mpi()) {
+    const bool may_close = !unwind_.unwinding() && monitor_->may_call_mpi();
+    if (may_close) warn_on_error([this] { close(); });
+    if (!may_close || monitor_->failed()) {
       warn_on_error([this] { finalize_hook_->bequeath(monitor_->leave()); });
-    } else {
-      warn_on_error([this] { close(); });
     }
   }
   monitor_->watchdog().unwatch();

@@ -9,6 +9,11 @@ constexpr std::string_view purpose = "bookkeeping";
 
 Accounts::Accounts(const Model& model, const std::vector<TensorId>& tables)
     : model_(model), known_claims_(model.storage.size()) {
+  for (const Tensor& tensor : model.tensors) {
+    const bool trained =
+        tensor.kind() == TensorKind::parameter || tensor.kind() == TensorKind::table;
+    if (trained && tensor.type() != f64) max_unscale_ = std::numeric_limits<float>::max();
+  }
   std::vector<int> tensor_of_square;
   for (const Block& block : model.layout.blocks()) tensor_of_square.push_back(block.tensor);
   tensor_of_square.insert(tensor_of_square.end(), tables.begin(), tables.end());
@@ -27,8 +32,7 @@ Accounts::Accounts(const Model& model, const std::vector<TensorId>& tables)
     claimed_ = {device, tensors, purpose};
     used_ = {device, tensors, purpose};
     used_copy_ = device.allocate_pinned(tensors, purpose);
-    const std::vector<std::uint8_t> frozen(model.frozen.begin(), model.frozen.end());
-    model.kernels().write(frozen_.data(), frozen.data(), tensors, model.stream());
+    write_frozen();
   });
 }
 
@@ -50,11 +54,24 @@ void Accounts::set_frozen(TensorId id, bool frozen) {
   model_.kernels().write(frozen_.data() + id, &frozen, sizeof frozen, model_.stream());
 }
 
+void Accounts::write_frozen() {
+  const std::vector<std::uint8_t> flags(model_.frozen.begin(), model_.frozen.end());
+  model_.kernels().write(frozen_.data(), flags.data(), std::ssize(flags), model_.stream());
+}
+
+void Accounts::restate_frozen() {
+  if (has_met_a_graph()) write_frozen();
+}
+
+bool Accounts::has_met_a_graph() {
+  ever_captured_ = ever_captured_ || model_.device().capturing(model_.stream());
+  return ever_captured_;
+}
+
 void Accounts::tally(double weight, double loss, std::span<const std::uint8_t> claimed) {
   const Stream stream = model_.stream();
   if (!claimed.empty()) {
-    ever_captured_ = ever_captured_ || model_.device().capturing(stream);
-    if (ever_captured_ || !std::ranges::equal(claimed, known_claims_)) {
+    if (has_met_a_graph() || !std::ranges::equal(claimed, known_claims_)) {
       model_.kernels().write(claimed_.data(), claimed.data(), std::ssize(claimed), stream);
       known_claims_.assign(claimed.begin(), claimed.end());
     }
@@ -88,6 +105,7 @@ void Accounts::assess() {
       .used = used_.data(),
       .tensors = model_.storage.size(),
       .growth_interval = scale_is_dynamic() ? model_.options.loss_scale_interval : 0,
+      .max_unscale = max_unscale_,
       .verdict = verdict_.data(),
       .host_copy = data_of<Verdict>(host_verdict_)};
   model_.kernels().launch(assess, 1, model_.stream());

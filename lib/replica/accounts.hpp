@@ -23,6 +23,8 @@ class Accounts {
   [[nodiscard]] double* table_square(std::int64_t table) const;
 
   void set_frozen(TensorId id, bool frozen);
+  /// Once a step. A graph fixes which buckets are sent, so it must also fix what counts as frozen.
+  void restate_frozen();
   /// Enters a grain in the ledger. `claimed` has a flag a tensor for a rank's last grain, else
   /// none.
   void tally(double weight, double loss, std::span<const std::uint8_t> claimed);
@@ -48,8 +50,11 @@ class Accounts {
 
  private:
   [[nodiscard]] bool scale_is_dynamic() const { return model_.options.loss_scale > 0; }
+  void write_frozen();
+  bool has_met_a_graph();
 
   const Model& model_;
+  double max_unscale_ = std::numeric_limits<double>::max();
   DeviceArray<History> history_;
   DeviceArray<Verdict> verdict_;
   Memory host_verdict_;

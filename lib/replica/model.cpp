@@ -5,7 +5,7 @@ namespace {
 
 std::int64_t enter_construction(TeamState& team) {
   team.enter("making a Replica");
-  return team.number_replica();
+  return team.step_order().next_number();
 }
 
 }  // namespace

@@ -40,6 +40,7 @@ Reducer::Reducer(const Model& model)
       progress_(overlaps_ && !team_.transport().queues() &&
                 team_.monitor().mpi_is_multithreaded()) {
   for (const TensorId id : tables_of(model)) tables_.emplace_back(model, id);
+  team_.step_order().enrol(model.number);
 }
 
 Reducer::~Reducer() {
@@ -49,6 +50,7 @@ Reducer::~Reducer() {
          fmt::format("{} destroyed a replica in the middle of a step", team_.monitor().who())});
   }
   close();
+  team_.step_order().withdraw(model_.number);
 }
 
 const std::string& Reducer::title() {
@@ -73,7 +75,7 @@ bool Reducer::release(std::int64_t buckets, Run grains, double weight) {
   if (buckets == 0) return false;
   if (!open_step_.launched) {
     // With two steps open, only the order of their `finish` calls is the same on all ranks.
-    if (team_.open_steps().size() > 1) return false;
+    if (team_.open_steps().size() > 1 || !team_.step_order().expects(model_.number)) return false;
     grains_ = grains;
     weight_ = weight;
     open_step_.launched = true;
@@ -131,11 +133,10 @@ void Reducer::require_finishable(std::string_view call) const {
   team_.monitor().check_collective();
   for (const OpenStep* step : team_.open_steps()) {
     if (step == &open_step_ || !step->launched) continue;
-    fail(
-        ErrorCode::invalid_state,
-        "{} came while another replica of the team was already reducing. Finish that one first, or "
-        "begin both before the first ready, or turn its overlap off.",
-        call);
+    fail(ErrorCode::invalid_state,
+         "{} came while another replica of the team was already reducing, since it had been the "
+         "next to finish before. Keep to one order, or turn that replica's overlap off.",
+         call);
   }
   if (!model_.device().capturing(model_.stream())) return;
   if (!tables_.empty() || !team_.transport().queues()) {
@@ -153,6 +154,8 @@ void Reducer::finish(Goal goal, std::string_view call, Run grains, double weight
   Monitor& monitor = team_.monitor();
   const Stream stream = model_.stream();
   std::optional<Task> buckets = progress_.take();
+  team_.step_order().finished(model_.number);
+  accounts_.restate_frozen();
   const std::shared_ptr<void> on_exit(nullptr, [this](void*) { close(); });
   if (!buckets) {
     grains_ = grains;

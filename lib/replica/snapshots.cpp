@@ -41,9 +41,7 @@ class SnapshotsState {
 
   bool publish(std::int64_t version) {
     require(version >= 0, "a snapshot's version must be 0 or more, not {}", version);
-    if (model_.device().capturing(model_.stream())) {
-      fail(ErrorCode::invalid_state, "publish cannot be captured in a graph");
-    }
+    refuse_capture("publish", model_.stream());
     Slot* const slot = claim_spare();
     if (slot == nullptr) return false;
     for (const Copy& copy : copies_) {
@@ -65,6 +63,7 @@ class SnapshotsState {
             "the destination of a snapshot is on GPU {0}, but this rank is bound to GPU {1}. Call "
             "team.declare_gpu({0}) first.",
             gpu, device.gpu());
+    refuse_capture("read", stream);
     std::unique_lock lock(mutex_);
     land();
     if (newest_ == nullptr) return -1;
@@ -105,6 +104,12 @@ class SnapshotsState {
     std::int64_t offset;
     std::int64_t bytes;
   };
+
+  void refuse_capture(std::string_view call, Stream stream) const {
+    if (!model_.device().capturing(stream)) return;
+    fail(ErrorCode::invalid_state,
+         "a snapshot's {} cannot be captured in a graph, since it picks a slot each time", call);
+  }
 
   /// Pooled parameters are spaced here as they are in the replica, and so take one copy.
   void lay_out() {

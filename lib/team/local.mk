@@ -14,6 +14,7 @@ library_sources += \
   lib/team/roll_call.hpp \
   lib/team/slice_sum.cpp \
   lib/team/slice_sum.hpp \
+  lib/team/step_order.hpp \
   lib/team/sum_tree.cpp \
   lib/team/sum_tree.hpp \
   lib/team/team.cpp \

@@ -11,6 +11,7 @@
 #include "base/settings.hpp"
 #include "team/bootstrap.hpp"
 #include "team/monitor.hpp"
+#include "team/step_order.hpp"
 #include "team/tracer.hpp"
 #include "transport/mpi/finalize_hook.hpp"
 
@@ -94,8 +95,7 @@ class TeamState {
   [[nodiscard]] std::shared_ptr<void> on_step(std::function<void()> hook);
   /// Counts the step, and runs the hooks.
   void end_step();
-  /// Counts the team's replicas, from 1.
-  std::int64_t number_replica() { return ++replicas_; }
+  [[nodiscard]] StepOrder& step_order() { return step_order_; }
   /// The steps that are open on this rank.
   [[nodiscard]] std::vector<OpenStep*>& open_steps() { return open_steps_; }
 
@@ -120,7 +120,7 @@ class TeamState {
 
   std::map<Space, Memory> workspaces_;
   Counters counters_;
-  std::int64_t replicas_ = 0;
+  StepOrder step_order_;
   std::list<std::function<void()>> step_hooks_;
   std::vector<OpenStep*> open_steps_;
   mutable std::mutex declared_mutex_;

@@ -103,6 +103,23 @@ BOOST_AUTO_TEST_CASE(a_frozen_tensor_keeps_its_value_and_drops_what_is_added_to_
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_step_without_weight_or_with_too_little_to_divide_by_updates_nothing) {
+  for (const auto& [result, weight] :
+       {std::pair(Reduction::sum, 0.0), std::pair(Reduction::mean, 0.0),
+        std::pair(Reduction::mean, 1e-44)}) {
+    Replica model(world(), {parameter("w", f32, {3})}, {.result = result});
+    Optimizer optimizer(model, SGD{.lr = 1, .momentum = 0.5});
+    const Tensors tensors(world(), model);
+    tensors.backward(1);
+    optimizer.step();
+    const Numbers before = tensors.values(0);
+    tensors.backward(0, {.weight = weight});
+    optimizer.step();
+    BOOST_TEST(equal(tensors.values(0), before));
+    BOOST_TEST(model.skipped_steps() == (weight == 0 ? 0 : 1));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(sharded_state_is_a_share_and_a_block_or_two) {
   // Sizes that would round badly if each tensor or bucket were cut up by itself.
   std::vector<Tensor> list;

@@ -179,6 +179,34 @@ BOOST_AUTO_TEST_CASE(a_save_between_replays_holds_the_step_at_which_it_was_made)
   BOOST_TEST(all_are(dense.tensors.values(1), -2.5));
 }
 
+BOOST_AUTO_TEST_CASE(a_graph_keeps_what_was_frozen_when_it_was_captured) {
+  if (is_staged()) return skip("staging waits for the stream");
+  DenseModel dense;
+  Optimizer optimizer(dense.model, SGD{.lr = 1});
+  dense.model.freeze(0);
+  const std::function<void()> launch = gpu::capture(dense.stream.get(), [&] {
+    dense.backward(1);
+    optimizer.step();
+  });
+  dense.model.freeze(0, false);
+  launch();
+  optimizer.replayed();
+  BOOST_TEST(all_are(dense.tensors.values(0), 0));
+  dense.backward(1);
+  optimizer.step();
+  BOOST_TEST(all_are(dense.tensors.values(0), -1));
+  BOOST_TEST(all_are(dense.tensors.values(1), -2));
+}
+
+BOOST_AUTO_TEST_CASE(reading_a_snapshot_cannot_be_captured) {
+  DenseModel dense;
+  Snapshots snapshots(dense.model);
+  const auto copy = gpu::allocate(snapshots.bytes());
+  gpu::capture(dense.stream.get(), [&] {
+    CHECK_ERROR(snapshots.read(copy.get(), dense.stream.get()), invalid_state, "captured");
+  });
+}
+
 BOOST_AUTO_TEST_CASE(a_stalled_reader_keeps_its_snapshot_and_does_not_stall_the_learner) {
   DenseModel dense;
   Optimizer optimizer(dense.model, SGD{.lr = 1});

@@ -221,6 +221,38 @@ BOOST_AUTO_TEST_CASE(two_replicas_may_share_a_backward_pass_that_some_ranks_sit_
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_rank_may_have_a_grain_for_only_the_later_of_two_replicas) {
+  Replica first = layered_model({.result = Reduction::sum});
+  Replica second = layered_model({.result = Reduction::sum});
+  for (int round = 0; round < 3; ++round) {
+    if (!is_last_rank()) first.begin();
+    second.begin();
+    for (TensorId id = layers - 1; id >= 0; --id) {
+      Tensors(world(), second).supply(id, 7);
+      if (!is_last_rank()) Tensors(world(), first).supply(id, 3);
+    }
+    first.finish();
+    second.finish();
+    BOOST_TEST(every_layer_is(first, 3 * (size() - 1)));
+    BOOST_TEST(every_layer_is(second, 7 * size()));
+    first.clear();
+    second.clear();
+  }
+}
+
+BOOST_AUTO_TEST_CASE(replicas_that_take_turns_start_early_once_their_order_is_known, *overlapping) {
+  Replica generator = layered_model();
+  Replica critic = layered_model();
+  for (int turn = 0; turn < 6; ++turn) {
+    Replica& model = turn % 2 == 0 ? generator : critic;
+    const Launches launches;
+    Tensors(world(), model).backward(1);
+    BOOST_TEST(launches.early() == (turn < 3 ? 0 : layers - 1));
+    model.finish();
+    model.clear();
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -89,6 +89,7 @@ struct Assess {
   bool* used;
   int tensors;
   std::int64_t growth_interval;  ///< 0 for a fixed scale.
+  double max_unscale;  ///< Past it, as with a tiny total weight, unscaling itself overflows.
   Verdict* verdict;
   Verdict* host_copy;
 
@@ -127,8 +128,10 @@ struct Assess {
     result.unscale = scaling.unscale();
     result.norm = std::sqrt(total) * std::fabs(result.unscale);
     result.idle = ledger.grains() == 0;
+    const bool overflows = std::fabs(result.unscale) > max_unscale && square_count > 0;
+    if (culprit < 0 && overflows) culprit = tensor_of_square[0];
     result.nonfinite_tensor = culprit;
-    result.applies = weighed && culprit < 0;
+    result.applies = weighed && !result.idle && culprit < 0;
 
     History& history = *scaling.history;
     if (culprit >= 0) {

@@ -119,7 +119,7 @@ class RecordList {
 
 /// The start of every handle. It tells one kind from another, which a `void*` would hide.
 template <class Derived>
-struct Handle {
+struct Handle {  // NOLINT(bugprone-crtp-constructor-accessibility): handles are aggregates.
   const char* const* kind = &Derived::name;
 };
 

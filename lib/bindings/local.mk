@@ -27,6 +27,9 @@ torch_include_HEADERS = \
   include/lockstep/torch/module_tensors.hpp \
   include/lockstep/torch/replica.hpp
 
+## The adapter promises C++17, and clang cannot read libtorch 1.13 as C++20.
+torch_cxxflags = $(AM_CXXFLAGS) -std=c++17
+
 fortran_parts = \
   lib/bindings/fortran/arrays.f90 \
   lib/bindings/fortran/calls.f90 \

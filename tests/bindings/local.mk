@@ -36,6 +36,7 @@ tests_bindings_torch_adapter_test_SOURCES = \
   tests/bindings/torch/gan_cases.hpp \
   tests/bindings/torch/layout_cases.hpp
 tests_bindings_torch_adapter_test_CPPFLAGS = $(AM_CPPFLAGS) $(TORCH_CPPFLAGS)
+tests_bindings_torch_adapter_test_CXXFLAGS = $(torch_cxxflags)
 tests_bindings_torch_adapter_test_LDADD = $(LDADD) $(TORCH_LIBS)
 ## Optimizing libtorch's headers would double the time to compile them.
 $(tests_bindings_torch_adapter_test_OBJECTS): override CXXFLAGS += -O0 -g0

@@ -244,7 +244,7 @@ void an_unwrapped_module_is_ordinary_again(const Fixture& f) {
 }
 
 #define CASE(name) {#name, name}
-const std::pair<std::string_view, void (*)(const Fixture&)> cases[] = {
+const std::pair<const char*, void (*)(const Fixture&)> cases[] = {
     CASE(wrapping_replicates_in_place),
     CASE(any_split_gives_the_whole_batchs_gradient),
     CASE(summed_losses_and_every_zero_grad_work),
@@ -280,11 +280,11 @@ void run(const std::filesystem::path& folder, std::string_view only) {
     } catch (const Skipped& skipped) {
       verdict = c10::str("skipped (", skipped.reason, ")");
     } catch (const std::exception& error) {
-      std::fprintf(stderr, "FAILED %s on rank %d: %s\n", name.data(), team.rank(), error.what());
+      std::fprintf(stderr, "FAILED %s on rank %d: %s\n", name, team.rank(), error.what());
       MPI_Abort(MPI_COMM_WORLD, 1);
     }
     team.barrier();
-    if (team.rank() == 0) std::printf("%s: %s\n", name.data(), verdict.c_str());
+    if (team.rank() == 0) std::printf("%s: %s\n", name, verdict.c_str());
     std::fflush(stdout);
   }
 }

@@ -1,6 +1,5 @@
 #include "checkpoint/catalog.hpp"
 
-#include <algorithm>
 #include <limits>
 
 #include "checkpoint/damage.hpp"
@@ -10,7 +9,12 @@
 namespace lockstep::detail {
 namespace {
 
-bool names_our_format(hid_t file) { return read_text_attribute(file, "format") == format_name; }
+bool names_our_format(hid_t file) {
+  if (const auto name = read_text_attribute(file, "format")) return name == format_name;
+  // h5py rewrites a string with a variable length, which is not safe to read from a damaged file.
+  return h5_check(H5Aexists(file, "format"), "look for an attribute") > 0 &&
+         h5_check(H5Lexists(file, checksums_path, H5P_DEFAULT), "look for the checksums") > 0;
+}
 
 std::int64_t required_integer(hid_t file, const char* name, std::int64_t least, std::int64_t most) {
   const std::optional<std::int64_t> value = read_integer_attribute(file, name);
@@ -29,23 +33,24 @@ std::string required_text(hid_t file, const char* name) {
 constexpr std::int64_t no_bound = std::numeric_limits<std::int64_t>::max();
 
 /// Comes before any other check, since a later format may differ in everything else.
-int read_format_version(hid_t file) {
-  const std::int64_t version = required_integer(file, "format_version", 1, no_bound);
+void refuse_newer_format(hid_t file) {
+  const std::int64_t version = read_integer_attribute(file, "format_version").value_or(0);
   if (version > current_format_version) {
     fail(ErrorCode::unsupported,
          "it has format version {}, but Lockstep {} reads only up to version {}. Use a newer "
          "Lockstep.",
          version, LOCKSTEP_VERSION, current_format_version);
   }
-  return static_cast<int>(version);
 }
 
 void read_attributes(hid_t file, Catalog& catalog) {
+  refuse_newer_format(file);
   if (!names_our_format(file)) {
     fail(ErrorCode::corrupt, "it is not a checkpoint, for it lacks the attribute format = \"{}\"",
          format_name);
   }
-  catalog.format_version = read_format_version(file);
+  catalog.format_version =
+      static_cast<int>(required_integer(file, "format_version", 1, current_format_version));
   catalog.step = required_integer(file, "step", 0, no_bound);
   catalog.ranks =
       static_cast<int>(required_integer(file, "ranks", 1, std::numeric_limits<int>::max()));
@@ -61,8 +66,8 @@ void check_storage(const std::vector<Dataset>& datasets, std::int64_t file_bytes
     const std::int64_t bytes = byte_count(array);
     if (!raw) {
       fail(ErrorCode::unsupported,
-           "{} is {}, but chunked, compressed or byte-swapped, which no checkpoint is. Restore "
-           "from the original file, or read this one with load_parameters.",
+           "{} is {}, but chunked, compressed or byte-swapped, which no checkpoint is. Use "
+           "the original file.",
            array.path, describe(array.type, array.shape));
     }
     total += bytes;
@@ -125,14 +130,8 @@ Catalog read_catalog(const File& file) {
 
 bool is_checkpoint(const File& file) {
   bool result = false;
-  concerning(file.path(), [&] {
-    with_hdf5([&] {
-      const Hid opened = open_hdf5(file.path());
-      if (!names_our_format(opened)) return;
-      read_format_version(opened);
-      result = std::ranges::all_of(list_datasets(opened), &Dataset::raw);
-    });
-  });
+  concerning(file.path(),
+             [&] { with_hdf5([&] { result = names_our_format(open_hdf5(file.path())); }); });
   return result;
 }
 

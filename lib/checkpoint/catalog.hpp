@@ -22,7 +22,7 @@ struct Catalog {
 /// Reads and checks the metadata of a checkpoint.
 Catalog read_catalog(const File& file);
 
-/// Whether an HDF5 file presents itself as a checkpoint, stored as the library stores one.
+/// Whether an HDF5 file presents itself as a checkpoint.
 bool is_checkpoint(const File& file);
 
 std::string pack(const Catalog& catalog);

@@ -9,6 +9,18 @@
 namespace lockstep::detail {
 namespace {
 
+std::unique_ptr<Source> open_checkpoint(Monitor& monitor, const std::string& path) {
+  try {
+    return open_together(monitor, path);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt && error.code() != ErrorCode::unsupported) throw;
+    fail(error.code(),
+         "{}\nIf it was edited on purpose, delete its attribute \"format\": it then loads as a "
+         "plain HDF5 file, with no checksums.",
+         error.message());
+  }
+}
+
 std::unique_ptr<Source> open_source(Monitor& monitor, const std::string& given) {
   std::string path;
   bool checkpoint = false;
@@ -18,7 +30,7 @@ std::unique_ptr<Source> open_source(Monitor& monitor, const std::string& given) 
     checkpoint = is_checkpoint(File::to_read(path));
   });
   path = monitor.broadcast(path, 0);
-  if (monitor.allreduce(checkpoint ? 1 : 0, MPI_MAX) != 0) return open_together(monitor, path);
+  if (monitor.allreduce(checkpoint ? 1 : 0, MPI_MAX) != 0) return open_checkpoint(monitor, path);
 
   std::unique_ptr<Source> source;
   monitor.agree([&] { source = std::make_unique<PlainFile>(File::to_read(path).path()); });

@@ -26,6 +26,14 @@ std::vector<std::int64_t> steps_together(Monitor& monitor, const std::string& fo
   return steps;
 }
 
+/// Names order the folder, so a run resumed from such a file could not save, or would be pruned.
+void require_named_step(const Reader& reader, std::int64_t named) {
+  const std::int64_t step = reader.catalog().step;
+  if (step == named) return;
+  fail(ErrorCode::mismatch, "\"{}\" holds step {}, not step {}. Give it back its name, {}.",
+       reader.path(), step, named, checkpoint_name(step));
+}
+
 /// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Returns
 /// those that it passed over.
 std::vector<Damaged> with_newest_good(Monitor& monitor, const std::string& folder,
@@ -34,7 +42,9 @@ std::vector<Damaged> with_newest_good(Monitor& monitor, const std::string& folde
   for (auto steps = steps_together(monitor, folder); !steps.empty(); steps.pop_back()) {
     const std::string path = path_in(folder, checkpoint_name(steps.back()));
     try {
-      use(*open_together(monitor, path));
+      const std::unique_ptr<Reader> reader = open_together(monitor, path);
+      require_named_step(*reader, steps.back());
+      use(*reader);
       return damaged;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::corrupt) throw;

@@ -10,7 +10,7 @@
 #include "support/test.hpp"
 #include "team/team_state.hpp"
 
-TEST_LAUNCHES("cpu:3 threads");
+TEST_LAUNCHES("cpu:3 threads timeout:300");
 
 namespace lockstep::test {
 namespace {

@@ -205,7 +205,15 @@ def test_what_is_no_file_at_all(run, tmp_path):
 def test_a_newer_format_is_neither_passed_over_nor_set_aside(mpirun, copy):
     newer = Path(shutil.copy(copy, copy.with_name("step-000000009.h5")))
     with h5py.File(newer, "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs.update(format="lockstep", format_version=2)
+        del file["checksums"]
     said = mpirun(2, "checkpoint_job", "sample", copy.parent, status=1).stderr
     assert "format version 2" in said
     assert sorted(copy.parent.glob("step-*")) == [copy, newer]
+
+
+def test_a_file_under_the_name_of_another_step_is_refused(mpirun, copy):
+    renamed = copy.rename(copy.with_name("step-000001000.h5"))
+    said = mpirun(2, "checkpoint_job", "sample", copy.parent, status=1).stderr
+    assert f"holds step 7, not step 1000. Give it back its name, {copy.name}" in said
+    assert list(copy.parent.glob("step-*")) == [renamed]

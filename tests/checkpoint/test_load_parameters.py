@@ -131,15 +131,26 @@ def test_a_checkpoint_is_verified_and_any_other_file_refused(mpirun, outcomes, t
     good = outcomes["f32"][1]
     (tmp_path / "run").mkdir()
     shutil.copy(good, tmp_path / "run")
-    with h5py.File(shutil.copy(good, tmp_path / "damaged"), "r+") as file:
-        file["parameters/fc1.weight"][6, 300, 298] += 1
-    with h5py.File(good) as source, h5py.File(tmp_path / "repacked", "w") as file:
-        file.attrs.update(source.attrs)
-        write(file, path=lambda name: f"parameters/{name}", compression="gzip")
+    for name in ("damaged", "annotated", "relabelled"):
+        with h5py.File(shutil.copy(good, tmp_path / name), "r+") as file:
+            file["parameters/fc1.weight"][6, 300, 298] += 1
+            if name == "annotated":
+                file["note"] = "hello"
+            if name == "relabelled":
+                file.attrs["format"] = "lockstep"
+    with h5py.File(shutil.copy(good, tmp_path / "disowned"), "r+") as file:
+        file["note"] = "hello"
+        del file.attrs["format"]
     (tmp_path / "text").write_text("not HDF5")
-    errors = {"damaged": "match their checksum", "text": "signature", "absent": "No such file"}
+    errors = {
+        "damaged": "match their checksum",
+        "annotated": 'delete its attribute "format"',
+        "relabelled": "match their checksum",
+        "text": "signature",
+        "absent": "No such file",
+    }
 
-    names = ["run", "repacked", *errors]
+    names = ["run", "disowned", *errors]
     requests = [(tmp_path / name, "strict") for name in names]
     results = load_all(mpirun, 2, tmp_path / "loaded", requests)
     for name, (said, path) in zip(names, results, strict=True):

@@ -22,6 +22,7 @@ struct Dataset {
   Samples train;
   Samples test;  ///< May be empty.
   std::int64_t classes = 0;
+  bool transposed = false;  ///< Whether the file had its samples along the last axis.
 
   const Samples& operator[](Split split) const { return split == Split::train ? train : test; }
 };

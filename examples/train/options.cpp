@@ -126,12 +126,12 @@ void add_job(CLI::App& app, Options& options) {
                           "Resume from this folder, and save to it at the end");
   add_count(app, "--checkpoint-every", options.checkpoint_every, "Also save every N steps", 0)
       ->needs(folder);
-  add_count(app, "--keep", options.keep, "Checkpoints to keep, or 0 for all [3]", 0)->needs(folder);
+  add_count(app, "--keep", options.keep, "Checkpoints to keep, or 0 for all [3]", 0);
   add_path(app, "--init-from", options.init_from, "FILE",
            "Start from the parameters in a checkpoint or an HDF5 file");
   add_positive(app, "--timeout", options.timeout, "SECONDS", "The longest wait for a rank [600]");
-  add_positive(app, "--time-limit", options.time_limit, "SECONDS", "Save and stop within this time")
-      ->needs(folder);
+  add_positive(app, "--time-limit", options.time_limit, "SECONDS",
+               "Save and stop within this time");
   add_path(app, "--trace", options.trace, "FILE", "Write a trace for Perfetto");
 }
 

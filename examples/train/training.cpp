@@ -45,6 +45,7 @@ class Run {
       checkpoints_->track(network_->model(), optimizer_, sampler_);
     }
     start_or_resume();
+    first_step_ = optimizer_.steps();
   }
 
   ExitStatus train(ls::Stop& stop) {
@@ -55,7 +56,9 @@ class Run {
       network_->step(grains, optimizer_, !ends_epoch);
 
       const std::int64_t every = options_.checkpoint_every;
-      if (every > 0 && optimizer_.steps() % every == 0) checkpoints_->save(optimizer_.steps());
+      if (every > 0 && optimizer_.steps() % every == 0 && !diverged()) {
+        checkpoints_->save(optimizer_.steps());
+      }
       if (ends_epoch) console_.line(fmt::format("epoch={} {}", sampler_.epoch(), summary()));
       if (console_.bar_is_due()) show_progress(epoch);
     }
@@ -65,9 +68,9 @@ class Run {
  private:
   void describe() {
     const bool on_cpu = team_.device() == ls::DeviceKind::cpu;
-    console_.line(fmt::format("data: {} training and {} test samples, {} features, {} classes",
+    console_.line(fmt::format("data: {} training and {} test samples, {} features, {} classes{}",
                               data_.train.count(), data_.test.count(), data_.train.features,
-                              data_.classes));
+                              data_.classes, data_.transposed ? " (transposed)" : ""));
     console_.line(fmt::format("team: ranks={} nodes={} device={} transport={}{}", team_.size(),
                               team_.nodes(), name_of(team_.device()), name_of(team_.transport()),
                               on_cpu ? " " + describe_blas() : ""));
@@ -89,11 +92,28 @@ class Run {
                           : sampler_.epoch() >= options_.epochs;
   }
 
+  /// Saving such a run would prune the checkpoints from which it could still be rescued. Under fp16
+  /// an overflowing gradient is ordinary, so only the loss tells.
+  [[nodiscard]] bool diverged() const {
+    if (optimizer_.steps() == first_step_) return false;
+    const ls::Replica& model = network_->model();
+    return !std::isfinite(model.loss()) ||
+           (options_.network.precision != ls::f16 && model.nonfinite_tensor() >= 0);
+  }
+
   ExitStatus finish(ls::StopReason reason) {
     const std::int64_t step = optimizer_.steps();
+    // Only an evaluation shows what the last update did, but a run that must stop saves first.
+    const bool sound = !diverged() && (!complete() || std::isfinite(score().loss));
     if (checkpoints_) {
-      if (checkpoints_->step() != step) checkpoints_->save(step);
+      if (sound && checkpoints_->step() != step) checkpoints_->save(step);
       checkpoints_->wait();
+    }
+    if (!sound) {
+      throw std::runtime_error(
+          fmt::format("the run has diverged: its loss or gradient is not finite at step {}. Lower "
+                      "--lr, or pass --clip.",
+                      step));
     }
     if (!complete() && checkpoints_) {
       console_.line(fmt::format("stopped early ({}); the same command resumes", name_of(reason)));
@@ -117,17 +137,21 @@ class Run {
                              network_->model().loss()));
   }
 
-  /// Collective. An epoch's summary is kept, since the last line usually repeats it.
-  const std::string& summary() {
-    if (summary_step_ != optimizer_.steps()) {
-      summary_step_ = optimizer_.steps();
-      const double loss =
-          mean_score(Split::train, std::min(data_.train.count(), loss_samples)).loss;
-      const double accuracy = mean_score(Split::test, data_.test.count()).correct;
-      summary_ =
-          fmt::format("step={} loss={:.4f} test_accuracy={:.4f}", summary_step_, loss, accuracy);
+  /// Collective. The training loss and the test accuracy, computed once for each step.
+  Score score() {
+    if (scored_step_ != optimizer_.steps()) {
+      scored_step_ = optimizer_.steps();
+      score_ = {mean_score(Split::train, std::min(data_.train.count(), loss_samples)).loss,
+                mean_score(Split::test, data_.test.count()).correct};
     }
-    return summary_;
+    return score_;
+  }
+
+  /// Collective.
+  std::string summary() {
+    const auto [loss, accuracy] = score();
+    return fmt::format("step={} loss={:.4f} test_accuracy={:.4f}", optimizer_.steps(), loss,
+                       accuracy);
   }
 
   /// Collective. Over `count` evenly spaced samples, in pieces that do not depend on the ranks.
@@ -155,8 +179,9 @@ class Run {
   ls::Optimizer optimizer_;
   ls::Sampler sampler_;
   std::optional<ls::Checkpoints> checkpoints_;
-  std::int64_t summary_step_ = -1;
-  std::string summary_;
+  std::int64_t first_step_ = 0;
+  std::int64_t scored_step_ = -1;
+  Score score_;
 };
 
 }  // namespace

@@ -16,7 +16,9 @@ void expect(bool promise) {
 
 void pair_up(const train::Array& inputs, const train::Array& labels) {
   try {
-    const train::Samples samples = train::make_samples(inputs, labels);
+    const auto axis =
+        train::needs_last_axis(inputs, labels) ? train::SampleAxis::last : train::SampleAxis::first;
+    const train::Samples samples = train::make_samples(inputs, labels, axis);
     expect(std::ssize(samples.bytes) + std::ssize(samples.floats) ==
            samples.count() * samples.features);
     expect(std::ranges::all_of(

@@ -89,7 +89,18 @@ def clean(outcome, data):
     [trainer.also_on_gpu(name) if name == "big-endian" else name for name in VARIANTS],
 )
 def test_variant(outcome, clean, images, tmp_path, variant):
-    assert outcome(VARIANTS[variant](tmp_path / "données {de} l'été 100%", images)) == clean
+    output, bits = outcome(VARIANTS[variant](tmp_path / "données {de} l'été 100%", images))
+    assert (" (transposed)" in output) == variant.startswith(("matlab", "fortran"))
+    assert (output.replace(" (transposed)", ""), bits) == clean
+
+
+@pytest.mark.parametrize("counts", [(103, 20), (20, 40)])
+def test_a_square_split_lies_as_the_other_does(outcome, tmp_path, counts):
+    arrays = changed(trainer.make_images(*counts), lambda x: x.reshape(len(x), -1))
+    output, bits = outcome(as_matlab(tmp_path / "a", arrays))
+    assert (output.replace(" (transposed)", ""), bits) == outcome(
+        write_hdf5(tmp_path / "b", arrays)
+    )
 
 
 @pytest.mark.parametrize(("dtype", "unit"), [(">i2", 1), ("i1", 255)])
@@ -101,8 +112,9 @@ def test_only_8_bit_inputs_are_scaled(outcome, images, tmp_path, dtype, unit):
     )
 
 
-def test_the_test_set_is_optional(outcome, clean, images, tmp_path):
-    arrays = {name: images[name] for name in ("train/x", "train/y")}
+@pytest.mark.parametrize("empty", [{}, {"test/x": np.zeros((0, 20)), "test/y": np.zeros(0)}])
+def test_the_test_set_is_optional(outcome, clean, images, tmp_path, empty):
+    arrays = {"train/x": images["train/x"], "train/y": images["train/y"], **empty}
     output, bits = outcome(write_hdf5(tmp_path / "data.h5", arrays))
     assert output.endswith(" test_accuracy=nan\n")
     assert bits == clean[1]
@@ -173,6 +185,10 @@ BAD = {
     "claims the shape [40000000, 4, 5]": edited_idx(claiming(40_000_000)),
     "holds more than the shape [100, 4, 5]": edited_idx(claiming(100)),
     "is empty": edited_idx(claiming(0)),
+    "has 5 labels": lambda path, arrays: write_idx(
+        path, {**arrays, "train/y": arrays["train/y"][:5]}
+    ),
+    '" is empty': replacing("train/x", lambda x: x[:0]),
     "truncated file": half_of_hdf5,
     "has no /test/y": without("test/y", write_hdf5),
     "103 samples, and /train/y": replacing("train/y", lambda y: y[:-1]),

@@ -93,6 +93,22 @@ def test_a_resumed_run_takes_the_new_rate_and_ignores_init_from(train, small, tm
     np.testing.assert_equal(trainer.saved_state(tmp_path, ["parameters"]), before)
 
 
+def test_only_a_change_of_rule_is_warned_of(train, small, tmp_path):
+    flags = (*small, "--checkpoint-dir", tmp_path, "--steps")
+    train(1, *flags, 1)
+    assert "was saved as" not in train(1, *flags, 2).stderr
+    assert "was saved as AdamW(" in train(1, *flags, 3, "--optimizer", "adam").stderr
+
+
+@pytest.mark.parametrize(("steps", "precision"), [(11, "fp32"), (60, "fp32"), (60, "fp16")])
+def test_a_run_that_diverges_keeps_its_good_checkpoint(train, small, tmp_path, steps, precision):
+    flags = (*small, "--precision", precision, "--checkpoint-dir", tmp_path, "--keep", 1)
+    train(1, *flags, "--steps", 10)
+    result = train(2, *flags, "--steps", steps, "--checkpoint-every", 5, "--lr", 1e25, status=1)
+    assert result.stderr.count("the run has diverged") == 1
+    assert trainer.newest_step(tmp_path) == 10
+
+
 def test_another_model_or_data_set_is_refused(train, small, tmp_path):
     flags = ("--steps", 5, "--checkpoint-dir", tmp_path / "run")
     data = trainer.write_hdf5(tmp_path / "more.h5", trainer.make_images(train=200))
@@ -124,7 +140,8 @@ def test_a_time_limit(train, small, tmp_path):
 
 def test_a_stop_with_nowhere_to_save_is_an_error(train, small, tmp_path):
     (tmp_path / "stop").touch()
-    result = train(2, *small, env={"LOCKSTEP_STOP_FILE": tmp_path / "stop"}, status=1)
+    flags = ("--keep", 2, "--time-limit", 1000)
+    result = train(2, *small, *flags, env={"LOCKSTEP_STOP_FILE": tmp_path / "stop"}, status=1)
     assert result.stderr.count("stopped early (file), with nothing saved") == 1
 
 

@@ -18,6 +18,7 @@ struct Array {
   std::vector<float> floats;
   bool eight_bit = false;  ///< Whether the file has 8-bit integers, signed or not.
 
+  [[nodiscard]] bool empty() const { return bytes.empty() && floats.empty(); }
   [[nodiscard]] float operator[](std::int64_t index) const {
     return bytes.empty() ? floats[index] : static_cast<float>(bytes[index]);
   }

@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <algorithm>
 #include <array>
 
 #include "lzf.hpp"
@@ -87,6 +88,7 @@ void read_dataset(hid_t dataset, Array& array) {
     throw InputError("{} holds neither integers nor floating-point numbers", array.name);
   }
   array.shape = shape_of(*space, array.name);
+  if (std::ranges::count(array.shape, 0) > 0) return;
   array.eight_bit = kind == H5T_INTEGER && H5Tget_size(*type) == 1;
   const bool as_bytes = array.eight_bit && H5Tget_sign(*type) == H5T_SGN_NONE;
   const std::int64_t count = element_count(array, as_bytes ? 1 : sizeof(float));

@@ -29,17 +29,42 @@ fs::path find_idx(const fs::path& folder, std::string_view stem, int dimensions)
 
 Samples read_idx_pair(const fs::path& folder, const std::string& split) {
   Array inputs = read_idx(find_idx(folder, split + "-images", 3));
-  return make_samples(std::move(inputs), read_idx(find_idx(folder, split + "-labels", 1)));
+  return make_samples(std::move(inputs), read_idx(find_idx(folder, split + "-labels", 1)),
+                      SampleAxis::first);
 }
 
-Samples read_hdf5_pair(const fs::path& file, const std::string& group, bool required) {
+struct Pair {
+  Array inputs;
+  Array labels;
+};
+
+/// Nothing for an optional pair that is absent or has no samples.
+std::optional<Pair> read_hdf5_pair(const fs::path& file, const std::string& group, bool required) {
   std::optional<Array> inputs = read_hdf5(file, group + "/x");
-  const std::optional<Array> labels = read_hdf5(file, group + "/y");
-  if (inputs && labels) return make_samples(*std::move(inputs), *labels);
-  if (!inputs && !labels && !required) return {};
-  throw InputError(
-      "\"{}\" has no {}/{}. It needs /train/x and /train/y, and may have /test/x with /test/y.",
-      file.string(), group, inputs ? "y" : "x");
+  std::optional<Array> labels = read_hdf5(file, group + "/y");
+  if (!required && (!inputs || inputs->empty()) && (!labels || labels->empty())) return {};
+  if (!inputs || !labels) {
+    throw InputError(
+        "\"{}\" has no {}/{}. It needs /train/x and /train/y, and may have /test/x with /test/y.",
+        file.string(), group, inputs ? "y" : "x");
+  }
+  for (const Array* array : {&*inputs, &*labels}) {
+    if (array->empty()) throw InputError("{} is empty", array->name);
+  }
+  return Pair{*std::move(inputs), *std::move(labels)};
+}
+
+Dataset read_hdf5_dataset(const fs::path& file) {
+  Pair train = *read_hdf5_pair(file, "/train", true);
+  std::optional<Pair> test = read_hdf5_pair(file, "/test", false);
+  // One program wrote both, and a square array alone cannot show which way it lies.
+  Dataset data;
+  data.transposed = needs_last_axis(train.inputs, train.labels) ||
+                    (test && needs_last_axis(test->inputs, test->labels));
+  const SampleAxis axis = data.transposed ? SampleAxis::last : SampleAxis::first;
+  data.train = make_samples(std::move(train.inputs), train.labels, axis);
+  if (test) data.test = make_samples(std::move(test->inputs), test->labels, axis);
+  return data;
 }
 
 Dataset read_dataset(const fs::path& path) {
@@ -47,7 +72,7 @@ Dataset read_dataset(const fs::path& path) {
   if (fs::is_directory(path)) {
     data = {read_idx_pair(path, "train"), read_idx_pair(path, "t10k")};
   } else if (fs::is_regular_file(path)) {
-    data = {read_hdf5_pair(path, "/train", true), read_hdf5_pair(path, "/test", false)};
+    data = read_hdf5_dataset(path);
   } else {
     throw InputError("\"{}\" is neither a folder nor a file", path.string());
   }
@@ -91,6 +116,7 @@ Dataset load_dataset(lockstep::Team& team, const fs::path& path) {
   if (!failure.empty()) throw InputError("{}", failure);
 
   team.broadcast(&data.classes, 1);
+  team.broadcast(&data.transposed, 1);
   for (Samples* samples : {&data.train, &data.test}) {
     team.broadcast(&samples->features, 1);
     broadcast_container(team, samples->bytes);

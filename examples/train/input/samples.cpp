@@ -17,8 +17,12 @@ struct LabelLayout {
   bool samples_last = false;
 };
 
-/// A matrix has a row for each sample if the inputs have as many, and otherwise a column.
-LabelLayout layout_of(const Array& labels, const Array& inputs) {
+std::int64_t count_along(const Array& inputs, SampleAxis axis) {
+  return axis == SampleAxis::first ? inputs.shape.front() : inputs.shape.back();
+}
+
+/// A matrix of labels lies as the inputs do, unless it is a single row or column.
+LabelLayout layout_of(const Array& labels, const Array& inputs, SampleAxis axis) {
   if (labels.shape.size() == 1) return {labels.shape[0]};
   if (labels.shape.size() > 2) {
     throw InputError("{} has the shape {}: labels must be [N], [N, 1] or one-hot [N, classes]",
@@ -26,9 +30,8 @@ LabelLayout layout_of(const Array& labels, const Array& inputs) {
   }
   const std::int64_t rows = labels.shape[0];
   const std::int64_t columns = labels.shape[1];
-  const bool is_row_vector = rows == 1 && columns == inputs.shape.front();
-  const bool by_column = rows != inputs.shape.front() && columns == inputs.shape.back();
-  if (is_row_vector || by_column) return {columns, rows, true};
+  const bool may_be_by_column = rows == 1 || axis == SampleAxis::last;
+  if (may_be_by_column && columns == count_along(inputs, axis)) return {columns, rows, true};
   return {rows, columns};
 }
 
@@ -80,16 +83,6 @@ void reverse_axes(std::vector<T>& values, const std::vector<std::int64_t>& shape
   values = std::move(result);
 }
 
-void put_samples_first(Array& inputs, const Array& labels, std::int64_t count) {
-  if (inputs.shape.front() == count) return;
-  if (inputs.shape.back() != count) {
-    throw InputError("the counts disagree: {} has {} samples, and {} has {} labels", inputs.name,
-                     inputs.shape.front(), labels.name, count);
-  }
-  reverse_axes(inputs.bytes, inputs.shape);
-  reverse_axes(inputs.floats, inputs.shape);
-}
-
 void require_finite(const Array& inputs, std::int64_t features) {
   const auto bad = std::ranges::find_if(inputs.floats, [](float x) { return !std::isfinite(x); });
   if (bad == inputs.floats.end()) return;
@@ -101,9 +94,23 @@ void require_finite(const Array& inputs, std::int64_t features) {
 
 }  // namespace
 
-Samples make_samples(Array inputs, const Array& labels) {
-  const LabelLayout layout = layout_of(labels, inputs);
-  put_samples_first(inputs, labels, layout.count);
+bool needs_last_axis(const Array& inputs, const Array& labels) {
+  const auto fits = [&](SampleAxis axis) {
+    return layout_of(labels, inputs, axis).count == count_along(inputs, axis);
+  };
+  return !fits(SampleAxis::first) && fits(SampleAxis::last);
+}
+
+Samples make_samples(Array inputs, const Array& labels, SampleAxis axis) {
+  const LabelLayout layout = layout_of(labels, inputs, axis);
+  if (layout.count != count_along(inputs, axis)) {
+    throw InputError("the counts disagree: {} has {} samples, and {} has {} labels", inputs.name,
+                     count_along(inputs, axis), labels.name, layout.count);
+  }
+  if (axis == SampleAxis::last) {
+    reverse_axes(inputs.bytes, inputs.shape);
+    reverse_axes(inputs.floats, inputs.shape);
+  }
   Samples samples;
   samples.features = (std::ssize(inputs.bytes) + std::ssize(inputs.floats)) / layout.count;
   if (layout.count > max_extent || samples.features > max_extent) {

@@ -34,6 +34,7 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
       shard_(model_, groups_, sharded_),
       saved_settings_(groups_.settings()) {
   std::vector<Member> members;
+  members.reserve(model_.storage.size());
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     members.push_back({.group = groups_.group_of[id], .lazy = !model_.storage[id].spec->dense()});
   }

@@ -26,6 +26,13 @@ void queue_under_deadline(TeamState& team, Task& bucket, const std::string& call
   }
 }
 
+/// A rank that is alone sends nothing, and timing that on a GPU would cost more than it takes.
+std::optional<Tracer::StreamSpan> communication_span(TeamState& team, const char* name,
+                                                     Stream stream) {
+  if (team.transport().kind() == TransportKind::none) return {};
+  return std::optional<Tracer::StreamSpan>(std::in_place, team.tracer(), name, stream);
+}
+
 }  // namespace
 
 Reducer::Reducer(const Model& model)
@@ -120,7 +127,7 @@ Task Reducer::reduce_buckets(std::string first_call) {
     if (model_.all_frozen(bucket)) continue;
     team_.fork(model_.stream());
     other_streams_.hold(side);
-    const Tracer::StreamSpan span(team_.tracer(), "bucket", side);
+    const auto span = communication_span(team_, "bucket", side);
     Task reduction = dense_.reduce(bucket, grains_, weight_, side);
     if (team_.transport().kind() == TransportKind::nccl && !dense_.waits_for_ledger(bucket)) {
       queue_under_deadline(team_, reduction, first_call, std::exchange(is_first, false), side);
@@ -176,7 +183,7 @@ void Reducer::finish(Goal goal, std::string_view call, Run grains, double weight
   team_.fork(stream);
   {
     const Stream side = team_.side_stream(stream);
-    const Tracer::StreamSpan span(team_.tracer(), dense_.in_shared_memory() ? "sum" : "norm", side);
+    const auto span = communication_span(team_, dense_.in_shared_memory() ? "sum" : "norm", side);
     monitor.run(dense_.complete(goal, grains_, side));
   }
   team_.join(stream);
@@ -194,6 +201,7 @@ void Reducer::finish(Goal goal, std::string_view call, Run grains, double weight
 void Reducer::reduce_tables(Goal goal) {
   const Tracer::Span span(team_.tracer(), "tables");
   std::vector<std::int64_t> added;
+  added.reserve(tables_.size());
   for (const TableSum& table : tables_) added.push_back(table.added());
   Monitor& monitor = team_.monitor();
   const auto all =

@@ -78,7 +78,7 @@ void ReplicaState::take_step(const std::function<void()>& work) {
   if (skipping) {
     // Hosts that run ahead of their GPUs notice at different steps.
     if (on_gpu && team_->size() > 1) team_->monitor().give_up(*skipping);
-    throw *skipping;
+    throw Error(*skipping);
   }
   const std::int64_t interval = model_.options.check_every;
   if (++steps_; interval > 0 && steps_ % interval == 0) check_drift();

@@ -23,7 +23,7 @@ Verdict lists_disagree(const std::vector<Tensor>& usual, const std::vector<Tenso
                  [&] { const Replica model(world(), is_last_rank() ? odd : usual); });
 }
 
-const auto several_ranks = boost::unit_test::precondition([](boost::unit_test::test_unit_id) {
+const auto several_ranks = boost::unit_test::precondition(+[](boost::unit_test::test_unit_id) {
   return size() > 1 ? Verdict(true) : failure("needs 2 ranks");
 });
 

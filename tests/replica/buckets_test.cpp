@@ -45,7 +45,7 @@ Verdict every_layer_is(Replica& model, double expected) {
   return true;
 }
 
-const auto overlapping = boost::unit_test::precondition([](boost::unit_test::test_unit_id) {
+const auto overlapping = boost::unit_test::precondition(+[](boost::unit_test::test_unit_id) {
   const bool in_one_memory = world().nodes() == 1 && world().transport() == TransportKind::shm;
   return size() > 1 && !in_one_memory ? Verdict(true) : failure("there is nothing to overlap");
 });

@@ -180,7 +180,8 @@ class CudaDevice final : public Device {
     const AsideFromCapture scope(context_);
     void* data = nullptr;
     // NCCL reads whole words, which compute-sanitizer would report at the end of an odd size.
-    const cudaError_t status = cudaMalloc(&data, round_up(bytes, 16));
+    bytes = round_up(bytes, 16);
+    const cudaError_t status = cudaMalloc(&data, bytes);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       fail(ErrorCode::out_of_memory, "cannot allocate {} on GPU {} for {}: {} is free",

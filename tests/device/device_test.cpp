@@ -73,16 +73,16 @@ BOOST_FIXTURE_TEST_SUITE(devices, OpenDevice)
 
 BOOST_AUTO_TEST_CASE(memory_is_zeroed_aligned_and_accounted_for) {
   {
-    const DeviceArray<std::int64_t> array(*device, 1001, "counts");
+    const DeviceArray<std::int64_t> array(*device, 1002, "counts");
     const detail::Memory pinned = device->allocate_pinned(10, "staging");
-    BOOST_TEST(std::ranges::count(download(array), 0) == 1001);
+    BOOST_TEST(std::ranges::count(download(array), 0) == 1002);
     BOOST_TEST(reinterpret_cast<std::uintptr_t>(array.data()) % 256 == 0);
     BOOST_TEST(device->gpu_of(array.data()) == device->gpu());
     BOOST_TEST(device->gpu_of(pinned.get()) == -1);
     const std::vector<MemoryUse> uses = device->book().uses();
     BOOST_TEST_REQUIRE(uses.size() == 2);
     BOOST_TEST(uses[0].purpose == "counts");
-    BOOST_TEST((on_gpu() ? uses[0].device_bytes : uses[0].host_bytes) == 8008);
+    BOOST_TEST((on_gpu() ? uses[0].device_bytes : uses[0].host_bytes) == 8016);
     BOOST_TEST(uses[1].host_bytes == 10);
   }
   CHECK_ERROR((void)device->allocate(1LL << 60, "dreams"), out_of_memory, "dreams");

@@ -83,6 +83,10 @@ class Referee : public ut::test_observer {
     if (rank_ == 0) fmt::print("skipped {}: {}\n", name, reason);
   }
 
+  /// Boost 1.74 reads a flag that is not yet initialised if an observer starts ahead of its own at
+  /// 0.
+  int priority() override { return 1; }
+
   void test_unit_start(const ut::test_unit& unit) override {
     if (unit.p_type != ut::TUT_CASE) return;
     skipping_ = false;

@@ -35,7 +35,8 @@ __global__ void spin_kernel(const volatile int* released, double seconds) {
 
 std::shared_ptr<void> allocate(std::int64_t bytes) {
   void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes));
+  // NCCL reads whole words, which compute-sanitizer would report at the end of an odd size.
+  check(cudaMalloc(&memory, (bytes + 15) / 16 * 16));
   return {memory, cudaFree};
 }
 

@@ -16,8 +16,8 @@ std::string encode(std::span<const GpuInfo> gpus, int chosen, int launcher) {
   return text;
 }
 
-Inventory decode(const std::string& text) {
-  Inventory inventory;
+RankInventory decode(const std::string& text) {
+  RankInventory inventory;
   std::istringstream words(text);
   words.imbue(std::locale::classic());
   words >> inventory.chosen >> inventory.launcher_rank;
@@ -60,7 +60,7 @@ Binding bind_device(Monitor& monitor, const Topology& topology, const Settings& 
   }
   const int launcher =
       has_parent ? -1 : launcher_rank([](const char* name) { return std::getenv(name); });
-  std::vector<Inventory> node;
+  std::vector<RankInventory> node;
   for (const std::string& text :
        monitor.allgather(encode(gpus, options.gpu, launcher), &neighbours)) {
     node.push_back(decode(text));

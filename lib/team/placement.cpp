@@ -12,7 +12,7 @@ namespace {
 /// The number of ranks on each GPU, by UUID.
 using Load = std::map<std::string, int>;
 
-int least_used(const Inventory& rank, int preferred, Load& load) {
+int least_used(const RankInventory& rank, int preferred, Load& load) {
   int best = preferred;
   for (int gpu = 0; gpu < std::ssize(rank.uuids); ++gpu) {
     if (load[rank.uuids[gpu]] < load[rank.uuids[best]]) best = gpu;
@@ -20,9 +20,11 @@ int least_used(const Inventory& rank, int preferred, Load& load) {
   return best;
 }
 
-bool follows_context(const Inventory& rank) { return rank.chosen < 0 && rank.opened.size() == 1; }
+bool follows_context(const RankInventory& rank) {
+  return rank.chosen < 0 && rank.opened.size() == 1;
+}
 
-void refuse_crowding(const Inventory& rank, Load& load) {
+void refuse_crowding(const RankInventory& rank, Load& load) {
   const int opened = rank.opened.front();
   const int other = least_used(rank, opened, load);
   const int crowd = load[rank.uuids[opened]];
@@ -36,13 +38,13 @@ void refuse_crowding(const Inventory& rank, Load& load) {
 
 }  // namespace
 
-std::vector<int> place(std::span<const Inventory> node) {
+std::vector<int> place(std::span<const RankInventory> node) {
   std::vector<int> gpus(node.size(), -1);
   Load load;
   std::vector<std::size_t> undecided;
   int seat = 0;
   for (std::size_t index = 0; index < node.size(); ++index) {
-    const Inventory& rank = node[index];
+    const RankInventory& rank = node[index];
     const int visible = static_cast<int>(rank.uuids.size());
     if (visible == 0) continue;
     if (rank.chosen >= visible) {
@@ -73,7 +75,7 @@ std::vector<int> place(std::span<const Inventory> node) {
     ++load[node[index].uuids[gpus[index]]];
   }
 
-  for (const Inventory& rank : node) {
+  for (const RankInventory& rank : node) {
     if (follows_context(rank)) refuse_crowding(rank, load);
   }
   return gpus;

@@ -8,17 +8,17 @@
 namespace lockstep::test {
 namespace {
 
-using detail::Inventory;
 using detail::place;
+using detail::RankInventory;
 using Uuids = std::vector<std::string>;
 
 struct Layout {
   const char* name;
-  std::vector<Inventory> node;
+  std::vector<RankInventory> node;
   std::vector<int> expected;
 };
 
-Inventory launched(const Uuids& uuids, int local_rank) { return {uuids, {}, -1, local_rank}; }
+RankInventory launched(const Uuids& uuids, int local_rank) { return {uuids, {}, -1, local_rank}; }
 
 std::vector<Layout> layouts() {
   const Uuids two = {"GPU-a", "GPU-b"};
@@ -72,10 +72,10 @@ BOOST_AUTO_TEST_CASE(placement_follows_the_table) {
 
 BOOST_AUTO_TEST_CASE(placement_refuses_a_crowded_gpu_and_an_invisible_one) {
   const Uuids four = {"GPU-a", "GPU-b", "GPU-c", "GPU-d"};
-  CHECK_ERROR(place(std::vector(4, Inventory{four, {0}})), device,
+  CHECK_ERROR(place(std::vector(4, RankInventory{four, {0}})), device,
               "4 ranks of one node are on GPU 0, which the program opened before it made the team, "
               "while GPU 1 is idle. Make the team before any CUDA call");
-  CHECK_ERROR(place(std::vector{Inventory{four, {}, 4}}), device, "sees only 4 GPUs");
+  CHECK_ERROR(place(std::vector{RankInventory{four, {}, 4}}), device, "sees only 4 GPUs");
 }
 
 BOOST_AUTO_TEST_CASE(placement_balances_whatever_the_launcher_says) {
@@ -85,8 +85,8 @@ BOOST_AUTO_TEST_CASE(placement_balances_whatever_the_launcher_says) {
     for (int index = 0; std::string & uuid : uuids) uuid = std::to_string(index++);
     std::map<std::string, int> load;
     for (const std::string& uuid : uuids) load[uuid] = 0;
-    std::vector<Inventory> node(dice.between(1, 20));
-    for (Inventory& inventory : node) {
+    std::vector<RankInventory> node(dice.between(1, 20));
+    for (RankInventory& inventory : node) {
       dice.shuffle(uuids);
       inventory = launched(uuids, dice.between(-1, 20));
     }

@@ -27,7 +27,7 @@ void Draft::write(const Batch& batch) {
     await_copies(batch);
     if (failed_ || abandoned()) return;
     const Tracer::Span span(team_.tracer(), "checkpoint write");
-    for (const Piece& piece : batch.pieces) {
+    for (const FilePiece& piece : batch.pieces) {
       if (piece.fragment) {
         report_.add_fragment(piece.checksum, piece.offset,
                              bytes_of(std::span(piece.data, piece.bytes)));
@@ -47,7 +47,7 @@ void Draft::await_copies(const Batch& batch) const {
   }
 }
 
-void Draft::write_blocks(const Piece& piece) {
+void Draft::write_blocks(const FilePiece& piece) {
   // Never created here: a rank that does not see rank 0's file must fail, not write another.
   if (!file_.is_open()) file_ = File(path_, O_WRONLY);
   file_.write(piece.data, piece.bytes, piece.offset);
@@ -69,11 +69,11 @@ void Draft::close() {
   });
 }
 
-void Draft::commit(std::string_view reports, const Layout& layout, std::int64_t step,
+void Draft::commit(std::string_view reports, const FileLayout& layout, std::int64_t step,
                    std::int64_t keep) {
   const Tracer::Span span(team_.tracer(), "checkpoint commit");
   const std::unique_ptr<TemporaryFile> removed_on_failure = std::move(temporary_);
-  const Tally tally(reports, layout.blocks(), team_.monitor().hosts());
+  const ReportTally tally(reports, layout.blocks(), team_.monitor().hosts());
 
   // Opened afresh, so that an NFS client drops what it cached of pages that others have written.
   File file(path_, O_WRONLY);

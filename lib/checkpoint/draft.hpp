@@ -31,14 +31,15 @@ class Draft {
   // Then on rank 0.
 
   /// Completes the file from the reports of all ranks, names it, and prunes the folder.
-  void commit(std::string_view reports, const Layout& layout, std::int64_t step, std::int64_t keep);
+  void commit(std::string_view reports, const FileLayout& layout, std::int64_t step,
+              std::int64_t keep);
   /// Gives back the space of the checkpoints that were pruned.
   void release_pruned() { pruned_.clear(); }
 
  private:
   void attempt(const std::function<void()>& action);
   void await_copies(const Batch& batch) const;
-  void write_blocks(const Piece& piece);
+  void write_blocks(const FilePiece& piece);
   [[nodiscard]] bool abandoned() const { return cancelled_ || team_.monitor().failed(); }
 
   TeamState& team_;

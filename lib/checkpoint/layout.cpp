@@ -103,7 +103,7 @@ void write_stamp(hid_t file, std::int64_t step) {
 
 }  // namespace
 
-Layout::Layout(const std::vector<ArrayInfo>& arrays, int ranks)
+FileLayout::FileLayout(const std::vector<ArrayInfo>& arrays, int ranks)
     : image_(memory_file()), placements_(arrays.size()) {
   check_size_limit(arrays);
   std::vector<std::size_t> by_path(arrays.size());
@@ -117,7 +117,7 @@ Layout::Layout(const std::vector<ArrayInfo>& arrays, int ranks)
   find_gaps(arrays);
 }
 
-void Layout::create(const std::vector<ArrayInfo>& arrays, int ranks) {
+void FileLayout::create(const std::vector<ArrayInfo>& arrays, int ranks) {
   Hid file(H5Fcreate(image_.path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, image_access()),
            "create a file in memory");
   write_attribute(file, "format", format_name);
@@ -133,7 +133,7 @@ void Layout::create(const std::vector<ArrayInfo>& arrays, int ranks) {
   file.close();
 }
 
-void Layout::find_gaps(const std::vector<ArrayInfo>& arrays) {
+void FileLayout::find_gaps(const std::vector<ArrayInfo>& arrays) {
   std::vector<Span> aligned;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     const std::int64_t bytes = byte_count(arrays[i]);
@@ -149,7 +149,7 @@ void Layout::find_gaps(const std::vector<ArrayInfo>& arrays) {
   gaps_.push_back({begin, image_.size()});
 }
 
-void Layout::stamp(std::int64_t step) {
+void FileLayout::stamp(std::int64_t step) {
   edit_image([&] {
     Hid file(H5Fopen(image_.path().c_str(), H5F_ACC_RDWR, image_access()), "open a file in memory");
     write_stamp(file, step);
@@ -158,7 +158,7 @@ void Layout::stamp(std::int64_t step) {
   gaps_.back().end = image_.size();
 }
 
-void Layout::copy_to(const File& file) const {
+void FileLayout::copy_to(const File& file) const {
   std::vector<std::byte> buffer(mib);
   for (const Span& gap : gaps_) {
     for (std::int64_t at = gap.begin; at < gap.end; at += mib) {

@@ -13,10 +13,10 @@ inline constexpr std::int64_t least_aligned_bytes = 4096;
 ///
 /// It is a sparse file in memory, so HDF5 never writes to the folder. HDF5 does not recover from a
 /// failed write, and its many small ones are slow on a network.
-class Layout {
+class FileLayout {
  public:
   /// The paths are distinct.
-  Layout(const std::vector<ArrayInfo>& arrays, int ranks);
+  FileLayout(const std::vector<ArrayInfo>& arrays, int ranks);
 
   /// One for each array, in the order given.
   [[nodiscard]] const std::vector<Placement>& placements() const { return placements_; }

@@ -9,8 +9,9 @@ namespace lockstep::detail {
 namespace {
 
 /// Adds the bytes of an array from `begin` to `end`, which `data` holds.
-void add_pieces(std::vector<Piece>& pieces, const TrackedArray& array, const Placement& placement,
-                const void* data, std::int64_t begin, std::int64_t end) {
+void add_pieces(std::vector<FilePiece>& pieces, const TrackedArray& array,
+                const Placement& placement, const void* data, std::int64_t begin,
+                std::int64_t end) {
   const auto add = [&](std::int64_t from, std::int64_t to, bool fragment) {
     if (from == to) return;
     pieces.push_back({.data = advance(data, from - begin),
@@ -33,9 +34,9 @@ void add_pieces(std::vector<Piece>& pieces, const TrackedArray& array, const Pla
 
 }  // namespace
 
-std::vector<Piece> cut_pieces(const std::vector<TrackedArray>& arrays,
-                              const std::vector<Placement>& placements, int rank, int ranks) {
-  std::vector<Piece> pieces;
+std::vector<FilePiece> cut_pieces(const std::vector<TrackedArray>& arrays,
+                                  const std::vector<Placement>& placements, int rank, int ranks) {
+  std::vector<FilePiece> pieces;
   std::vector<std::int64_t> bytes_to_deal(arrays.size());
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     const TrackedArray& array = arrays[i];

@@ -5,7 +5,7 @@
 namespace lockstep::detail {
 
 /// Consecutive bytes that this rank contributes to a checkpoint.
-struct Piece {
+struct FilePiece {
   const std::byte* data = nullptr;
   std::int64_t bytes = 0;
   Space space = Space::host;
@@ -19,7 +19,7 @@ struct Piece {
 };
 
 /// This rank's share of the replicated arrays, its shards, and its own state.
-std::vector<Piece> cut_pieces(const std::vector<TrackedArray>& arrays,
-                              const std::vector<Placement>& placements, int rank, int ranks);
+std::vector<FilePiece> cut_pieces(const std::vector<TrackedArray>& arrays,
+                                  const std::vector<Placement>& placements, int rank, int ranks);
 
 }  // namespace lockstep::detail

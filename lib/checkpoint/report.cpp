@@ -72,7 +72,8 @@ Task gather_reports(const Comm& comm, std::string& reports) {
   }
 }
 
-Tally::Tally(std::string_view reports, std::int64_t blocks, std::span<const std::string> hosts)
+ReportTally::ReportTally(std::string_view reports, std::int64_t blocks,
+                         std::span<const std::string> hosts)
     : checksums_(blocks), entered_(blocks) {
   std::map<int, Error> failures;
   for (Unpacker unpack(reports); !unpack.empty();) {
@@ -104,13 +105,13 @@ Tally::Tally(std::string_view reports, std::int64_t blocks, std::span<const std:
   }
 }
 
-void Tally::enter(std::int64_t block, std::uint64_t checksum) {
+void ReportTally::enter(std::int64_t block, std::uint64_t checksum) {
   if (entered_.at(block)) fail(ErrorCode::internal, "two ranks hold block {}", block);
   entered_[block] = true;
   checksums_[block] = checksum;
 }
 
-void Tally::hash_fragments() {
+void ReportTally::hash_fragments() {
   std::ranges::sort(fragments_, {}, &Fragment::offset);
   std::string block;
   for (auto fragment = fragments_.begin(); fragment != fragments_.end(); ++fragment) {
@@ -125,7 +126,7 @@ void Tally::hash_fragments() {
   }
 }
 
-void Tally::write_fragments(const File& file) const {
+void ReportTally::write_fragments(const File& file) const {
   for (const Fragment& fragment : fragments_) {
     file.write(fragment.bytes.data(), std::ssize(fragment.bytes), fragment.offset);
   }

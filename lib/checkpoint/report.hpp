@@ -27,10 +27,10 @@ class Report {
 Task gather_reports(const Comm& comm, std::string& reports);
 
 /// The reports of all ranks. It refers to their bytes.
-class Tally {
+class ReportTally {
  public:
   /// Throws the failure of the lowest rank that had one. Else every block must be accounted for.
-  Tally(std::string_view reports, std::int64_t blocks, std::span<const std::string> hosts);
+  ReportTally(std::string_view reports, std::int64_t blocks, std::span<const std::string> hosts);
 
   void write_fragments(const File& file) const;
   [[nodiscard]] const std::vector<std::uint64_t>& checksums() const { return checksums_; }

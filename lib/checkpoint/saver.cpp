@@ -42,9 +42,9 @@ void require_newest(const std::string& folder, std::int64_t step) {
   }
 }
 
-void require_no_capture(Device& device, const std::vector<Piece>& pieces) {
+void require_no_capture(Device& device, const std::vector<FilePiece>& pieces) {
   std::optional<Stream> checked;
-  for (const Piece& piece : pieces) {
+  for (const FilePiece& piece : pieces) {
     if (piece.space != Space::device || std::exchange(checked, piece.stream) == piece.stream) {
       continue;
     }
@@ -105,7 +105,7 @@ void Saver::start(std::int64_t step, const Inventory::Listing& listing) {
   draft_ = open_draft(step, listing);
   try {
     team_.monitor().agree([&] {
-      const std::vector<Piece> pieces =
+      const std::vector<FilePiece> pieces =
           cut_pieces(listing.arrays, placements_, team_.rank(), team_.size());
       require_no_capture(team_.device(), pieces);
       staging_.snapshot(pieces, [&](Batch batch) {

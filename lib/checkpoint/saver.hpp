@@ -38,7 +38,7 @@ class Saver {
   Comm comm_;
 
   std::optional<std::uint64_t> signature_;  ///< Of the arrays that the next two were made for.
-  std::optional<Layout> layout_;            ///< On rank 0.
+  std::optional<FileLayout> layout_;        ///< On rank 0.
   std::vector<Placement> placements_;
   Staging staging_;
 

@@ -12,8 +12,8 @@ constexpr std::int64_t whole_blocks_of(std::int64_t bytes) {
 }
 
 /// Splits off the first `bytes` of `rest`.
-Piece take_front(Piece& rest, std::int64_t bytes) {
-  Piece front = rest;
+FilePiece take_front(FilePiece& rest, std::int64_t bytes) {
+  FilePiece front = rest;
   front.bytes = bytes;
   rest.data += bytes;
   rest.bytes -= bytes;
@@ -30,12 +30,12 @@ Staging::Staging(TeamState& team, std::int64_t cap)
       room_(std::max(whole_blocks_of(cap), checksum_block_bytes)),
       slab_bytes_(std::clamp(whole_blocks_of(cap / 4), checksum_block_bytes, 16 * mib)) {}
 
-void Staging::snapshot(const std::vector<Piece>& pieces,
+void Staging::snapshot(const std::vector<FilePiece>& pieces,
                        const std::function<Worker::Result(Batch)>& write) {
   std::int64_t left = 0;
-  for (const Piece& piece : pieces) left += piece.bytes;
+  for (const FilePiece& piece : pieces) left += piece.bytes;
   auto next = pieces.begin();
-  Piece rest;
+  FilePiece rest;
   for (std::size_t index = 0; left > 0;) {
     Slab& slab = next_slab(index, left);
     Batch batch;
@@ -75,7 +75,7 @@ void Staging::grow(std::int64_t wanted) {
   }
 }
 
-void Staging::copy(Piece piece, std::byte* to, Batch& batch) {
+void Staging::copy(FilePiece piece, std::byte* to, Batch& batch) {
   if (piece.space == Space::device) {
     team_.device().copy(to, piece.data, piece.bytes, piece.stream);
   } else {
@@ -87,7 +87,7 @@ void Staging::copy(Piece piece, std::byte* to, Batch& batch) {
 
 void Staging::mark_copies(Batch& batch) {
   std::set<Stream> streams;
-  for (const Piece& piece : batch.pieces) {
+  for (const FilePiece& piece : batch.pieces) {
     if (piece.space == Space::device && streams.insert(piece.stream).second) {
       batch.copies.emplace_back(team_.device().make_event(false))->record(piece.stream);
     }

@@ -9,7 +9,7 @@ namespace lockstep::detail {
 
 /// Pieces whose `data` is in staging memory, and is there once all of the events are done.
 struct Batch {
-  std::vector<Piece> pieces;
+  std::vector<FilePiece> pieces;
   std::vector<std::shared_ptr<Event>> copies;
 };
 
@@ -21,7 +21,7 @@ class Staging {
 
   /// Copies the pieces, each in the order of its stream, and hands them to `write` a batch at a
   /// time. Past the cap it waits for the result of an earlier batch, to use that one's memory.
-  void snapshot(const std::vector<Piece>& pieces,
+  void snapshot(const std::vector<FilePiece>& pieces,
                 const std::function<Worker::Result(Batch)>& write);
 
  private:
@@ -35,7 +35,7 @@ class Staging {
   /// copy.
   Slab& next_slab(std::size_t& index, std::int64_t wanted);
   void grow(std::int64_t wanted);
-  void copy(Piece piece, std::byte* to, Batch& batch);
+  void copy(FilePiece piece, std::byte* to, Batch& batch);
   void mark_copies(Batch& batch);
 
   TeamState& team_;

@@ -14,6 +14,7 @@ namespace {
 
 /// The most spans that may wait for the GPU, with two events each.
 constexpr std::size_t max_gpu_records = 4096;
+constexpr std::chrono::milliseconds collection_interval{10};
 constexpr int trace_tag = 2;
 
 std::string json_string(std::string_view text) {
@@ -74,7 +75,10 @@ Tracer::Tracer(Device& device, const Settings& settings, bool enabled)
   anchor_ = record_event(idle.get());
   while (!anchor_->done()) std::this_thread::yield();
   anchor_time_ = now();
+  collector_ = std::thread([this] { warn_on_error([this] { collect_until_stopped(); }); });
 }
+
+Tracer::~Tracer() { stop_collecting(); }
 
 Tracer::Span::Span(Tracer& tracer, const char* name)
     : tracer_(tracer), name_(name), start_(tracer.enabled_ ? now() : 0) {
@@ -98,7 +102,6 @@ Tracer::StreamSpan::StreamSpan(Tracer& tracer, const char* name, Stream stream)
     start_ = now();
   } else if (!tracer_.device_.capturing(stream)) {
     const std::scoped_lock lock(tracer_.mutex_);
-    tracer_.collect_gpu_records();
     if (tracer_.gpu_records_.size() < max_gpu_records &&
         std::ssize(tracer_.records_) < tracer_.capacity_) {
       start_event_ = tracer_.record_event(stream);
@@ -158,15 +161,40 @@ std::unique_ptr<Event> Tracer::record_event(Stream stream) {
   return event;
 }
 
+void Tracer::collect_until_stopped() {
+  std::unique_lock lock(mutex_);
+  while (!wake_.wait_for(lock, collection_interval, [this] { return stopping_; })) {
+    lock.unlock();
+    collect_gpu_records();
+    lock.lock();
+  }
+}
+
+// It calls CUDA without the mutex. Nothing else takes from the queue, so its front stays in place.
 void Tracer::collect_gpu_records() {
-  for (; !gpu_records_.empty() && gpu_records_.front().end->done(); gpu_records_.pop_front()) {
+  std::unique_lock lock(mutex_);
+  while (!gpu_records_.empty()) {
     GpuRecord& record = gpu_records_.front();
+    lock.unlock();
+    if (!record.end->done()) return;
     anchor_time_ += record.start->seconds_since(*anchor_);
-    add({record.name, record.track, anchor_time_,
-         anchor_time_ + record.end->seconds_since(*record.start)});
+    const double end = anchor_time_ + record.end->seconds_since(*record.start);
+    lock.lock();
+    add({record.name, record.track, anchor_time_, end});
     spare_events_.push_back(std::exchange(anchor_, std::move(record.start)));
     spare_events_.push_back(std::move(record.end));
+    gpu_records_.pop_front();
   }
+}
+
+void Tracer::stop_collecting() {
+  if (!collector_.joinable()) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  collector_.join();
 }
 
 std::string Tracer::to_json(int rank, std::string_view host) const {
@@ -197,8 +225,9 @@ void Tracer::write(Monitor& monitor) {
   std::string json;
   std::optional<TraceFile> file;
   monitor.agree([&] {
-    const std::scoped_lock lock(mutex_);
+    stop_collecting();
     collect_gpu_records();
+    const std::scoped_lock lock(mutex_);
     json = to_json(monitor.rank(), monitor.hosts()[monitor.rank()]);
     if (monitor.rank() == 0) file.emplace(path_);
   });

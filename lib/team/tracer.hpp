@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -16,6 +17,9 @@ class Tracer {
  public:
   /// Made just after a collective, which aligns the ranks' clocks to within its latency.
   Tracer(Device& device, const Settings& settings, bool enabled);
+  ~Tracer();
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
 
   /// Times a scope on the calling thread, and shows it to Nsight whether or not tracing is on.
   class Span {
@@ -65,13 +69,17 @@ class Tracer {
     std::unique_ptr<Event> start, end;
   };
 
+  /// Reading a GPU span's times costs more than recording them, so a thread does it.
+  void collect_until_stopped();
+  void collect_gpu_records();
+  void stop_collecting();
+
   // These need the mutex.
   void add(Record record);
   int track_named(const std::string& name);
   int thread_track();
   int stream_track(Stream stream);
   std::unique_ptr<Event> record_event(Stream stream);
-  void collect_gpu_records();
   [[nodiscard]] std::string to_json(int rank, std::string_view host) const;
 
   Device& device_;
@@ -91,6 +99,10 @@ class Tracer {
   /// GPU times are chained from event to event, since CUDA gives intervals in single precision.
   std::unique_ptr<Event> anchor_;
   double anchor_time_ = 0;
+
+  bool stopping_ = false;
+  std::condition_variable wake_;
+  std::thread collector_;
 };
 
 }  // namespace lockstep::detail

@@ -36,6 +36,10 @@ struct SavedArray {
   /// For a small replicated array: is shown the saved elements before anything is overwritten, and
   /// throws to refuse the checkpoint. What `restored` throws comes too late, and fails the team.
   std::function<void(const void*)> vet = {};
+  /// For an array that the caller cannot write: gives a stream on which a save may read it while
+  /// the caller's stream goes on. That stream starts after what the caller's holds at the first
+  /// call.
+  std::function<Stream()> late_stream = {};
 };
 
 class Saveable {

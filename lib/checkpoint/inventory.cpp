@@ -98,7 +98,8 @@ TrackedArray Inventory::locate(SavedArray array, const std::string& prefix, Stre
           .name = std::move(array.name),
           .has_slot = !array.slot.empty(),
           .optional = array.optional,
-          .vet = std::move(array.vet)};
+          .vet = std::move(array.vet),
+          .late_stream = std::move(array.late_stream)};
 }
 
 std::vector<TrackedArray> Inventory::collect(Purpose purpose) {

@@ -10,6 +10,7 @@ struct FilePiece {
   std::int64_t bytes = 0;
   Space space = Space::host;
   Stream stream = nullptr;
+  const std::function<Stream()>* late_stream = nullptr;  ///< The array's, if it has one.
 
   std::int64_t offset = 0;    ///< In the file.
   std::int64_t checksum = 0;  ///< The number of its first block, among the file's.
@@ -18,7 +19,8 @@ struct FilePiece {
   bool fragment = false;
 };
 
-/// This rank's share of the replicated arrays, its shards, and its own state.
+/// This rank's share of the replicated arrays, its shards, and its own state. Pieces that may be
+/// copied late come last, so that they do not slow the copies that the caller waits for.
 std::vector<FilePiece> cut_pieces(const std::vector<TrackedArray>& arrays,
                                   const std::vector<Placement>& placements, int rank, int ranks);
 

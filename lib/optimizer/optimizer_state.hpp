@@ -1,6 +1,7 @@
 // What stands behind an `Optimizer`.
 #pragma once
 
+#include "optimizer/late_reads.hpp"
 #include "optimizer/shard.hpp"
 #include "replica/replica_state.hpp"
 
@@ -45,6 +46,7 @@ class OptimizerState final : public Saveable, private Masters {
   const double max_norm_;
   const bool sharded_;
   Shard shard_;
+  LateReads late_reads_{model_};
   DeviceArray<Hyperparameters> rules_;
   DeviceArray<Member> members_;
   std::vector<std::vector<Range>> value_slices_;  ///< For each bucket, if sharded.

@@ -89,6 +89,38 @@ BOOST_AUTO_TEST_CASE(steps_and_a_save_finish_while_another_threads_kernel_spins)
   BOOST_TEST(still_spins());
 }
 
+BOOST_AUTO_TEST_CASE(an_update_waits_for_a_save_to_copy_the_moments) {
+  if (is_staged()) return skip("its steps are slower than any copy");
+  // The copy takes many times as long as an update.
+  constexpr std::int64_t count = 1 << 24;
+  const gpu::OwnedStream stream = gpu::make_stream();
+  Team alone(MPI_COMM_SELF);
+  Replica model(alone, {parameter("w", f32, {count})}, {.stream = stream.get()});
+  Optimizer optimizer(model, SGD{.lr = 1, .momentum = 0.5});
+  const auto step = [&] {
+    model.begin();
+    gpu::add_scaled(model.gradient<float>(0), count, 1, model.loss_scale(), stream.get());
+    model.ready(0);
+    optimizer.step();
+  };
+  Checkpoints checkpoints(alone, scratch() / std::to_string(rank()));
+  checkpoints.track(model, optimizer);
+  step();
+  checkpoints.save(1);  // Pins the memory, which would hold the next saves' copies back.
+
+  // After n steps the momentum is 2 - 2^(1-n), and their sum is 2n less that.
+  std::function<void()> replay;
+  for (int steps = 1; steps <= 3; ++steps) {
+    checkpoints.save(steps + 1);
+    if (steps == 2) replay = gpu::capture(stream.get(), step);
+    replay ? replay() : step();
+    BOOST_TEST(checkpoints.restore());
+    step();
+    const double momentum = 2 - std::exp2(-steps);
+    BOOST_TEST(all_are(Tensors(alone, model).values(0), momentum - (2 * (steps + 1))));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_host_gets_through_a_step_that_its_stream_has_not_begun) {
   if (is_staged()) return skip("staging waits for the stream");
   DenseModel dense;

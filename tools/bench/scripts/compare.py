@@ -39,7 +39,8 @@ class Part:
     ranks: int
     peer: bool = False
     options: tuple[str, ...] = ()
-    two_hosts: bool = False
+    #: How two hosts are joined, if it runs on two: a key of LINKS.
+    link: str | None = None
     #: Multiplies --seconds.
     stretch: int = 1
 
@@ -52,6 +53,13 @@ def part_of(suite: str, device: str, ranks: int, peer: bool = False) -> Part:
     return Part(suite, suite, device, ranks, peer)
 
 
+#: What starts a job on two hosts. On plain loopback the ranks' own copying sets the pace; on the
+#: slow link the network does, whose 8 Gbit/s both directions share.
+SLOW_LINK = 'tc qdisc add dev lo root tbf rate 8gbit burst 1mb limit 64mb && exec "$@"'
+LINKS: dict[str, list[object]] = {
+    "two_hosts": [SUPPORT / "two-hosts"],
+    "slow_link": [SUPPORT / "two-hosts", "sh", "-c", SLOW_LINK, "sh"],
+}
 GRADIENTS = ("--only", "gradients")
 #: For a difference of a percent or two.
 LONGER = 5
@@ -68,9 +76,15 @@ PARTS = [
     *(part_of(suite, "cpu", 2, peer=True) for suite in ("replicate", "sparse")),
     Part("trace", "trace", "cpu", 2, stretch=LONGER),
     part_of("growth", "cpu", 2),
-    Part("hosts-gradients", "allreduce", "cpu", 2, options=GRADIENTS, two_hosts=True),
-    Part("hosts-funneled", "overlap", "cpu", 2, two_hosts=True),
-    Part("hosts-multiple", "overlap", "cpu", 2, options=("--thread-multiple",), two_hosts=True),
+    *(
+        Part(f"{link}-{label}", suite, "cpu", 2, options=options, link=link)
+        for link in LINKS
+        for label, suite, options in (
+            ("gradients", "allreduce", GRADIENTS),
+            ("funneled", "overlap", ()),
+            ("multiple", "overlap", ("--thread-multiple",)),
+        )
+    ),
 ]
 
 
@@ -99,8 +113,8 @@ def describe_machine(options: argparse.Namespace) -> dict[str, object]:
 
 def run_lockstep(part: Part, options: argparse.Namespace, folder: Path) -> bool:
     command = [*options.mpiexec, "-n", part.ranks]
-    if part.two_hosts:
-        command = [SUPPORT / "two-hosts", *command, "--map-by", "node"]
+    if part.link:
+        command = [*LINKS[part.link], *command, "--map-by", "node"]
     if part.device == "cuda" and part.ranks > len(gpu_names()):
         command.append(SUPPORT / "share-gpu")
     command += [options.lockstep, "bench", part.suite, *part.options, "--device", part.device]
@@ -158,7 +172,7 @@ def run_part(part: Part, options: argparse.Namespace) -> tuple[list[Row], bool]:
             succeeded &= run_peer(part, options, folder)
             add_peer_figures(rows, folder / "peer.jsonl")
     for row in rows:
-        row.case = f"{'two_hosts/' if part.two_hosts else ''}{part.suite}/{row.case}"
+        row.case = "/".join(filter(None, (part.link, part.suite, row.case)))
     return rows, succeeded
 
 

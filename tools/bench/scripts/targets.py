@@ -68,6 +68,7 @@ TARGETS: list[Speedup | Ceiling] = [
     Speedup("allreduce/gradients", "cpu", "torch_gloo", 3),
     Speedup("allreduce/buffer_*", "cpu", "mpi_allreduce", 1),
     Speedup("two_hosts/allreduce/gradients*", "cpu", "mpi_allreduce_pieces", 1),
+    Speedup("slow_link/allreduce/gradients*", "cpu", "mpi_allreduce_pieces", 1),
     Speedup("replicate/gpt2", None, "torch_coalesced", 1),
     Ceiling("replicate/gpt2", "extra_mib", 32),
     Speedup("sparse/*_10M", None, "table_of_1M", 1 / 1.2, 1 / 0.8),

@@ -74,9 +74,9 @@ class Value {
                                  64, 1e15, "a size of at least 64 bytes, such as 25MiB or 1GB"));
   }
 
-  [[nodiscard]] std::int64_t count() const {
-    constexpr std::string_view expected = "a whole number, 0 or more";
-    const double number = quantity({{"", 1}}, 0, 1e15, expected);
+  [[nodiscard]] std::int64_t count(int least = 0) const {
+    const std::string expected = fmt::format("a whole number, {} or more", least);
+    const double number = quantity({{"", 1}}, least, 1e15, expected);
     if (number != std::floor(number)) refuse(expected);
     return std::llround(number);
   }
@@ -132,6 +132,8 @@ void apply(Settings& settings, std::string_view key, std::string_view name, std:
   } else if (key == "piece") {
     // MPI counts in `int`, and a piece holds whole elements of any type.
     settings.piece_bytes = std::min(value.bytes(), gib) / 64 * 64;
+  } else if (key == "fan_in") {
+    settings.fan_in = static_cast<int>(std::min<std::int64_t>(value.count(2), 1 << 20));
   } else if (key == "check_every") {
     settings.check_every = value.count();
   } else if (key == "staging") {

@@ -19,6 +19,7 @@ struct Settings {
   bool abort = true;
   std::int64_t bucket_bytes = 25 * mib;
   std::int64_t piece_bytes = mib;  ///< The most that MPI or a staging buffer moves at once.
+  int fan_in = 16;                 ///< The most ranks whose slices one rank adds up at once.
   std::int64_t check_every = 0;
   std::int64_t staging_bytes = 4 * gib;
   std::string stop_file;

@@ -177,7 +177,7 @@ void OptimizerState::share_values(bool frozen_too) {
     const Tracer::StreamSpan span(team.tracer(), "values", side);
     for (std::size_t index = 0; index < value_slices_.size(); ++index) {
       if (!frozen_too && model_.all_frozen(model_.layout.buckets()[index])) continue;
-      team.monitor().run(team.transport().broadcast(value_slices_[index], side));
+      team.monitor().run(team.share(value_slices_[index], model_.device().space(), side));
     }
   }
   team.join(stream());

@@ -1,11 +1,7 @@
 #include "replica/compressed_sum.hpp"
 
-#include "team/slice_sum.hpp"
-
 namespace lockstep::detail {
 namespace {
-
-// The sums are in one allocation, so a rank owns at most one range of a bucket.
 
 std::int64_t elements_in(const Range& slice) { return slice.bytes / size_of(f32); }
 std::int64_t packets_in(const Range& slice) {
@@ -21,45 +17,56 @@ CompressedSum::CompressedSum(const Model& model, const History* history)
     : model_(model),
       history_(history),
       type_(model.options.compress == Compression::fp16 ? f16 : bf16) {
-  std::int64_t bucket_packets = 0;
-  std::int64_t slice_packets = 0;
+  const Junction& first = model.team.plan_by_rank().junctions.front();
+  std::int64_t most_packets = 0;
+  std::int64_t most_collected = 0;
   for (const Bucket& bucket : model.layout.buckets()) {
     if (bucket.type != f32) continue;
     std::int64_t packets = 0;
+    std::int64_t collected = 0;
     for (const Range& slice : bucket.slices) {
       packets += packets_in(slice);
-      slice_packets = std::max(slice_packets, packets_in(slice));
+      if (collector_of(slice, first) == model.team.rank()) collected += packets_in(slice);
     }
-    bucket_packets = std::max(bucket_packets, packets);
+    most_packets = std::max(most_packets, packets);
+    most_collected = std::max(most_collected, collected);
   }
   Device& device = model.device();
-  outgoing_ = {device, bucket_packets, "compression"};
-  incoming_ = {device, slice_packets * (model.team.size() - 1), "compression"};
+  outgoing_ = {device, most_packets, "compression"};
+  incoming_ = {device, most_collected * (std::ssize(first.branches) - 1), "compression"};
   if (model.options.error_feedback) {
     residuals_ = device.allocate(model.storage.sums().bytes, "error feedback");
   }
 }
 
-Task CompressedSum::scatter(const Bucket& bucket, Stream stream) {
-  const TeamState& team = model_.team;
+int CompressedSum::collector_of(const Range& slice, const Junction& junction) const {
+  return model_.team.plan_by_rank().collector(junction, slice.rank).rank;
+}
+
+Task CompressedSum::collect(const Bucket& bucket, const Junction& junction, Stream stream) {
+  const int rank = model_.team.rank();
   std::vector<Range> sends;
   std::vector<Range> receives;
-  Packet* next = outgoing_.data();
+  std::vector<std::pair<Range, const Packet*>> collected;
+  Packet* out = outgoing_.data();
+  Packet* in = incoming_.data();
   for (const Range& slice : bucket.slices) {
-    if (slice.rank != team.rank()) {
-      sends.push_back(pack(slice, next, stream));
-      next += packets_in(slice);
+    if (const int collector = collector_of(slice, junction); collector != rank) {
+      sends.push_back(pack(slice, out, stream));
+      sends.back().rank = collector;
+      out += packets_in(slice);
       continue;
     }
-    for (int peer = 0; peer < team.size(); ++peer) {
-      Packet* const to = incoming_.data() + (std::ssize(receives) * packets_in(slice));
-      if (peer != team.rank()) receives.push_back(packed(to, slice, peer));
+    collected.emplace_back(slice, in);
+    for (const Branch peer : junction.branches) {
+      if (peer.first == rank) continue;
+      receives.push_back(packed(in, slice, peer.first));
+      in += packets_in(slice);
     }
   }
-  co_await team.transport().exchange(sends, receives, stream);
-  for (const Range& slice : slices_of(bucket.slices, team.rank())) {
-    unpack(slice, incoming_.data(), team.size() - 1, false, stream);
-  }
+  co_await model_.team.transport().exchange(sends, receives, stream);
+  const int peers = static_cast<int>(junction.branches.size()) - 1;
+  for (const auto& [slice, packets] : collected) unpack(slice, packets, peers, false, stream);
 }
 
 Task CompressedSum::gather(const Bucket& bucket, Stream stream) {
@@ -70,7 +77,7 @@ Task CompressedSum::gather(const Bucket& bucket, Stream stream) {
     parts.push_back(own ? pack(slice, next, stream) : packed(next, slice, slice.rank));
     next += packets_in(slice);
   }
-  co_await model_.team.transport().broadcast(parts, stream);
+  co_await model_.team.share(parts, model_.device().space(), stream);
   for (std::size_t i = 0; i < parts.size(); ++i) {
     unpack(bucket.slices[i], as<Packet>(parts[i].data), 1, true, stream);
   }

@@ -5,15 +5,16 @@
 
 namespace lockstep::detail {
 
-/// Reduces f32 buckets with 16 bits on the wire and f32 sums: ranks send packed slices to their
-/// owners, which add them up and pack the result. So a value is rounded twice on any number of
+/// Reduces f32 buckets with 16 bits on the wire and f32 sums: ranks send packed slices to the ranks
+/// that collect them, and an owner packs the result. So a value is rounded twice on any number of
 /// ranks.
 class CompressedSum {
  public:
   CompressedSum(const Model& model, const History* history);
 
-  /// Collective. Leaves the sum in this rank's slice.
-  Task scatter(const Bucket& bucket, Stream stream);
+  /// Collective over a junction of the first stage. Leaves its sum in the slices that this rank
+  /// collects there.
+  Task collect(const Bucket& bucket, const Junction& junction, Stream stream);
   /// Collective. Gives every rank, its owner included, the same rounded copy of each slice.
   Task gather(const Bucket& bucket, Stream stream);
 
@@ -24,6 +25,7 @@ class CompressedSum {
   /// Packs a slice at `to`, and returns what to send.
   Range pack(const Range& slice, Packet* to, Stream stream);
   void unpack(const Range& slice, const Packet* from, int ranks, bool replaces, Stream stream);
+  [[nodiscard]] int collector_of(const Range& slice, const Junction& junction) const;
   [[nodiscard]] float* residual_of(const void* sum) const;
 
   const Model& model_;

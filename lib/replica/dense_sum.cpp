@@ -6,9 +6,7 @@ constexpr std::int64_t small_bytes = 4 * mib;
 }
 
 DenseSum::DenseSum(const Model& model, const Accounts& accounts)
-    : model_(model),
-      accounts_(accounts),
-      plan_(SumPlan::by_rank(model.team.size(), model.team.rank())) {
+    : model_(model), accounts_(accounts), plan_(model.team.plan_by_rank()) {
   TeamState& team = model.team;
   partial_sums_.home = as<std::byte>(model.storage.sums().data);
   if (team.size() > 1 && model.options.compress != Compression::none) {
@@ -17,7 +15,8 @@ DenseSum::DenseSum(const Model& model, const Accounts& accounts)
              accounts.block_squares().shared) {
     shared_.emplace(model, accounts, *team.shared_memory());
   }
-  if (model.options.reproducible) make_scratch();
+  const bool relays_compressed = compressed_ && team.size() > team.settings().fan_in;
+  if (model.options.reproducible || relays_compressed) make_scratch();
 }
 
 void DenseSum::set_sharded(bool sharded) {
@@ -30,9 +29,9 @@ void DenseSum::make_scratch() {
   // On the host, rounds that fit the cache beat fewer rounds.
   const std::int64_t most = model_.device().space() == Space::host ? 4 * mib : 32 * mib;
   const std::int64_t wanted = std::min(2 * model_.blocks.size() * checksum_block_bytes, most);
-  model_.team.monitor().agree([&] {
-    scratch_ = {model_.device(), SliceSum::scratch_bytes(model_.team.size(), wanted), "reduction"};
-  });
+  const TeamState& team = model_.team;
+  const std::int64_t bytes = SliceSum::scratch_bytes(team.size(), team.settings().fan_in, wanted);
+  team.monitor().agree([&] { scratch_ = {model_.device(), bytes, "reduction"}; });
 }
 
 void DenseSum::fold(std::int64_t first_block, std::int64_t blocks, double weight, Stream stream) {
@@ -65,7 +64,7 @@ void DenseSum::stow(Run grains, double weight) {
 }
 
 void DenseSum::plan(std::span<const Run> runs) {
-  plan_ = SumPlan::by_index(runs, model_.team.rank());
+  plan_ = SumPlan::by_index(runs, model_.team.rank(), model_.team.settings().fan_in);
 }
 
 Task DenseSum::start(Run grains, double weight) {
@@ -77,8 +76,18 @@ Task DenseSum::start(Run grains, double weight) {
 
 Task DenseSum::scatter(const Bucket& bucket, Stream stream) {
   const TeamState& team = model_.team;
-  const SliceSum sum{team.transport(), model_.kernels(), scratch_.span(), team.rank(), team.size()};
-  co_await sum.run(plan_, partial_sums_, bucket.slices, bucket.type, stream);
+  std::span<const Junction> junctions = plan_.junctions;
+  // Later stages send f32, so that nothing is rounded again. They move far less.
+  if (compresses(bucket) && junctions.front().stage == 0) {
+    co_await compressed_->collect(bucket, junctions.front(), stream);
+    junctions = junctions.subspan(1);
+  }
+  const SliceSum sum{team.transport(), model_.kernels(), scratch_.span(), team.rank()};
+  co_await sum.run(plan_, junctions, partial_sums_, bucket.slices, bucket.type, stream);
+}
+
+Task DenseSum::gather(const Bucket& bucket, Stream stream) const {
+  return model_.team.share(bucket.slices, model_.device().space(), stream);
 }
 
 Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream stream) {
@@ -89,19 +98,13 @@ Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream st
   if (takes_shared_path() || waits_for_ledger(bucket)) co_return;
 
   if (compresses(bucket)) {
-    co_await compressed_->scatter(bucket, stream);
+    co_await scatter(bucket, stream);
     if (!sharded_) co_await compressed_->gather(bucket, stream);
   } else if (sharded_ || model_.options.reproducible) {
     co_await scatter(bucket, stream);
-    if (!sharded_) co_await transport.broadcast(bucket.slices, stream);
+    if (!sharded_) co_await gather(bucket, stream);
   } else if (unscales_on_arrival()) {
-    const TeamState& team = model_.team;
-    const std::vector<Bucket> parts = model_.layout.split(
-        bucket, 2 * team.settings().piece_bytes * team.topology().most_on_a_node);
-    for (const Bucket& part : parts) {
-      co_await transport.allreduce(part.ranges, part.type, Op::sum, stream);
-      measure_on_host(part);
-    }
+    co_await reduce_and_measure(bucket);
   } else {
     co_await transport.allreduce(bucket.ranges, bucket.type, Op::sum, stream);
   }
@@ -123,10 +126,29 @@ bool DenseSum::unscales_on_arrival() const {
          model_.storage.sums().bytes > 4 * model_.team.settings().piece_bytes;
 }
 
-void DenseSum::measure_on_host(const Bucket& bucket) {
-  Measure measure = accounts_.measure(bucket.first_block, any_owner, true);
+// Each part is measured while the next one is awaited, a block at a time.
+Task DenseSum::reduce_and_measure(const Bucket& bucket) {
+  const TeamState& team = model_.team;
+  const std::vector<Bucket> parts =
+      model_.layout.split(bucket, 2 * team.settings().piece_bytes * team.topology().most_on_a_node);
+  for (const Bucket& part : parts) {
+    Task sum = team.transport().allreduce(part.ranges, part.type, Op::sum, nullptr);
+    while (!sum.poll() && arrived_.count > 0) measure_arrived(1);
+    co_await sum;
+    arrive(part);
+  }
+}
+
+void DenseSum::arrive(const Bucket& bucket) {
+  measure_arrived(arrived_.count);
+  arrived_ = {bucket.first_block, bucket.end_block - bucket.first_block};
+}
+
+void DenseSum::measure_arrived(std::int64_t blocks) {
+  Measure measure = accounts_.measure(arrived_.first, any_owner, true);
   measure.scaling.ledger = {&total_weight_};
-  model_.kernels().launch(measure, bucket.end_block - bucket.first_block, nullptr);
+  model_.kernels().launch(measure, blocks, nullptr);
+  arrived_ = {arrived_.first + blocks, arrived_.count - blocks};
 }
 
 Task DenseSum::reduce_ledger(Stream stream) {
@@ -135,7 +157,7 @@ Task DenseSum::reduce_ledger(Stream stream) {
   const std::vector<Bucket>& buckets = model_.layout.buckets();
   if (model_.options.reproducible) {
     co_await scatter(ledger, stream);
-    co_await transport.broadcast(ledger.slices, stream);
+    co_await gather(ledger, stream);
   } else if (buckets.empty() || !waits_for_ledger(buckets.back())) {
     co_await transport.allreduce(ledger.ranges, f64, Op::sum, stream);
   } else {
@@ -168,8 +190,9 @@ Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
   co_await reduce_ledger(stream);
   if (unscales_on_arrival()) {
     for (const Bucket& bucket : model_.layout.buckets()) {
-      if (waits_for_ledger(bucket) || model_.all_frozen(bucket)) measure_on_host(bucket);
+      if (waits_for_ledger(bucket) || model_.all_frozen(bucket)) arrive(bucket);
     }
+    measure_arrived(arrived_.count);
     co_return;
   }
   if (goal == Goal::shard) {
@@ -180,7 +203,7 @@ Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
     co_return;
   }
   for (const Bucket& bucket : model_.layout.buckets()) {
-    if (sharded_ && !model_.all_frozen(bucket)) co_await transport.broadcast(bucket.slices, stream);
+    if (sharded_ && !model_.all_frozen(bucket)) co_await gather(bucket, stream);
   }
   model_.launch_on_blocks(accounts_.measure(0, any_owner, goal == Goal::gradients), stream);
 }

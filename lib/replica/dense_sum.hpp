@@ -61,9 +61,12 @@ class DenseSum {
     return compressed_ && bucket.type == f32;
   }
   [[nodiscard]] bool is_plain_allreduce() const;
-  void measure_on_host(const Bucket& bucket);
+  Task reduce_and_measure(const Bucket& bucket);
+  void arrive(const Bucket& bucket);
+  void measure_arrived(std::int64_t blocks);
   Task reduce_ledger(Stream stream);
   Task scatter(const Bucket& bucket, Stream stream);
+  Task gather(const Bucket& bucket, Stream stream) const;
 
   const Model& model_;
   const Accounts& accounts_;
@@ -71,6 +74,7 @@ class DenseSum {
   bool cleared_others_ = false;
   double stowed_weight_ = 0;
   double total_weight_ = 0;  ///< Only where it unscales on arrival.
+  Run arrived_;              ///< Likewise: the blocks that are reduced and not yet measured.
   SumPlan plan_;
   PartialSums partial_sums_;
   std::vector<Memory> slots_;

@@ -100,6 +100,19 @@ bool Reducer::release(std::int64_t buckets, Run grains, double weight) {
   return true;
 }
 
+// Planning takes time in proportion to the ranks, and most steps are dealt out like the last.
+std::optional<Error> Reducer::plan_for(std::vector<Run> runs) {
+  if (runs == runs_) return {};
+  try {
+    require_disjoint(runs, "grain", team_.monitor().hosts());
+  } catch (const Error& error) {
+    return error;
+  }
+  dense_.plan(runs);
+  runs_ = std::move(runs);
+  return {};
+}
+
 Task Reducer::reduce_buckets(std::string first_call) {
   CallLog& calls = team_.monitor().calls();
   calls.record(first_call);
@@ -108,14 +121,8 @@ Task Reducer::reduce_buckets(std::string first_call) {
   if (model_.options.reproducible) {
     Pending runs = team_.monitor().comm().allgather(bytes_of<Run>({&grains_, 1}));
     co_await runs;
-    runs_ = runs.values<Run>();
-    try {
-      require_disjoint(runs_, "grain", team_.monitor().hosts());
-    } catch (const Error& error) {
-      refusal_ = error;
-      co_return;
-    }
-    dense_.plan(runs_);
+    refusal_ = plan_for(runs.values<Run>());
+    if (refusal_) co_return;
   }
 
   const Stream side = team_.side_stream(model_.stream());

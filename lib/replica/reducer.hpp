@@ -46,6 +46,8 @@ class Reducer {
   void meet(std::string_view call);
 
  private:
+  /// Returns the error if the runs overlap.
+  std::optional<Error> plan_for(std::vector<Run> runs);
   Task reduce_buckets(std::string first_call);
   void reduce_tables(Goal goal);
   void close();

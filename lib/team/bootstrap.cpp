@@ -138,9 +138,10 @@ void compare_settings(Monitor& monitor, const Settings& settings) {
   for (const std::string& name : settings.unknown_names) {
     notice(monitor, fmt::format("{} is not a setting, and is ignored. Check its spelling.", name));
   }
-  const std::array<std::pair<const char*, std::string>, 4> shared = {{
+  const std::array<std::pair<const char*, std::string>, 5> shared = {{
       {"LOCKSTEP_TRANSPORT", name_of(settings.transport)},
       {"LOCKSTEP_PIECE", std::to_string(settings.piece_bytes)},
+      {"LOCKSTEP_FAN_IN", std::to_string(settings.fan_in)},
       {"LOCKSTEP_BUCKET", std::to_string(settings.bucket_bytes)},
       {"LOCKSTEP_CHECK_EVERY", std::to_string(settings.check_every)},
   }};

@@ -10,6 +10,8 @@ library_sources += \
   lib/team/ordered_sum.cpp \
   lib/team/placement.cpp \
   lib/team/placement.hpp \
+  lib/team/relay.cpp \
+  lib/team/relay.hpp \
   lib/team/roll_call.cpp \
   lib/team/roll_call.hpp \
   lib/team/slice_sum.cpp \

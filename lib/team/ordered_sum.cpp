@@ -39,14 +39,16 @@ Space check(TeamState& team, const Request& request) {
 class OrderedSum {
  public:
   OrderedSum(TeamState& team, const Request& request, Space space, std::span<const Run> runs)
-      : device_(team.device()),
+      : team_(team),
+        device_(team.device()),
         request_(request),
         space_(space),
-        plan_(SumPlan::by_index(runs, team.rank())),
-        workspace_(
-            team.workspace(space, slots_bytes + SliceSum::scratch_bytes(team.size(), slots_bytes))),
+        plan_(SumPlan::by_index(runs, team.rank(), team.settings().fan_in)),
+        workspace_(team.workspace(
+            space, slots_bytes +
+                       SliceSum::scratch_bytes(team.size(), team.settings().fan_in, slots_bytes))),
         slices_{team.transport(space), space == Space::host ? host_kernels() : device_.kernels(),
-                workspace_.subspan(slots_bytes), team.rank(), team.size()} {
+                workspace_.subspan(slots_bytes), team.rank()} {
     std::int64_t longest = 0;
     for (const Run& run : runs) longest = std::max(longest, run.count);
     const std::int64_t slots = (2 * std::bit_width(static_cast<std::uint64_t>(longest))) + 2;
@@ -63,9 +65,9 @@ class OrderedSum {
       const std::int64_t bytes = std::min(stretch_bytes_, total - done);
       add_own_terms(advance(request_.data, done), total, bytes, stream);
       const std::vector<Range> slices =
-          even_slices({sums_.home, bytes}, request_.type, slices_.ranks);
-      co_await slices_.run(plan_, sums_, slices, request_.type, stream);
-      co_await slices_.transport.broadcast(slices, stream);
+          even_slices({sums_.home, bytes}, request_.type, team_.size());
+      co_await slices_.run(plan_, plan_.junctions, sums_, slices, request_.type, stream);
+      co_await team_.share(slices, space_, stream);
       copy(advance(request_.sum, done), sums_.home, bytes, stream);
     }
   }
@@ -95,6 +97,7 @@ class OrderedSum {
     }
   }
 
+  TeamState& team_;
   Device& device_;
   Request request_;
   Space space_;

@@ -1,6 +1,7 @@
 #include "team/slice_sum.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/settings.hpp"
 
@@ -10,18 +11,133 @@ namespace {
 constexpr std::int64_t vector_bytes = 16;
 constexpr std::int64_t max_terms_a_rank = 128;
 
-/// The bytes of each slice that one round covers.
-std::int64_t round_bytes(const SliceSum& sum, const SumPlan& plan) {
-  if (sum.ranks == 1) return std::numeric_limits<std::int64_t>::max();
-  return std::ssize(sum.scratch) / std::ssize(plan.terms) / vector_bytes * vector_bytes;
-}
+/// One junction, as one rank sees it. It goes in rounds, each of which fills the scratch memory of
+/// every collector once.
+class Meeting {
+ public:
+  Meeting(const SliceSum& sum, const SumPlan& plan, const Junction& junction,
+          const PartialSums& sums, Ranges slices)
+      : sum_(sum), plan_(plan), junction_(junction), sums_(sums) {
+    // Only a rank that is alone has no scratch memory.
+    stride_ = sum.scratch.empty() ? std::numeric_limits<std::int64_t>::max()
+                                  : std::ssize(sum.scratch) / width() / vector_bytes * vector_bytes;
+    for (const Range& slice : slices) {
+      slices_[plan.collector(junction, slice.rank).rank].push_back(slice);
+    }
+    for (const auto& [collector, collected] : slices_) {
+      rounds_.try_emplace(collector, collected, stride_);
+    }
+  }
 
-/// False once every slice is used up.
-bool next_round(std::vector<Batches>& rounds) {
-  bool any = false;
-  for (Batches& batches : rounds) any |= batches.next();
-  return any;
-}
+  Task run(DType type, Stream stream) {
+    while (next_round()) {
+      const std::vector<Range> sends = outgoing();
+      const std::vector<Range> receives = incoming();
+      co_await sum_.transport.exchange(sends, receives, stream);
+      for (const Part& part : own_parts()) {
+        sum_.kernels.add(additions(part), part.range.bytes / size_of(type), type, stream);
+      }
+    }
+  }
+
+ private:
+  /// Its range names the slice's owner.
+  using Part = Batches::Part;
+
+  [[nodiscard]] int width() const { return static_cast<int>(junction_.branches.size()); }
+
+  /// False once every slice is used up.
+  bool next_round() {
+    bool any = false;
+    for (auto& [collector, batches] : rounds_) any |= batches.next();
+    return any;
+  }
+
+  [[nodiscard]] std::span<const Part> own_parts() const {
+    const auto found = rounds_.find(sum_.rank);
+    return found == rounds_.end() ? std::span<const Part>() : found->second.parts();
+  }
+
+  [[nodiscard]] SumPlan::Term carrier(int branch, const Part& part) const {
+    return plan_.terms[junction_.branches[branch].carrier(part.range.rank)];
+  }
+
+  /// Where this rank has a part of one of its own terms.
+  [[nodiscard]] void* own(SumPlan::Term term, const Part& part) const {
+    const bool is_home = term.slot < 0 || term.slot + 1 == plan_.own_terms;
+    return is_home ? part.range.data : sums_.in_slot(term.slot, part.range.data);
+  }
+
+  [[nodiscard]] void* target(const Part& part) const {
+    return own(plan_.collector(junction_, part.range.rank), part);
+  }
+
+  /// The branch that is at the target already. If none is, what the target held has been sent on,
+  /// and the first branch takes its place.
+  [[nodiscard]] int branch_at_target(const Part& part) const {
+    for (int branch = 0; branch < width(); ++branch) {
+      const SumPlan::Term term = carrier(branch, part);
+      if (term.rank == sum_.rank && own(term, part) == target(part)) return branch;
+    }
+    return 0;
+  }
+
+  [[nodiscard]] void* place(int branch, int at_target, const Part& part) const {
+    if (branch == at_target) return target(part);
+    const SumPlan::Term term = carrier(branch, part);
+    if (term.rank == sum_.rank) return own(term, part);
+    return sum_.scratch.data() + (branch * stride_) + part.offset;
+  }
+
+  [[nodiscard]] std::vector<Range> outgoing() const {
+    std::vector<Range> sends;
+    for (const auto& [collector, batches] : rounds_) {
+      if (collector == sum_.rank) continue;
+      for (const Part& part : batches.parts()) {
+        for (int branch = 0; branch < width(); ++branch) {
+          const SumPlan::Term term = carrier(branch, part);
+          if (term.rank == sum_.rank)
+            sends.push_back({own(term, part), part.range.bytes, collector});
+        }
+      }
+    }
+    return sends;
+  }
+
+  [[nodiscard]] std::vector<Range> incoming() const {
+    std::vector<Range> receives;
+    for (const Part& part : own_parts()) {
+      const int at_target = branch_at_target(part);
+      for (int branch = 0; branch < width(); ++branch) {
+        const int from = carrier(branch, part).rank;
+        if (from == sum_.rank) continue;
+        receives.push_back({place(branch, at_target, part), part.range.bytes, from});
+      }
+    }
+    return receives;
+  }
+
+  [[nodiscard]] std::vector<Addition> additions(const Part& part) const {
+    std::vector<Addition> result;
+    const int at_target = branch_at_target(part);
+    const SumPlan::Term first = carrier(at_target, part);
+    if (first.rank == sum_.rank && own(first, part) != target(part)) {
+      result.push_back({target(part), own(first, part), Addition::move});
+    }
+    for (const auto [into, from] : plan_.merges_at(junction_, at_target)) {
+      result.push_back({place(into, at_target, part), place(from, at_target, part)});
+    }
+    return result;
+  }
+
+  const SliceSum& sum_;
+  const SumPlan& plan_;
+  const Junction& junction_;
+  const PartialSums& sums_;
+  std::int64_t stride_;  ///< The bytes of each branch that a collector takes in one round.
+  std::map<int, std::vector<Range>> slices_;  ///< By the rank that collects them.
+  std::map<int, Batches> rounds_;             ///< Likewise.
+};
 
 }  // namespace
 
@@ -33,61 +149,44 @@ void PartialSums::carry(Run run, void* place, bool more, std::vector<Addition>& 
   if (more) additions.push_back({in_slot(carry.slot, place), place, Addition::move});
 }
 
-std::int64_t SliceSum::scratch_bytes(int ranks, std::int64_t wanted) {
-  return ranks == 1 ? 0 : std::max(wanted, ranks * max_terms_a_rank * vector_bytes);
+std::int64_t SliceSum::scratch_bytes(int ranks, int fan_in, std::int64_t wanted) {
+  if (ranks == 1) return 0;
+  return std::max(wanted, std::min(ranks, fan_in) * max_terms_a_rank * vector_bytes);
 }
 
-Task SliceSum::run(const SumPlan& plan, const PartialSums& sums, Ranges slices, DType type,
-                   Stream stream) const {
-  if (plan.terms.empty()) co_return;
-  const std::int64_t stride = round_bytes(*this, plan);
-  const auto own = [&](int slot, const Range& range) {
-    return slot + 1 == plan.own_terms ? range.data : sums.in_slot(slot, range.data);
-  };
-  const auto place = [&](int term, const Batches::Part& part) -> void* {
-    if (term == plan.home) return part.range.data;
-    if (plan.terms[term].rank == rank) return own(plan.terms[term].slot, part.range);
-    return scratch.data() + (term * stride) + part.offset;
-  };
+Task SliceSum::run(const SumPlan& plan, std::span<const Junction> junctions,
+                   const PartialSums& sums, Ranges slices, DType type, Stream stream) const {
+  for (const Junction& junction : junctions) {
+    Meeting meeting(*this, plan, junction, sums, slices);
+    co_await meeting.run(type, stream);
+  }
+}
 
-  std::vector<Batches> rounds;
-  rounds.reserve(ranks);
-  for (int owner = 0; owner < ranks; ++owner) rounds.emplace_back(slices_of(slices, owner), stride);
-  std::vector<Range> sends;
-  std::vector<Range> receives;
-  std::vector<Addition> additions;
-  while (next_round(rounds)) {
-    sends.clear();
-    for (int owner = 0; owner < ranks; ++owner) {
-      for (int slot = 0; owner != rank && slot < plan.own_terms; ++slot) {
-        for (const Batches::Part& part : rounds[owner].parts()) {
-          sends.push_back({own(slot, part.range), part.range.bytes, owner});
-        }
-      }
-    }
-    receives.clear();
-    for (int term = 0; term < std::ssize(plan.terms); ++term) {
-      if (plan.terms[term].rank == rank) continue;
-      for (const Batches::Part& part : rounds[rank].parts()) {
-        receives.push_back({place(term, part), part.range.bytes, plan.terms[term].rank});
+Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges slices,
+                   Stream stream) {
+  for (std::size_t index = plan.junctions.size(); index-- > 0;) {
+    const Junction& junction = plan.junctions[index];
+    std::vector<Range> sends;
+    std::vector<Range> receives;
+    for (const Range& slice : slices) {
+      const int from = plan.collector(junction, slice.rank).rank;
+      for (const Branch branch : junction.branches) {
+        const int to = plan.terms[branch.carrier(slice.rank)].rank;
+        if (from == rank && to != rank) sends.push_back({slice.data, slice.bytes, to});
+        if (to == rank && from != rank) receives.push_back({slice.data, slice.bytes, from});
       }
     }
     co_await transport.exchange(sends, receives, stream);
-
-    for (const Batches::Part& part : rounds[rank].parts()) {
-      additions.clear();
-      for (const auto [into, from] : plan.merges) {
-        additions.push_back({place(into, part), place(from, part)});
-      }
-      kernels.add(additions, part.range.bytes / size_of(type), type, stream);
-    }
   }
 }
 
 std::vector<Range> even_slices(Range whole, DType type, int ranks) {
   constexpr std::int64_t cache_line = 64;
-  const std::int64_t share =
-      round_up(divide_up(whole.bytes / size_of(type), ranks) * size_of(type), cache_line);
+  // Every slice is a message from every rank.
+  constexpr int most_slices = 64;
+  const std::int64_t elements =
+      divide_up(whole.bytes / size_of(type), std::min(ranks, most_slices));
+  const std::int64_t share = round_up(elements * size_of(type), cache_line);
   std::vector<Range> slices;
   for (std::int64_t done = 0; done < whole.bytes; done += share) {
     slices.push_back({advance(whole.data, done), std::min(share, whole.bytes - done),

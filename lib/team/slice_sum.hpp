@@ -1,5 +1,5 @@
 // A reduce-scatter whose order of additions is the caller's: ranks send each other slices of their
-// terms, and each adds up the terms of its own slice.
+// terms, which meet in the plan's junctions and end at each slice's owner.
 #pragma once
 
 #include "device/kernels.hpp"
@@ -27,21 +27,26 @@ struct PartialSums {
 struct SliceSum {
   /// Enough scratch memory for any plan of that many ranks, and about `wanted` bytes if that is
   /// more.
-  static std::int64_t scratch_bytes(int ranks, std::int64_t wanted);
+  static std::int64_t scratch_bytes(int ranks, int fan_in, std::int64_t wanted);
 
-  /// Collective. Leaves the sum in this rank's slices, and may change its other partial sums there.
-  /// `slices` are ranges of `sums.home`, sorted by the ranks that own them.
-  Task run(const SumPlan& plan, const PartialSums& sums, Ranges slices, DType type,
-           Stream stream) const;
+  /// Collective. Leaves the sum in this rank's slices, and may change its partial sums anywhere.
+  /// `slices` are ranges of `sums.home`, sorted by the ranks that own them. `junctions` are the
+  /// plan's, less any first ones that the caller has seen to.
+  Task run(const SumPlan& plan, std::span<const Junction> junctions, const PartialSums& sums,
+           Ranges slices, DType type, Stream stream) const;
 
   Transport& transport;
   Kernels& kernels;
   std::span<std::byte> scratch;  ///< As large on every rank.
   int rank;
-  int ranks;
 };
 
-/// Cuts an array into a slice for each rank, leaving out the empty ones.
+/// Collective. Gives every rank the slices that the others own, by the way of a sum in reverse.
+/// `plan` has one term a rank.
+Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges slices,
+                   Stream stream);
+
+/// Cuts an array into a slice for each of the first ranks, leaving out the empty ones.
 std::vector<Range> even_slices(Range whole, DType type, int ranks);
 
 /// The slices that one rank owns, out of a list sorted by rank.

@@ -74,23 +74,25 @@ void require_disjoint(std::span<const Run> runs, std::string_view what,
   }
 }
 
-SumPlan SumPlan::by_rank(int ranks, int rank) {
+SumPlan SumPlan::by_rank(int ranks, int rank, int fan_in) {
   SumPlan plan{.home = rank, .own_terms = 1, .most_terms = 1};
   for (int other = 0; other < ranks; ++other) {
     plan.terms.push_back({other, 0});
+    // Spread over a power of two, so that every fork of the tree is even.
+    plan.starts.push_back((std::int64_t{other} << 31) / ranks);
     // Each rank starts with a different peer.
     if (other > 0) plan.merges.push_back({rank, (rank + other) % ranks});
   }
+  plan.junctions = junctions_of(plan, fan_in);
   return plan;
 }
 
-SumPlan SumPlan::by_index(std::span<const Run> runs, int rank) {
+SumPlan SumPlan::by_index(std::span<const Run> runs, int rank, int fan_in) {
   SumPlan plan;
-  std::vector<std::int64_t> starts;
   for (const int holder : ranks_in_index_order(runs)) {
     int slots = 0;
     for (const std::int64_t start : subtrees_of(runs[holder])) {
-      starts.push_back(start);
+      plan.starts.push_back(start);
       plan.terms.push_back({holder, slots++});
     }
     plan.most_terms = std::max(plan.most_terms, slots);
@@ -99,8 +101,16 @@ SumPlan SumPlan::by_index(std::span<const Run> runs, int rank) {
       plan.home = static_cast<int>(plan.terms.size()) - 1;
     }
   }
-  plan.merges = merges_of(starts, plan.home);
+  plan.merges = merges_of(plan.starts, plan.home);
+  plan.junctions = junctions_of(plan, fan_in);
   return plan;
+}
+
+std::vector<SumPlan::Merge> SumPlan::merges_at(const Junction& junction, int into) const {
+  std::vector<std::int64_t> places;
+  places.reserve(junction.branches.size());
+  for (const Branch branch : junction.branches) places.push_back(starts[branch.first]);
+  return merges_of(places, into);
 }
 
 }  // namespace lockstep::detail

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "team/relay.hpp"
+
 namespace lockstep::detail {
 
 /// The consecutive indices that one rank holds.
@@ -16,6 +18,8 @@ struct Run {
   static constexpr std::int64_t max_index = std::int64_t{1} << 62;
   std::int64_t first = 0;
   std::int64_t count = 0;
+
+  bool operator==(const Run&) const = default;
 };
 
 /// The first index of each of the fewest complete subtrees that make up a run. There are at most
@@ -50,15 +54,27 @@ struct SumPlan {
   };
 
   /// One term a rank, in any fixed order.
-  static SumPlan by_rank(int ranks, int rank);
+  static SumPlan by_rank(int ranks, int rank, int fan_in);
   /// The tree over all ranks' runs, which are disjoint.
-  static SumPlan by_index(std::span<const Run> runs, int rank);
+  static SumPlan by_index(std::span<const Run> runs, int rank, int fan_in);
+
+  /// The merges of a junction's branches, by their places in it, that end in branch `into`.
+  [[nodiscard]] std::vector<Merge> merges_at(const Junction& junction, int into) const;
+  /// Where a junction's sum goes, for the slice that `owner` owns. The last one's is the owner's
+  /// home, whose slot is given as -1.
+  [[nodiscard]] Term collector(const Junction& junction, int owner) const {
+    return junction.last ? Term{owner, -1} : terms[junction.whole.carrier(owner)];
+  }
 
   std::vector<Term> terms;
+  std::vector<std::int64_t> starts;  ///< Each term's place in the tree.
+  int home = 0;                      ///< This rank's last term, if it has any.
+  int own_terms = 0;                 ///< This rank's.
+  int most_terms = 0;                ///< Of any one rank.
+  /// For a rank that can read every term: the whole sum, which ends in `home`.
   std::vector<Merge> merges;
-  int home = 0;        ///< The term that ends as the sum: this rank's last, if it has any.
-  int own_terms = 0;   ///< This rank's.
-  int most_terms = 0;  ///< Of any one rank.
+  /// For ranks that send their terms.
+  std::vector<Junction> junctions;
 };
 
 }  // namespace lockstep::detail

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "device/gpu.hpp"
+#include "team/slice_sum.hpp"
 
 namespace lockstep::detail {
 
@@ -28,6 +29,7 @@ void TeamState::set_up(const TeamOptions& options) {
   Binding binding = bind_device(*monitor_, topology_, settings_, options);
   device_ = std::move(binding.device);
   transports_ = connect(*monitor_, topology_, settings_, *device_, binding.gpus_shared);
+  plan_by_rank_ = SumPlan::by_rank(size(), rank(), settings_.fan_in);
 
   const bool on_nccl = transport().kind() == TransportKind::nccl;
   const bool tracing = !monitor_->broadcast(settings_.trace, 0).empty();
@@ -84,6 +86,13 @@ Transport& TeamState::transport(Space space) const {
 
 SharedMemory* TeamState::shared_memory() const {
   return device_->gpu() < 0 ? transports_.shared_memory : nullptr;
+}
+
+// A broadcast for each owner is a ring each on NCCL, and on MPI they follow one another.
+Task TeamState::share(Ranges slices, Space space, Stream stream) const {
+  const bool in_memory = space == Space::host && transports_.shared_memory != nullptr;
+  if (in_memory || size() <= settings_.fan_in) return transport(space).broadcast(slices, stream);
+  return spread_slices(transport(space), plan_by_rank_, rank(), slices, stream);
 }
 
 void TeamState::enter(std::string_view call) {

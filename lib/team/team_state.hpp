@@ -12,6 +12,7 @@
 #include "team/bootstrap.hpp"
 #include "team/monitor.hpp"
 #include "team/step_order.hpp"
+#include "team/sum_tree.hpp"
 #include "team/tracer.hpp"
 #include "transport/mpi/finalize_hook.hpp"
 
@@ -47,6 +48,10 @@ class TeamState {
   [[nodiscard]] Transport& transport() const { return transport(device_->space()); }
   /// Not null if all of the team's ranks can address each other's shared allocations.
   [[nodiscard]] SharedMemory* shared_memory() const;
+  /// The sum of one term a rank.
+  [[nodiscard]] const SumPlan& plan_by_rank() const { return plan_by_rank_; }
+  /// Collective. Gives every rank the slices that the others own.
+  Task share(Ranges slices, Space space, Stream stream) const;
 
   /// Starts a collective call: refuses it inside a step, then waits until every rank has made the
   /// same one. `call` reads like "save(step 5)", and holds whatever must match.
@@ -113,6 +118,7 @@ class TeamState {
   Topology topology_;
   std::unique_ptr<Device> device_;
   Transports transports_;
+  SumPlan plan_by_rank_;
   OwnedStream side_stream_;  ///< Only with NCCL.
   std::unique_ptr<Event> ordering_;
   std::unique_ptr<Tracer> tracer_;

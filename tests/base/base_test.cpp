@@ -61,8 +61,8 @@ BOOST_AUTO_TEST_CASE(a_bad_value_is_refused_by_name) {
   for (const std::string_view entry :
        {"LOCKSTEP_DEVICE=tpu", "LOCKSTEP_TRANSPORT=none", "LOCKSTEP_TIMEOUT=0", "LOCKSTEP_GRACE=-1",
         "LOCKSTEP_TIMEOUT=nan", "LOCKSTEP_TIMEOUT=inf", "LOCKSTEP_TIMEOUT=5MiB",
-        "LOCKSTEP_BUCKET=1e999", "LOCKSTEP_BUCKET=MiB", "LOCKSTEP_PIECE=63", "LOCKSTEP_ABORT=2",
-        "LOCKSTEP_CHECK_EVERY=1.5", "LOCKSTEP_TIME_LIMIT=1,5h"}) {
+        "LOCKSTEP_BUCKET=1e999", "LOCKSTEP_BUCKET=MiB", "LOCKSTEP_PIECE=63", "LOCKSTEP_FAN_IN=1",
+        "LOCKSTEP_ABORT=2", "LOCKSTEP_CHECK_EVERY=1.5", "LOCKSTEP_TIME_LIMIT=1,5h"}) {
     CHECK_ERROR(parse_settings({entry}), invalid_argument, entry.substr(0, entry.find('=') + 1));
   }
   CHECK_ERROR(parse_settings({std::string_view("LOCKSTEP_TIMEOUT=5s\0x", 21)}), invalid_argument,

@@ -6,6 +6,7 @@
 #include "support/dice.hpp"
 #include "support/test.hpp"
 #include "support/world.hpp"
+#include "team/variable.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -72,6 +73,21 @@ BOOST_AUTO_TEST_CASE(random_scenarios_have_the_same_bits_on_teams_of_every_size)
     };
     compare_on(world());
     for (Team& part : parts) compare_on(part);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_bits_do_not_depend_on_the_fan_in) {
+  if (size() < 3) return skip("needs 3 ranks");
+  const ScopedVariable fan_in("LOCKSTEP_FAN_IN", "2");
+  Team staged(MPI_COMM_WORLD);
+  Team alone(MPI_COMM_SELF);
+  for (const std::uint64_t seed : seeds(10)) {
+    const Scenario scenario = draw_hard_scenario(seed);
+    BOOST_TEST_INFO(describe(scenario));
+    BOOST_TEST(identical(train(staged, rearranged(scenario, size())), train(alone, scenario)));
+    for (const Memory memory : memories_of(staged)) {
+      BOOST_TEST(equal(ordered_sum_of(staged, seed, memory), ordered_sum_of(alone, seed, memory)));
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include "support/tensors.hpp"
 #include "support/test.hpp"
 #include "support/world.hpp"
+#include "team/variable.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -13,10 +14,11 @@ constexpr std::array wires = {std::pair{Compression::bf16, bf16},
                               std::pair{Compression::fp16, f16}};
 
 /// The sum over the ranks of one gradient.
-Numbers compressed_sum(Compression compress, DType type, const Numbers& gradient) {
-  Replica model(world(), {parameter("w", type, {std::ssize(gradient)})},
+Numbers compressed_sum(Compression compress, DType type, const Numbers& gradient,
+                       Team& team = world()) {
+  Replica model(team, {parameter("w", type, {std::ssize(gradient)})},
                 {.result = Reduction::sum, .compress = compress});
-  const Tensors tensors(world(), model);
+  const Tensors tensors(team, model);
   model.begin();
   tensors.add(0, gradient);
   model.ready(0);
@@ -52,6 +54,8 @@ BOOST_AUTO_TEST_CASE(a_small_tensor_survives_beside_a_large_one) {
 
 BOOST_AUTO_TEST_CASE(sums_are_in_fp32) {
   if (size() < 3) return skip("needs 3 terms");
+  const ScopedVariable fan_in("LOCKSTEP_FAN_IN", "2");
+  Team in_stages(MPI_COMM_WORLD);
   for (const auto& [compress, wire] : wires) {
     // Each 1 is lost if it is added to `large` in 16 bits.
     const double large = 2 / epsilon_of(wire);
@@ -59,6 +63,7 @@ BOOST_AUTO_TEST_CASE(sums_are_in_fp32) {
       return rank() >= 3 ? 0 : rank() == i % 3 ? large : 1;
     });
     BOOST_TEST(all_are(compressed_sum(compress, f32, gradient), large + 2));
+    BOOST_TEST(all_are(compressed_sum(compress, f32, gradient, in_stages), large + 2));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "transport/staged/staged_transport.hpp"
 
 #include <array>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
@@ -87,7 +88,12 @@ class StagedTransport final : public Transport {
     refuse_capture(stream);
     Chunk& outbox = chunks_[0];
     Chunk& inbox = chunks_[1];
-    for (int shift = 1; shift < plan_.size; ++shift) {
+    std::set<int> shifts;
+    for (const Range& to : sends) shifts.insert((to.rank - plan_.rank + plan_.size) % plan_.size);
+    for (const Range& from : receives) {
+      shifts.insert((plan_.rank - from.rank + plan_.size) % plan_.size);
+    }
+    for (const int shift : shifts) {
       const auto to_right = ranges_of(sends, (plan_.rank + shift) % plan_.size);
       const auto from_left = ranges_of(receives, (plan_.rank - shift + plan_.size) % plan_.size);
       Batches out(to_right, chunk_bytes_);

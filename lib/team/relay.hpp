@@ -1,0 +1,35 @@
+// How the terms of a slice reach its owner. If every rank sent its own there, the owner's traffic
+// would grow with the ranks. So they meet in junctions of a few branches each, and only a
+// junction's sum travels on. Up to `fan_in` ranks, there is one junction and it is the owner.
+#pragma once
+
+#include <vector>
+
+namespace lockstep::detail {
+
+struct SumPlan;
+
+/// Consecutive terms of a plan, which make up a subtree of its sum.
+struct Branch {
+  int first = 0;
+  int count = 0;
+
+  /// The term whose place holds the branch's sum, for the slice that `owner` owns. Each slice has
+  /// another, which spreads the work.
+  [[nodiscard]] int carrier(int owner) const {
+    return first + ((((owner - first) % count) + count) % count);
+  }
+};
+
+struct Junction {
+  Branch whole;
+  std::vector<Branch> branches;
+  int stage = 0;      ///< Above that of every junction that feeds it; 0 if its branches are terms.
+  bool last = false;  ///< Whether its sum goes to the owner rather than to a carrier.
+};
+
+/// The junctions that the plan's rank takes part in, in an order that all ranks can follow. None
+/// has more than `fan_in` branches, unless those are the terms of at most `fan_in` ranks.
+std::vector<Junction> junctions_of(const SumPlan& plan, int fan_in);
+
+}  // namespace lockstep::detail

@@ -14,7 +14,9 @@ namespace {
 
 /// The most spans that may wait for the GPU, with two events each.
 constexpr std::size_t max_gpu_records = 4096;
-constexpr std::chrono::milliseconds collection_interval{10};
+/// A span's two events cost a stream about 5 microseconds. Steps go untimed on the GPU as needed to
+/// leave this long for each span, on average over `longest_credit`.
+constexpr double seconds_a_gpu_span = 1e-3, longest_credit = 1;
 constexpr int trace_tag = 2;
 
 std::string json_string(std::string_view text) {
@@ -75,10 +77,7 @@ Tracer::Tracer(Device& device, const Settings& settings, bool enabled)
   anchor_ = record_event(idle.get());
   while (!anchor_->done()) std::this_thread::yield();
   anchor_time_ = now();
-  collector_ = std::thread([this] { warn_on_error([this] { collect_until_stopped(); }); });
 }
-
-Tracer::~Tracer() { stop_collecting(); }
 
 Tracer::Span::Span(Tracer& tracer, const char* name)
     : tracer_(tracer), name_(name), start_(tracer.enabled_ ? now() : 0) {
@@ -102,6 +101,8 @@ Tracer::StreamSpan::StreamSpan(Tracer& tracer, const char* name, Stream stream)
     start_ = now();
   } else if (!tracer_.device_.capturing(stream)) {
     const std::scoped_lock lock(tracer_.mutex_);
+    if (!tracer_.afford_gpu_span()) return;
+    tracer_.collect_gpu_records();
     if (tracer_.gpu_records_.size() < max_gpu_records &&
         std::ssize(tracer_.records_) < tracer_.capacity_) {
       start_event_ = tracer_.record_event(stream);
@@ -123,6 +124,24 @@ Tracer::StreamSpan::~StreamSpan() {
       tracer_.add({name_, track, start_, now()});
     }
   });
+}
+
+void Tracer::end_step() {
+  if (!enabled_) return;
+  const std::scoped_lock lock(mutex_);
+  resting_ = paid_until_ > now();
+}
+
+bool Tracer::afford_gpu_span() {
+  const double earliest = now() - longest_credit;
+  // The rest also ends if no further step comes to end it.
+  if (resting_ && paid_until_ > earliest) {
+    ++untimed_;
+    return false;
+  }
+  resting_ = false;
+  paid_until_ = std::max(paid_until_, earliest) + seconds_a_gpu_span;
+  return true;
 }
 
 void Tracer::add(Record record) {
@@ -161,47 +180,23 @@ std::unique_ptr<Event> Tracer::record_event(Stream stream) {
   return event;
 }
 
-void Tracer::collect_until_stopped() {
-  std::unique_lock lock(mutex_);
-  while (!wake_.wait_for(lock, collection_interval, [this] { return stopping_; })) {
-    lock.unlock();
-    collect_gpu_records();
-    lock.lock();
-  }
-}
-
-// It calls CUDA without the mutex. Nothing else takes from the queue, so its front stays in place.
 void Tracer::collect_gpu_records() {
-  std::unique_lock lock(mutex_);
-  while (!gpu_records_.empty()) {
+  for (; !gpu_records_.empty() && gpu_records_.front().end->done(); gpu_records_.pop_front()) {
     GpuRecord& record = gpu_records_.front();
-    lock.unlock();
-    if (!record.end->done()) return;
     anchor_time_ += record.start->seconds_since(*anchor_);
-    const double end = anchor_time_ + record.end->seconds_since(*record.start);
-    lock.lock();
-    add({record.name, record.track, anchor_time_, end});
+    add({record.name, record.track, anchor_time_,
+         anchor_time_ + record.end->seconds_since(*record.start)});
     spare_events_.push_back(std::exchange(anchor_, std::move(record.start)));
     spare_events_.push_back(std::move(record.end));
-    gpu_records_.pop_front();
   }
-}
-
-void Tracer::stop_collecting() {
-  if (!collector_.joinable()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_one();
-  collector_.join();
 }
 
 std::string Tracer::to_json(int rank, std::string_view host) const {
   std::string json = fmt::format(
-      R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{},"dropped_spans":{}}}}})",
+      R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{},"dropped_spans":{},)"
+      R"("untimed_gpu_spans":{}}}}})",
       rank, json_string(fmt::format("rank {} ({})", rank, host)),
-      dropped_ + std::ssize(gpu_records_));
+      dropped_ + std::ssize(gpu_records_), untimed_);
   const auto out = std::back_inserter(json);
   for (std::size_t track = 0; track < track_names_.size(); ++track) {
     json += ",\n";
@@ -225,9 +220,8 @@ void Tracer::write(Monitor& monitor) {
   std::string json;
   std::optional<TraceFile> file;
   monitor.agree([&] {
-    stop_collecting();
-    collect_gpu_records();
     const std::scoped_lock lock(mutex_);
+    collect_gpu_records();
     json = to_json(monitor.rank(), monitor.hosts()[monitor.rank()]);
     if (monitor.rank() == 0) file.emplace(path_);
   });

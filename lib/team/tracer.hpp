@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -17,9 +16,6 @@ class Tracer {
  public:
   /// Made just after a collective, which aligns the ranks' clocks to within its latency.
   Tracer(Device& device, const Settings& settings, bool enabled);
-  ~Tracer();
-  Tracer(const Tracer&) = delete;
-  Tracer& operator=(const Tracer&) = delete;
 
   /// Times a scope on the calling thread, and shows it to Nsight whether or not tracing is on.
   class Span {
@@ -52,6 +48,8 @@ class Tracer {
     std::unique_ptr<Event> start_event_;
   };
 
+  /// Decides whether the next step is timed on the GPU.
+  void end_step();
   /// Finds out at the start of a job, rather than at its end, that the file cannot be written.
   void require_writable() const;
   /// Collective. Rank 0 writes the file, taking one rank's spans at a time.
@@ -69,17 +67,14 @@ class Tracer {
     std::unique_ptr<Event> start, end;
   };
 
-  /// Reading a GPU span's times costs more than recording them, so a thread does it.
-  void collect_until_stopped();
-  void collect_gpu_records();
-  void stop_collecting();
-
   // These need the mutex.
   void add(Record record);
   int track_named(const std::string& name);
   int thread_track();
   int stream_track(Stream stream);
   std::unique_ptr<Event> record_event(Stream stream);
+  bool afford_gpu_span();
+  void collect_gpu_records();
   [[nodiscard]] std::string to_json(int rank, std::string_view host) const;
 
   Device& device_;
@@ -99,10 +94,9 @@ class Tracer {
   /// GPU times are chained from event to event, since CUDA gives intervals in single precision.
   std::unique_ptr<Event> anchor_;
   double anchor_time_ = 0;
-
-  bool stopping_ = false;
-  std::condition_variable wake_;
-  std::thread collector_;
+  double paid_until_ = 0;  ///< When enough time will have passed for the GPU spans so far.
+  bool resting_ = false;
+  std::int64_t untimed_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -15,6 +15,11 @@ DenseSum::DenseSum(const Model& model, const Accounts& accounts)
              accounts.block_squares().shared) {
     shared_.emplace(model, accounts, *team.shared_memory());
   }
+  // Below a few pieces, the sums are still in cache at the end of the step.
+  if (is_plain_allreduce() && model.device().space() == Space::host && model.blocks.size() > 0 &&
+      model.storage.sums().bytes > 4 * team.settings().piece_bytes) {
+    early_.emplace(model, accounts);
+  }
   const bool relays_compressed = compressed_ && team.size() > team.settings().fan_in;
   if (model.options.reproducible || relays_compressed) make_scratch();
 }
@@ -68,10 +73,8 @@ void DenseSum::plan(std::span<const Run> runs) {
 }
 
 Task DenseSum::start(Run grains, double weight) {
-  total_weight_ = std::exchange(stowed_weight_, 0) + (grains.count > 0 ? weight : 0);
-  if (!unscales_on_arrival()) co_return;
-  const Range total{&total_weight_, sizeof total_weight_};
-  co_await model_.team.transport().allreduce(Ranges(&total, 1), f64, Op::sum, nullptr);
+  const double own_weight = std::exchange(stowed_weight_, 0) + (grains.count > 0 ? weight : 0);
+  return unscales_on_arrival() ? early_->start(own_weight) : Task();
 }
 
 Task DenseSum::scatter(const Bucket& bucket, Stream stream) {
@@ -104,7 +107,7 @@ Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream st
     co_await scatter(bucket, stream);
     if (!sharded_) co_await gather(bucket, stream);
   } else if (unscales_on_arrival()) {
-    co_await reduce_and_measure(bucket);
+    co_await early_->reduce(bucket);
   } else {
     co_await transport.allreduce(bucket.ranges, bucket.type, Op::sum, stream);
   }
@@ -120,36 +123,7 @@ bool DenseSum::waits_for_ledger(const Bucket& bucket) const {
          bucket.bytes <= small_bytes && !model_.all_frozen(bucket);
 }
 
-bool DenseSum::unscales_on_arrival() const {
-  // Below a few pieces, the sums are still in cache at the end of the step.
-  return is_plain_allreduce() && model_.device().space() == Space::host &&
-         model_.storage.sums().bytes > 4 * model_.team.settings().piece_bytes;
-}
-
-// Each part is measured while the next one is awaited, a block at a time.
-Task DenseSum::reduce_and_measure(const Bucket& bucket) {
-  const TeamState& team = model_.team;
-  const std::vector<Bucket> parts =
-      model_.layout.split(bucket, 2 * team.settings().piece_bytes * team.topology().most_on_a_node);
-  for (const Bucket& part : parts) {
-    Task sum = team.transport().allreduce(part.ranges, part.type, Op::sum, nullptr);
-    while (!sum.poll() && arrived_.count > 0) measure_arrived(1);
-    co_await sum;
-    arrive(part);
-  }
-}
-
-void DenseSum::arrive(const Bucket& bucket) {
-  measure_arrived(arrived_.count);
-  arrived_ = {bucket.first_block, bucket.end_block - bucket.first_block};
-}
-
-void DenseSum::measure_arrived(std::int64_t blocks) {
-  Measure measure = accounts_.measure(arrived_.first, any_owner, true);
-  measure.scaling.ledger = {&total_weight_};
-  model_.kernels().launch(measure, blocks, nullptr);
-  arrived_ = {arrived_.first + blocks, arrived_.count - blocks};
-}
+bool DenseSum::unscales_on_arrival() const { return early_ && !sharded_; }
 
 Task DenseSum::reduce_ledger(Stream stream) {
   Transport& transport = model_.team.transport();
@@ -189,10 +163,11 @@ Task DenseSum::complete(Goal goal, Run grains, Stream stream) {
   Transport& transport = model_.team.transport();
   co_await reduce_ledger(stream);
   if (unscales_on_arrival()) {
-    for (const Bucket& bucket : model_.layout.buckets()) {
-      if (waits_for_ledger(bucket) || model_.all_frozen(bucket)) arrive(bucket);
+    co_await early_->share_squares();
+    if (const Bucket& last = model_.layout.buckets().back(); waits_for_ledger(last)) {
+      model_.kernels().launch(accounts_.measure(last.first_block, any_owner, true),
+                              last.end_block - last.first_block, stream);
     }
-    measure_arrived(arrived_.count);
     co_return;
   }
   if (goal == Goal::shard) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "replica/compressed_sum.hpp"
+#include "replica/early_measure.hpp"
 #include "replica/shared_sum.hpp"
 #include "team/slice_sum.hpp"
 
@@ -29,8 +30,7 @@ class DenseSum {
   /// does if it is small: then the number of collectives counts for more than an early start.
   [[nodiscard]] bool waits_for_ledger(const Bucket& bucket) const;
 
-  /// Whether the host measures and unscales each part of a bucket as it arrives, while it is in
-  /// cache. That saves a pass over memory, and costs a small collective for the total weight.
+  /// Whether `EarlyMeasure` does the allreduce, so that the sums come out of it unscaled.
   [[nodiscard]] bool unscales_on_arrival() const;
 
   /// Puts away the gradients of the last of `grains`, and its ledger, to make room for another
@@ -61,9 +61,6 @@ class DenseSum {
     return compressed_ && bucket.type == f32;
   }
   [[nodiscard]] bool is_plain_allreduce() const;
-  Task reduce_and_measure(const Bucket& bucket);
-  void arrive(const Bucket& bucket);
-  void measure_arrived(std::int64_t blocks);
   Task reduce_ledger(Stream stream);
   Task scatter(const Bucket& bucket, Stream stream);
   Task gather(const Bucket& bucket, Stream stream) const;
@@ -73,14 +70,13 @@ class DenseSum {
   bool sharded_ = false;
   bool cleared_others_ = false;
   double stowed_weight_ = 0;
-  double total_weight_ = 0;  ///< Only where it unscales on arrival.
-  Run arrived_;              ///< Likewise: the blocks that are reduced and not yet measured.
   SumPlan plan_;
   PartialSums partial_sums_;
   std::vector<Memory> slots_;
   DeviceArray<std::byte> scratch_;
   std::optional<SharedSum> shared_;
   std::optional<CompressedSum> compressed_;
+  std::optional<EarlyMeasure> early_;
 };
 
 }  // namespace lockstep::detail

@@ -82,19 +82,6 @@ void Layout::assign_owners(int ranks) {
   }
 }
 
-std::vector<Bucket> Layout::split(const Bucket& bucket, std::int64_t bytes) const {
-  std::vector<Bucket> parts;
-  for (std::int64_t index = bucket.first_block; index < bucket.end_block; ++index) {
-    if (parts.empty() || parts.back().bytes >= bytes) {
-      parts.push_back({.type = bucket.type, .first_block = index});
-    }
-    parts.back().end_block = index + 1;
-    parts.back().bytes += blocks_[index].count * size_of(bucket.type);
-  }
-  for (Bucket& part : parts) part.ranges = ranges_in(part, Array::sums, false);
-  return parts;
-}
-
 std::vector<Range> Layout::value_slices(const Bucket& bucket) const {
   return ranges_in(bucket, Array::values, true);
 }

@@ -31,8 +31,6 @@ class Layout {
   [[nodiscard]] const std::vector<Bucket>& buckets() const { return buckets_; }
   /// The ledger, as a bucket without blocks.
   [[nodiscard]] const Bucket& ledger() const { return ledger_; }
-  /// Cuts a bucket into smaller ones of about `bytes`, which have only their `ranges`.
-  [[nodiscard]] std::vector<Bucket> split(const Bucket& bucket, std::int64_t bytes) const;
   /// A bucket's values, by the ranks that own them.
   [[nodiscard]] std::vector<Range> value_slices(const Bucket& bucket) const;
 

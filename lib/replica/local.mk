@@ -7,6 +7,8 @@ library_sources += \
   lib/replica/dense_sum.hpp \
   lib/replica/drift.cpp \
   lib/replica/drift.hpp \
+  lib/replica/early_measure.cpp \
+  lib/replica/early_measure.hpp \
   lib/replica/layout.cpp \
   lib/replica/layout.hpp \
   lib/replica/model.cpp \

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/error.hpp"
+
 namespace lockstep::detail {
 namespace {
 
@@ -19,6 +21,10 @@ class LoneTransport final : public Transport {
 };
 
 }  // namespace
+
+Task Transport::sum_and_finish(Ranges /*ranges*/, DType /*type*/, const Finish& /*finish*/) {
+  fail(ErrorCode::internal, "this transport does not add on the host");
+}
 
 Task Transport::allgather(void* all, std::int64_t bytes, int ranks, Stream stream) {
   std::vector<Range> parts(ranks);

@@ -5,6 +5,7 @@
 #include <lockstep/team.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "base/shape.hpp"
@@ -24,6 +25,9 @@ struct Range {
 /// Every rank lists ranges of the same sizes, in the same order.
 using Ranges = std::span<const Range>;
 
+/// Sees a stretch of a sum where it lies, and may change it.
+using Finish = std::function<void(std::byte* data, std::int64_t bytes)>;
+
 struct Allocation {
   Memory memory;
   bool shared = false;  ///< Whether the other ranks of the node can address it.
@@ -42,6 +46,9 @@ class Transport {
   virtual void require_reducible(DType /*type*/) const {}
   /// In place; every rank gets the same bits.
   virtual Task allreduce(Ranges ranges, DType type, Op op, Stream stream) = 0;
+  /// For several ranks' host memory: an allreduce in which each element of the sum passes through
+  /// `finish` on exactly one rank, before the others get it.
+  virtual Task sum_and_finish(Ranges ranges, DType type, const Finish& finish);
   /// Copies each range from its own root to all ranks.
   virtual Task broadcast(Ranges ranges, Stream stream) = 0;
   /// Ranges between two ranks pair up in order. None is to this rank itself.

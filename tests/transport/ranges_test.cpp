@@ -92,6 +92,19 @@ void check_lists(Team& team, Transport& transport, int seed, bool allocated) {
   BOOST_CHECK(spread.holds(value_at));
 }
 
+/// An element that was finished twice, not at all, or before its last term, has another value.
+void check_finish(Team& team, int seed, bool allocated) {
+  detail::TeamState& state = *detail::Access::state(team);
+  const detail::Finish finish = [](std::byte* data, std::int64_t bytes) {
+    for (float& sum : std::span(detail::as<float>(data), bytes / 4)) sum = (2 * sum) + 1;
+  };
+  const Scattered summed(team, seed, allocated);
+  state.monitor().run(state.transport().sum_and_finish(summed.ranges(), f32, finish));
+  BOOST_CHECK(summed.holds([](int /*root*/, std::int64_t i) {
+    return (size() * (value_at(0, i) + value_at(size() - 1, i))) + 1;
+  }));
+}
+
 /// Each pair of ranks swaps two messages, whose lengths differ with the direction and may be 0.
 void check_exchange(Team& team, Transport& transport, int seed) {
   const auto message = [seed](int from, int to, int number) {
@@ -133,6 +146,10 @@ BOOST_AUTO_TEST_CASE(lists_of_ranges_match_a_plain_reference) {
     const ScopedVariable piece("LOCKSTEP_PIECE", bytes);
     Team team(MPI_COMM_WORLD);
     check_transport(team, detail::Access::state(team)->transport());
+    for (int seed = 0; !on_gpu() && size() > 1 && seed < 8; ++seed) {
+      BOOST_TEST_INFO("seed " << seed);
+      check_finish(team, seed, seed % 2 == 0);
+    }
   }
 }
 

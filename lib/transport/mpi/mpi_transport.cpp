@@ -18,6 +18,8 @@ using Bytes = std::span<std::byte>;
 constexpr std::int64_t packing_limit = 64 * kib;
 /// Below this, latency rules, and partners swap everything rather than halves.
 constexpr std::int64_t halving_limit = 16 * kib;
+/// A sum is finished in tiles that are still in the first-level cache.
+constexpr std::int64_t tile_bytes = 16 * kib;
 constexpr std::int64_t max_buffer_bytes = 4 * mib;
 
 class MpiTransport final : public Transport {
@@ -35,8 +37,24 @@ class MpiTransport final : public Transport {
   [[nodiscard]] TransportKind kind() const override { return TransportKind::mpi; }
 
   Task allreduce(Ranges ranges, DType type, Op op, Stream /*stream*/) override {
-    co_await in_messages(ranges, true, true,
-                         [&](Bytes data) { return reduce_to_all(data, {type, op}); });
+    co_await in_messages(ranges, true, true, [&](Bytes data, const Batches* /*packed*/) {
+      return reduce_to_all(data, {type, op});
+    });
+  }
+
+  Task sum_and_finish(Ranges ranges, DType type, const Finish& finish) override {
+    const Batches* batch = nullptr;
+    const Finish finish_packed = [&](std::byte* data, std::int64_t bytes) {
+      const std::int64_t begin = data - parcel();
+      batch->unpack(parcel(), begin, begin + bytes);
+      batch->for_each(begin, begin + bytes,
+                      [&](std::byte* home, auto /*offset*/, auto length) { finish(home, length); });
+      batch->pack(parcel(), begin, begin + bytes);
+    };
+    co_await in_messages(ranges, true, true, [&](Bytes data, const Batches* packed) {
+      batch = packed;
+      return reduce_to_all(data, {type, Op::sum, packed != nullptr ? &finish_packed : &finish});
+    });
   }
 
   Task broadcast(Ranges ranges, Stream /*stream*/) override {
@@ -44,8 +62,9 @@ class MpiTransport final : public Transport {
     for (const Range& range : ranges) by_root[range.rank].push_back(range);
     for (const auto& entry : by_root) {
       const int root = entry.first;
-      co_await in_messages(entry.second, root == comm_.rank(), root != comm_.rank(),
-                           [&](Bytes data) { return spread(data, root); });
+      co_await in_messages(
+          entry.second, root == comm_.rank(), root != comm_.rank(),
+          [&](Bytes data, const Batches* /*packed*/) { return spread(data, root); });
     }
   }
 
@@ -77,6 +96,10 @@ class MpiTransport final : public Transport {
   struct Reduction {
     DType type;
     Op op;
+    const Finish* finish = nullptr;
+
+    /// For every addition but the last.
+    [[nodiscard]] Reduction partial() const { return {type, op}; }
   };
 
   static Memory allocate_buffers(MemoryBook& book, std::int64_t bytes) {
@@ -92,7 +115,8 @@ class MpiTransport final : public Transport {
     return rest.first(std::min<std::size_t>(piece_, rest.size()));
   }
 
-  /// Runs `collective` on each large range in place, and on the small ones packed together.
+  /// Runs `collective` on each large range in place, and on the small ones packed together,
+  /// whose batch it is then given.
   template <class Collective>
   Task in_messages(Ranges ranges, bool reads, bool writes, Collective collective) {
     std::vector<Range> small;
@@ -100,12 +124,12 @@ class MpiTransport final : public Transport {
       if (ranges.size() > 1 && range.bytes < std::min(packing_limit, piece_)) {
         small.push_back(range);
       } else if (range.bytes > 0) {
-        co_await collective(Bytes(advance(range.data, 0), range.bytes));
+        co_await collective(Bytes(advance(range.data, 0), range.bytes), nullptr);
       }
     }
     for (Batches batch(small, piece_); batch.next();) {
       if (reads) batch.pack(parcel(), 0, batch.bytes());
-      co_await collective(Bytes(parcel(), batch.bytes()));
+      co_await collective(Bytes(parcel(), batch.bytes()), &batch);
       if (writes) batch.unpack(parcel(), 0, batch.bytes());
     }
   }
@@ -125,7 +149,7 @@ class MpiTransport final : public Transport {
     if (me >= 2 * surplus()) {
       co_await butterfly(data, reduction, me - surplus(), 1);
     } else if (me % 2 == 0) {
-      co_await trade({}, data, me + 1, reduction);
+      co_await trade({}, data, me + 1, reduction.partial());
       co_await butterfly(data, reduction, me / 2, 1);
       co_await swap(data, {}, me + 1);
     } else {
@@ -145,15 +169,16 @@ class MpiTransport final : public Transport {
     for (; distance < players(); distance *= 2) {
       const int partner = player ^ distance;
       const int peer = partner + std::min(partner, surplus());
-      if (std::ssize(data) <= std::min(halving_limit, piece_)) {
+      if (reduction.finish == nullptr && std::ssize(data) <= std::min(halving_limit, piece_)) {
         co_await trade(data, data, peer, reduction);
         continue;
       }
-      const std::size_t middle = round_up(std::ssize(data) / 2, 64);
+      const std::size_t middle = std::min(round_up(std::ssize(data) / 2, 64), std::ssize(data));
       Bytes kept = data.first(middle);
       Bytes given = data.subspan(middle);
       if (partner < player) std::swap(kept, given);
-      co_await trade(given, kept, peer, reduction);
+      co_await trade(given, kept, peer,
+                     2 * distance == players() ? reduction : reduction.partial());
       co_await butterfly(kept, reduction, player, 2 * distance);
       co_await swap(kept, given, peer);
       co_return;
@@ -171,12 +196,19 @@ class MpiTransport final : public Transport {
     for (std::size_t number = 0; number * piece_ < std::max(given.size(), kept.size()); ++number) {
       co_await messages;
       post(number + 1);
-      const Bytes mine = piece_of(kept, number);
-      std::array<const void*, 2> terms = {mine.data(), inbox(number)};
+      absorb(piece_of(kept, number), inbox(number), peer, reduction);
+    }
+  }
+
+  void absorb(Bytes mine, const std::byte* theirs, int peer, Reduction reduction) const {
+    for (std::int64_t at = 0; at < std::ssize(mine); at += tile_bytes) {
+      const std::int64_t bytes = std::min(tile_bytes, std::ssize(mine) - at);
+      std::array<const void*, 2> terms = {mine.data() + at, theirs + at};
       // The order shows in the sign of a zero and in the payload of a NaN.
       if (peer < comm_.rank()) std::swap(terms[0], terms[1]);
-      combine(mine.data(), terms, std::ssize(mine) / size_of(reduction.type), reduction.type,
+      combine(mine.data() + at, terms, bytes / size_of(reduction.type), reduction.type,
               reduction.op);
+      if (reduction.finish != nullptr) (*reduction.finish)(mine.data() + at, bytes);
     }
   }
 

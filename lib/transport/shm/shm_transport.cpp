@@ -30,6 +30,7 @@ class ShmTransport final : public Transport {
         lanes_(plan.lanes),
         slot_bytes_(std::min(plan.piece_bytes * plan.lanes,
                              plan.nodes == 1 ? node_slot_bytes : network_slot_bytes)),
+        lane_batch_bytes_(2 * plan.piece_bytes * plan.lanes),
         messages_(make_mpi_transport(device, team.duplicate(), plan.piece_bytes)),
         terms_(node.size()) {
     if (plan.nodes > 1) {
@@ -51,8 +52,11 @@ class ShmTransport final : public Transport {
   [[nodiscard]] TransportKind kind() const override { return TransportKind::shm; }
 
   Task allreduce(Ranges ranges, DType type, Op op, Stream /*stream*/) override {
-    return all_shared(ranges) ? reduce_in_place(ranges, type, op)
-                              : reduce_through_slots(ranges, type, op);
+    return reduce(ranges, {type, op});
+  }
+
+  Task sum_and_finish(Ranges ranges, DType type, const Finish& finish) override {
+    return reduce(ranges, {type, Op::sum, &finish});
   }
 
   Task broadcast(Ranges ranges, Stream stream) override {
@@ -86,6 +90,23 @@ class ShmTransport final : public Transport {
     std::int64_t begin, end;
   };
 
+  struct Reduction {
+    DType type;
+    Op op;
+    const Finish* finish = nullptr;
+  };
+
+  Task reduce(Ranges ranges, Reduction reduction) {
+    return all_shared(ranges) ? reduce_in_place(ranges, reduction)
+                              : reduce_through_slots(ranges, reduction);
+  }
+
+  /// Adds up `terms_`. Without a lane to follow, that is the last addition.
+  void add_terms(std::byte* sum, std::int64_t bytes, Reduction reduction) const {
+    combine(sum, terms_, bytes / size_of(reduction.type), reduction.type, reduction.op);
+    if (reduction.finish != nullptr && !lane_) (*reduction.finish)(sum, bytes);
+  }
+
   /// Nodes must agree, because shared and private memory are sliced differently.
   Task allocate_everywhere(Memory& result, std::int64_t bytes, std::string_view purpose) {
     if (memory_.usable()) co_await memory_.allocate(result, bytes, purpose);
@@ -106,11 +127,11 @@ class ShmTransport final : public Transport {
   [[nodiscard]] std::byte* slot(int rank) const { return peer_slots_[rank] + slot_offset_; }
 
   /// Reduces a slice of the batch over the node, taking this rank's term from where it lies.
-  void reduce_slots(const Batches& batch, Slice slice, DType type, Op op) {
+  void reduce_slots(const Batches& batch, Slice slice, Reduction reduction) {
     batch.for_each(slice.begin, slice.end, [&](std::byte* data, auto offset, auto bytes) {
       for (int rank = 0; rank < memory_.size(); ++rank) terms_[rank] = slot(rank) + offset;
       terms_[memory_.rank()] = data;
-      combine(data, terms_, bytes / size_of(type), type, op);
+      add_terms(data, bytes, reduction);
     });
   }
 
@@ -122,22 +143,26 @@ class ShmTransport final : public Transport {
   }
 
   /// Reduces this rank's slice of the batch between the nodes.
-  Task reduce_over_lane(const Batches& batch, Slice slice, DType type, Op op) {
+  Task reduce_over_lane(const Batches& batch, Slice slice, Reduction reduction) {
     std::vector<Range> ranges;
     batch.for_each(slice.begin, slice.end, [&](std::byte* data, auto /*offset*/, auto bytes) {
       ranges.push_back({data, bytes});
     });
-    co_await lane_->allreduce(ranges, type, op, nullptr);
+    const auto [type, op, finish] = reduction;
+    Task task = finish != nullptr ? lane_->sum_and_finish(ranges, type, *finish)
+                                  : lane_->allreduce(ranges, type, op, nullptr);
+    co_await task;
   }
 
-  Task reduce_through_slots(Ranges ranges, DType type, Op op) {
+  Task reduce_through_slots(Ranges ranges, Reduction reduction) {
     const int me = memory_.rank();
     for (Batches batch(ranges, slot_bytes_); batch.next();) {
       const std::int64_t bytes = batch.bytes();
-      if (!lane_ && bytes * (memory_.size() - 1) <= one_barrier_limit) {
+      if (!lane_ && reduction.finish == nullptr &&
+          bytes * (memory_.size() - 1) <= one_barrier_limit) {
         batch.pack(slot(me), 0, bytes);
         co_await memory_.barrier();
-        reduce_slots(batch, {0, bytes}, type, op);
+        reduce_slots(batch, {0, bytes}, reduction);
         turn_slots();
         continue;
       }
@@ -147,11 +172,11 @@ class ShmTransport final : public Transport {
       co_await memory_.barrier();
       for (std::int64_t at = mine.begin; at < mine.end; at += stretch_bytes) {
         const Slice stretch = {at, std::min(at + stretch_bytes, mine.end)};
-        reduce_slots(batch, stretch, type, op);
+        reduce_slots(batch, stretch, reduction);
         if (!lane_) return_to_slots(batch, stretch);
       }
       if (lane_) {
-        co_await reduce_over_lane(batch, mine, type, op);
+        co_await reduce_over_lane(batch, mine, reduction);
         return_to_slots(batch, mine);
       }
       co_await memory_.barrier();
@@ -172,26 +197,31 @@ class ShmTransport final : public Transport {
     });
   }
 
-  Task reduce_in_place(Ranges ranges, DType type, Op op) {
-    Batches all(ranges, std::numeric_limits<std::int64_t>::max());
-    if (!all.next()) co_return;
+  Task reduce_in_place(Ranges ranges, Reduction reduction) {
+    // Between nodes, a slice should still be in cache when it comes back.
+    const std::int64_t most = lane_ ? lane_batch_bytes_ : std::numeric_limits<std::int64_t>::max();
+    for (Batches batch(ranges, most); batch.next();)
+      co_await reduce_batch_in_place(batch, reduction);
+  }
+
+  Task reduce_batch_in_place(const Batches& batch, Reduction reduction) {
     const int me = memory_.rank();
-    const Slice mine = slice_of(me, all.bytes());
+    const Slice mine = slice_of(me, batch.bytes());
     const auto publish = [&](std::byte* data, std::int64_t stride, std::int64_t bytes) {
       for (int rank = 0; rank < memory_.size(); ++rank) {
         if (rank != me) std::memcpy(data + ((rank - me) * stride), data, bytes);
       }
     };
     co_await memory_.barrier();
-    for_each_stretch(all, mine, [&](std::byte* data, std::int64_t stride, std::int64_t bytes) {
+    for_each_stretch(batch, mine, [&](std::byte* data, std::int64_t stride, std::int64_t bytes) {
       for (int rank = 0; rank < memory_.size(); ++rank)
         terms_[rank] = data + ((rank - me) * stride);
-      combine(data, terms_, bytes / size_of(type), type, op);
+      add_terms(data, bytes, reduction);
       if (!lane_) publish(data, stride, bytes);
     });
     if (lane_) {
-      co_await reduce_over_lane(all, mine, type, op);
-      for_each_stretch(all, mine, publish);
+      co_await reduce_over_lane(batch, mine, reduction);
+      for_each_stretch(batch, mine, publish);
     }
     co_await memory_.barrier();
   }
@@ -224,6 +254,7 @@ class ShmTransport final : public Transport {
   SharedMemory memory_;
   int lanes_;
   std::int64_t slot_bytes_;
+  std::int64_t lane_batch_bytes_;
   std::unique_ptr<Transport> messages_;  ///< Over the whole team.
   std::unique_ptr<Transport> lane_;      ///< Over one rank of each node; null on a single node.
   Memory slots_;

@@ -1,5 +1,6 @@
 // What only the layers above a team ask of a transport: lists of ranges, exchanges, shared memory.
 #include "base/access.hpp"
+#include "device/numbers.hpp"
 #include "support/array.hpp"
 #include "support/checks.hpp"
 #include "support/dice.hpp"

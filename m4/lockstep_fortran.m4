@@ -9,14 +9,15 @@ AC_DEFUN([LOCKSTEP_PROG_FC], [
 ])
 
 # LOCKSTEP_FORTRAN
-# Sets the conditional HAVE_FORTRAN, and substitutes MPI_FCFLAGS, MPI_FCLIBS, FC_WARNING_FLAGS,
-# FC_BINDING_CPPFLAGS (for ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC and FC_MODOUT.
+# Sets the conditionals HAVE_FORTRAN and, for one test, HAVE_OPENACC. Substitutes MPI_FCFLAGS,
+# MPI_FCLIBS, FC_WARNING_FLAGS, FC_BINDING_CPPFLAGS (for ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC
+# and FC_MODOUT.
 AC_DEFUN([LOCKSTEP_FORTRAN], [
   AC_ARG_VAR([MPIFC], [MPI's Fortran compiler wrapper, which is only asked for its flags])
   AC_ARG_VAR([MPI_FCFLAGS], [Fortran flags for MPI, overriding MPIFC])
   AC_ARG_VAR([MPI_FCLIBS], [Fortran linker flags for MPI, overriding MPIFC])
 
-  have_fortran=no fortran_summary=no
+  have_fortran=no have_openacc=no fortran_summary=no
   AS_IF([test -n "$FC" && test "$FC" != no], [
     AC_CHECK_PROGS([MPIFC], [mpifort mpif90])
     LOCKSTEP_MPI_WRAPPER([$MPIFC], [MPI_FCFLAGS], [MPI_FCLIBS])
@@ -33,6 +34,7 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
       fc_headers=`$FC -print-file-name=include 2>/dev/null`
       AS_IF([test -e "$fc_headers/ISO_Fortran_binding.h"],
         [FC_BINDING_CPPFLAGS="-idirafter $fc_headers"])
+      _LOCKSTEP_OPENACC_LINKS
       fortran_summary="$FC $FCFLAGS"
     ],
     [test "$enable_fortran" = auto], [fortran_summary="no (install gfortran, or set FC and MPIFC)"],
@@ -41,6 +43,7 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
   AC_SUBST([FC_WARNING_FLAGS])
   AC_SUBST([FC_BINDING_CPPFLAGS])
   AM_CONDITIONAL([HAVE_FORTRAN], [test $have_fortran = yes])
+  AM_CONDITIONAL([HAVE_OPENACC], [test $have_openacc = yes])
 ])
 
 AC_DEFUN([_LOCKSTEP_FORTRAN_LINKS], [
@@ -59,4 +62,12 @@ FORTRAN
     [have_fortran=yes])
   rm -f conftest.f90 conftest
   AC_MSG_RESULT([$have_fortran])
+])
+
+AC_DEFUN([_LOCKSTEP_OPENACC_LINKS], [
+  AC_MSG_CHECKING([whether $FC has -fopenacc])
+  printf '%s\n' 'use openacc' 'call acc_init(acc_device_host)' end >conftest.f90
+  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90])], [have_openacc=yes])
+  rm -f conftest.f90 conftest
+  AC_MSG_RESULT([$have_openacc])
 ])

@@ -6,11 +6,16 @@ tests_bindings_c_test_SOURCES = \
   tests/bindings/c_test.cpp
 tests_bindings_c_test_LDADD = $(test_libs)
 
+test_programs += tests/bindings/c_device_test
+tests_bindings_c_device_test_SOURCES = tests/bindings/c_device_test.cpp
+tests_bindings_c_device_test_LDADD = $(test_libs)
+
 python_tests += \
   tests/bindings/test_coverage.py \
   tests/bindings/test_docs.py \
   tests/bindings/test_examples.py \
   tests/bindings/test_fortran.py \
+  tests/bindings/test_fortran_device.py \
   tests/bindings/test_torch.py
 test_files += \
   tests/bindings/conftest.py \
@@ -18,14 +23,31 @@ test_files += \
 EXTRA_DIST += \
   tests/bindings/docs/context.f90 \
   tests/bindings/docs/context.h \
-  tests/bindings/docs/context.hpp
+  tests/bindings/docs/context.hpp \
+  tests/bindings/fortran/expect.inc
 
 if HAVE_FORTRAN
+fortran_test_needs = lib/liblockstep_fortran.la tests/bindings/fortran/expect.inc
+
 check_PROGRAMS += tests/bindings/fortran-test
-tests_bindings_fortran_test_SOURCES = tests/bindings/fortran_test.f90
+tests_bindings_fortran_test_SOURCES = tests/bindings/fortran/module_test.f90
 tests_bindings_fortran_test_FCFLAGS = $(fortran_flags)
 tests_bindings_fortran_test_LDADD = $(fortran_libs)
-$(tests_bindings_fortran_test_OBJECTS): lib/liblockstep_fortran.la
+$(tests_bindings_fortran_test_OBJECTS): $(fortran_test_needs)
+
+check_PROGRAMS += tests/bindings/fortran-c-ptr-test
+tests_bindings_fortran_c_ptr_test_SOURCES = tests/bindings/fortran/c_ptr_test.f90
+tests_bindings_fortran_c_ptr_test_FCFLAGS = $(fortran_flags)
+tests_bindings_fortran_c_ptr_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_c_ptr_test_OBJECTS): $(fortran_test_needs)
+endif
+
+if HAVE_OPENACC
+check_PROGRAMS += tests/bindings/fortran-openacc-test
+tests_bindings_fortran_openacc_test_SOURCES = tests/bindings/fortran/openacc_test.f90
+tests_bindings_fortran_openacc_test_FCFLAGS = $(fortran_flags) -fopenacc
+tests_bindings_fortran_openacc_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_openacc_test_OBJECTS): $(fortran_test_needs)
 endif
 
 if HAVE_TORCH

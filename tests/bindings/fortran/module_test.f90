@@ -2,7 +2,7 @@
 ! alone, which makes a mistake without asking for `stat`.
 program fortran_test
   use, intrinsic :: iso_c_binding
-  use, intrinsic :: iso_fortran_env, only: error_unit, int16, int64, real32, real64
+  use, intrinsic :: iso_fortran_env, only: int16, int64, real32, real64
   use mpi_f08
   use lockstep
   implicit none
@@ -37,20 +37,7 @@ program fortran_test
 
 contains
 
-  subroutine expect(holds, what)
-    logical, intent(in) :: holds
-    character(*), intent(in) :: what
-    if (holds) return
-    write (error_unit, "(a, i0, 4a)") "FAILED on rank ", rank, ": ", what, &
-      "; last message: ", lockstep_last_message()
-    call MPI_Abort(MPI_COMM_WORLD, 1)
-  end subroutine
-
-  subroutine expect_refusal(text)
-    character(*), intent(in) :: text
-    call expect(stat == lockstep_error_invalid_argument, "refusal: " // text)
-    call expect(index(lockstep_last_message(), text) > 0, "message: " // text)
-  end subroutine
+  include "expect.inc"
 
   subroutine both_kinds_of_communicator()
     type(lockstep_team) :: half

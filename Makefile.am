@@ -14,8 +14,8 @@
 ##
 ## A program links $(LDADD) unless it has an _LDADD of its own. The headers of every dependency but
 ## libtorch are on the include path; configure gives the libraries as MPI_LIBS, HDF5_LIBS, FMT_LIBS,
-## XXHASH_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
-## The conditionals are HAVE_CUDA, HAVE_NCCL, HAVE_FORTRAN, HAVE_TORCH and HAVE_TORCH_CUDA.
+## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
+## The conditionals are HAVE_CUDA, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH and HAVE_TORCH_CUDA.
 
 ACLOCAL_AMFLAGS = -I m4
 
@@ -42,7 +42,7 @@ DEFS =
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
   $(MPI_CPPFLAGS) $(HDF5_CPPFLAGS) $(FMT_CPPFLAGS) $(XXHASH_CPPFLAGS) $(NCCL_CPPFLAGS) \
   $(CUDA_CPPFLAGS) $(CLI11_CPPFLAGS) $(JSON_CPPFLAGS) $(ZLIB_CPPFLAGS) $(OPENBLAS_CPPFLAGS) \
-  $(BOOST_TEST_CPPFLAGS)
+  $(LZF_CPPFLAGS) $(BOOST_TEST_CPPFLAGS)
 
 ## No fused multiply-adds, here or in nvcc: every instruction set and the GPU then give the same bits.
 arithmetic_flags = -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd

@@ -23,6 +23,7 @@ LOCKSTEP_COMPILER_FLAGS
 # The library's dependencies
 LOCKSTEP_MPI
 LOCKSTEP_HDF5
+LOCKSTEP_LZF
 LOCKSTEP_PACKAGE([FMT], [fmt], [libfmt-dev], [-lfmt],
   [#include <fmt/core.h>], [return fmt::format("{}", 1).empty();])
 LOCKSTEP_PACKAGE([XXHASH], [libxxhash], [libxxhash-dev], [-lxxhash],
@@ -57,6 +58,7 @@ $PACKAGE_STRING
   sanitizers   $enable_sanitizers
   MPI          $MPI_LIBS
   HDF5         $hdf5_summary
+  LZF          $lzf_summary
   CUDA         $cuda_summary
   NCCL         $nccl_summary
   Fortran      $fortran_summary

@@ -7,7 +7,8 @@ lib_libcore_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inline
 lib_libcore_la_LIBTOOLFLAGS = --tag=disable-static
 lib_libcore_la_LDFLAGS =
 
-library_libs = $(HDF5_LIBS) $(FMT_LIBS) $(XXHASH_LIBS) $(NCCL_LIBS) $(CUDA_LIBS) $(MPI_LIBS) -lpthread
+library_libs = $(HDF5_LIBS) $(LZF_LIBS) $(FMT_LIBS) $(XXHASH_LIBS) $(NCCL_LIBS) $(CUDA_LIBS) \
+  $(MPI_LIBS) -lpthread
 
 lib_LTLIBRARIES += lib/liblockstep.la
 lib_liblockstep_la_SOURCES =

@@ -29,6 +29,9 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("large") and not item.config.option.large:
         pytest.skip("needs --large")
+    has_lzf = not os.environ.get("TEST_WITHOUT_LZF")
+    if item.get_closest_marker("without_lzf" if has_lzf else "with_lzf"):
+        pytest.skip(f"built {'with' if has_lzf else 'without'} liblzf")
     if DEVICE == "cuda" or item.get_closest_marker("gpu_only"):
         if not launch.gpu_count():
             pytest.skip("no GPU")

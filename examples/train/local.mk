@@ -35,7 +35,6 @@ examples_train_lockstep_train_SOURCES = \
   examples/train/input/idx.hpp \
   examples/train/input/load.cpp \
   examples/train/input/load.hpp \
-  examples/train/input/lzf.cpp \
   examples/train/input/lzf.hpp \
   examples/train/input/samples.cpp \
   examples/train/input/samples.hpp \
@@ -44,4 +43,10 @@ examples_train_lockstep_train_SOURCES = \
   examples/train/options.hpp \
   examples/train/training.cpp \
   examples/train/training.hpp
-examples_train_lockstep_train_LDADD = $(network_libs) $(LDADD) $(HDF5_LIBS) $(ZLIB_LIBS) $(FMT_LIBS)
+if HAVE_LZF
+examples_train_lockstep_train_SOURCES += examples/train/input/lzf.cpp
+else
+examples_train_lockstep_train_SOURCES += examples/train/input/no_lzf.cpp
+endif
+examples_train_lockstep_train_LDADD = $(network_libs) $(LDADD) $(HDF5_LIBS) $(LZF_LIBS) \
+  $(ZLIB_LIBS) $(FMT_LIBS)

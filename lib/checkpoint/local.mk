@@ -25,7 +25,6 @@ library_sources += \
   lib/checkpoint/load_parameters.cpp \
   lib/checkpoint/loader.cpp \
   lib/checkpoint/loader.hpp \
-  lib/checkpoint/lzf.cpp \
   lib/checkpoint/lzf.hpp \
   lib/checkpoint/matching.cpp \
   lib/checkpoint/matching.hpp \
@@ -50,3 +49,8 @@ library_sources += \
   lib/checkpoint/versions.cpp \
   lib/checkpoint/worker.cpp \
   lib/checkpoint/worker.hpp
+if HAVE_LZF
+library_sources += lib/checkpoint/lzf.cpp
+else
+library_sources += lib/checkpoint/no_lzf.cpp
+endif

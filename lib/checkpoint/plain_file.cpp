@@ -17,12 +17,17 @@ void require_filters(hid_t dataset, const std::string& path) {
   for (int i = 0, count = h5_check(H5Pget_nfilters(creation), action); i < count; ++i) {
     const H5Z_filter_t filter =
         H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
-    if (H5Zfilter_avail(h5_check(filter, action)) <= 0) {
+    if (H5Zfilter_avail(h5_check(filter, action)) > 0) continue;
+    if (filter == lzf_filter_id) {
       fail(ErrorCode::unsupported,
-           "{} is compressed with filter {}, which this HDF5 lacks. Point HDF5_PLUGIN_PATH at its "
-           "plug-in, or write the file with gzip.",
-           path, filter);
+           "{} is compressed with LZF, and Lockstep was built without liblzf. Install liblzf-dev "
+           "and build it again, or write the file with gzip.",
+           path);
     }
+    fail(ErrorCode::unsupported,
+         "{} is compressed with filter {}, which this HDF5 lacks. Point HDF5_PLUGIN_PATH at its "
+         "plug-in, or write the file with gzip.",
+         path, filter);
   }
 }
 

@@ -7,6 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
+from support import launch
+
 pytestmark = pytest.mark.gpu
 
 # Multiples of 1/8 below 32, which f16 and bf16 hold exactly. The first takes several reads.
@@ -52,9 +54,13 @@ def replacing(name, value):
     return make
 
 
-def with_a_broken_chunk(file):
-    write(file, compression="gzip")
-    file["fc2.weight"].id.write_direct_chunk((0, 0), b"not deflate")
+def with_a_broken_chunk(compression, chunk):
+    def make(file):
+        write(file, names=["fc1.weight", "fc1.bias", "norm/count"])
+        dataset = file.create_dataset("fc2.weight", (3, 7), "f4", compression=compression)
+        dataset.id.write_direct_chunk((0, 0), chunk)
+
+    return make
 
 
 def with_an_unknown_filter(file):
@@ -62,6 +68,7 @@ def with_an_unknown_filter(file):
     file.create_dataset("fc2.weight", (3, 7), "f4", compression=400, allow_unknown_filter=True)
 
 
+UNREADABLE = "is damaged: HDF5 cannot read /fc2.weight"
 Case = namedtuple("Case", "make how lacks error", defaults=("strict", (), None))
 CASES = {
     "f32": Case(write),
@@ -88,7 +95,8 @@ CASES = {
     ),
     "integers": Case(replacing("fc1.bias", np.arange(7)), error="/fc1.bias is i64[7] in the file"),
     "external": Case(replacing("fc1.bias", h5py.ExternalLink("f32", "/b")), error="external link"),
-    "broken chunk": Case(with_a_broken_chunk, error="is damaged: HDF5 cannot read /fc2.weight"),
+    "broken chunk": Case(with_a_broken_chunk("gzip", b"not deflate"), error=UNREADABLE),
+    "short lzf chunk": Case(with_a_broken_chunk("lzf", b"\x03abcd"), error=UNREADABLE),
     "unknown filter": Case(with_an_unknown_filter, error="filter 400"),
 }
 
@@ -96,7 +104,8 @@ CASES = {
 def load_all(mpirun, ranks, folder, requests):
     """For each request, what the job said and the model that it was left with."""
     words = [word for request in requests for word in request]
-    said = mpirun(ranks, "checkpoint_job", "load", folder, *words).stdout.split("\f")[:-1]
+    job = mpirun(ranks, "checkpoint_job", "load", folder, *words, env=launch.NO_HDF5_PLUGINS)
+    said = job.stdout.split("\f")[:-1]
     return list(zip(said, sorted(folder.glob("step-*.h5")), strict=True))
 
 
@@ -120,11 +129,22 @@ def outcomes(mpirun, device, tmp_path_factory):
     return dict(zip(CASES, load_all(mpirun, ranks, folder / "loaded", requests), strict=True))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.with_lzf) if "lzf" in name else name for name in CASES],
+)
 def test_a_plain_file(outcomes, name):
     case, (said, path) = CASES[name], outcomes[name]
     assert (case.error or f"lacks [{','.join(case.lacks)}]") in said
     check_model(path, MODEL if case.error else case.lacks)
+
+
+@pytest.mark.without_lzf
+def test_lzf_is_refused_with_its_remedy(outcomes):
+    said, path = outcomes["lzf"]
+    assert "compressed with LZF" in said
+    assert "liblzf-dev" in said
+    check_model(path, MODEL)
 
 
 def test_a_checkpoint_is_verified_and_any_other_file_refused(mpirun, outcomes, tmp_path):

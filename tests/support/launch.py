@@ -46,6 +46,9 @@ DEFAULTS = {
     "TSAN_OPTIONS": "exitcode=86:ignore_noninstrumented_modules=1",
 }
 
+#: For a test of a filter that the machine may also have as a plug-in.
+NO_HDF5_PLUGINS = {"HDF5_PLUGIN_PRELOAD": "::"}
+
 RUNNING: set[subprocess.Popen[str]] = set()
 
 

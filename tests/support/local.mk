@@ -59,7 +59,7 @@ AM_TESTS_ENVIRONMENT = export TEST_SKIP_STATUS=77;
 ## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS,TESTS)
 write_runner = sed -e 's|@scripts[@]|$(1)|; s|@programs[@]|$(2)|; s|@commands[@]|$(3)|' \
   -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|; s|@sanitizers[@]|$(SANITIZERS)|' \
-  -e 's|@tests[@]|$(strip $(4))|' $(srcdir)/tests/support/lockstep-test.in
+  -e 's|@lzf[@]|$(HAVE_LZF)|; s|@tests[@]|$(strip $(4))|' $(srcdir)/tests/support/lockstep-test.in
 
 check_SCRIPTS = lockstep-test
 CLEANFILES += lockstep-test

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
+from support import launch
 from train import trainer
 from train.trainer import write_hdf5, write_idx
 
@@ -84,10 +85,15 @@ def clean(outcome, data):
     return outcome(data)
 
 
-@pytest.mark.parametrize(
-    "variant",
-    [trainer.also_on_gpu(name) if name == "big-endian" else name for name in VARIANTS],
-)
+def marked(name):
+    if name in ("lzf, one-hot booleans", "cannot read /train/x"):
+        return pytest.param(name, marks=pytest.mark.with_lzf)
+    if name == "Install liblzf-dev":
+        return pytest.param(name, marks=pytest.mark.without_lzf)
+    return trainer.also_on_gpu(name) if name == "big-endian" else name
+
+
+@pytest.mark.parametrize("variant", [marked(name) for name in VARIANTS])
 def test_variant(outcome, clean, images, tmp_path, variant):
     output, bits = outcome(VARIANTS[variant](tmp_path / "données {de} l'été 100%", images))
     assert (" (transposed)" in output) == variant.startswith(("matlab", "fortran"))
@@ -205,14 +211,15 @@ BAD = {
     "some or all of it": unwritten((103, 20), rows=50, chunks=(10, 20)),
     "more than this machine's": unwritten((2**31, 2**31), chunks=(1, 1)),
     "cannot read /train/x": bad_lzf,
+    "Install liblzf-dev": hdf5_of(compression="lzf"),
 }
 
 
-@pytest.mark.parametrize("message", BAD)
+@pytest.mark.parametrize("message", [marked(message) for message in BAD])
 def test_bad_input(train, images, tmp_path, message):
     ranks = 3 if list(BAD).index(message) % 6 == 0 else 1
     data = BAD[message](tmp_path / "bad input", images)
-    result = train(ranks, "--data", data, *FLAGS, status=1, timeout=30)
+    result = train(ranks, "--data", data, *FLAGS, env=launch.NO_HDF5_PLUGINS, status=1, timeout=30)
     (line,) = (line for line in result.stderr.splitlines() if line.startswith("lockstep"))
     assert message in line
     assert str(data) in line

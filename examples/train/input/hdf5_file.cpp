@@ -52,11 +52,16 @@ void require_filters(hid_t layout, const Array& array) {
   for (int i = 0; i < H5Pget_nfilters(layout); ++i) {
     const H5Z_filter_t filter =
         H5Pget_filter2(layout, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
-    if (H5Zfilter_avail(filter) <= 0) {
+    if (H5Zfilter_avail(filter) > 0) continue;
+    if (filter == lzf_filter_id) {
       throw InputError(
-          "{} needs HDF5's filter {}. Set HDF5_PLUGIN_PATH to its plug-in, or save with gzip.",
-          array.name, filter);
+          "{} is compressed with LZF, and this program was built without liblzf. Install "
+          "liblzf-dev and build it again, or save with gzip.",
+          array.name);
     }
+    throw InputError(
+        "{} needs HDF5's filter {}. Set HDF5_PLUGIN_PATH to its plug-in, or save with gzip.",
+        array.name, filter);
   }
 }
 

@@ -1,0 +1,7 @@
+#include "lzf.hpp"
+
+namespace train {
+
+void register_lzf_filter() {}
+
+}  // namespace train

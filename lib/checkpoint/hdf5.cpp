@@ -8,13 +8,6 @@
 namespace lockstep::detail {
 namespace {
 
-#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
-herr_t turn_off_locking(hid_t access) { return H5Pset_file_locking(access, false, true); }
-#else
-// These releases leave it to HDF5_USE_FILE_LOCKING=FALSE.
-herr_t turn_off_locking(hid_t /*access*/) { return 0; }
-#endif
-
 struct Diagnosis {
   ErrorCode code = ErrorCode::corrupt;
   std::string cause;
@@ -100,7 +93,7 @@ void fail_hdf5(std::string_view action) {
 
 Hid unlocked_access() {
   Hid access(H5Pcreate(H5P_FILE_ACCESS), "make properties");
-  h5_check(turn_off_locking(access), "turn off file locking");
+  h5_check(H5Pset_file_locking(access, false, true), "turn off file locking");
   return access;
 }
 

@@ -17,6 +17,9 @@
 ## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
 ## The conditionals are HAVE_CUDA, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH and HAVE_TORCH_CUDA.
 
+## There is no BUILT_SOURCES. With it, `all` starts a second make, which races with the other goals
+## of `make -j all tests`.
+
 ACLOCAL_AMFLAGS = -I m4
 
 library_sources =
@@ -33,7 +36,6 @@ dist_doc_DATA = README.md
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
-BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh quickstart
 
@@ -96,3 +98,6 @@ include examples/local.mk
 include examples/train/local.mk
 include tests/local.mk
 include docs/local.mk
+
+## A library records its prefix, and configure picks its sources: make would notice neither change.
+$(lib_LTLIBRARIES) $(noinst_LTLIBRARIES) $(check_LTLIBRARIES): config.status

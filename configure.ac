@@ -9,6 +9,10 @@ AM_SILENT_RULES([yes])
 # libtool's current:revision:age, which gives the soname. It follows the ABI, not the release.
 AC_SUBST([ABI_VERSION], [0:0:0])
 
+for folder in "$prefix" "$exec_prefix"; do
+  LOCKSTEP_PLAIN_PATH([--prefix], [$folder], [Install elsewhere, and then move the tree there.])
+done
+
 AC_PROG_CC
 AC_PROG_CXX
 LOCKSTEP_PROG_FC
@@ -57,6 +61,7 @@ $PACKAGE_STRING
   C++          $CXX $CXXFLAGS
   sanitizers   $enable_sanitizers
   MPI          $MPI_LIBS
+  launcher     $MPIEXEC
   HDF5         $hdf5_summary
   LZF          $lzf_summary
   CUDA         $cuda_summary

@@ -42,7 +42,10 @@ AC_DEFUN([_LOCKSTEP_CUDA_PATHS], [
       cuda_home=${cuda_home%/bin/nvcc}
       test -d "$cuda_home" || cuda_home=${CUDA_HOME:-/usr/local/cuda}
     ],
-    [cuda_home=$with_cuda])
+    [
+      LOCKSTEP_FOLDER([--with-cuda], [with_cuda], [bin/nvcc])
+      cuda_home=$with_cuda
+    ])
   : "${NVCC:=$cuda_home/bin/nvcc}"
   CUDA_CPPFLAGS=-I$cuda_home/include
   LOCKSTEP_SYSTEM_INCLUDES([CUDA_CPPFLAGS])

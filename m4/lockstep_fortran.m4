@@ -18,11 +18,12 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
 
   have_fortran=no fortran_summary=no
   AS_IF([test -n "$FC" && test "$FC" != no], [
-    AC_CHECK_PROGS([MPIFC], [mpifort mpif90])
+    LOCKSTEP_MPI_COMPANION([MPIFC], [mpifort mpif90])
     LOCKSTEP_MPI_WRAPPER([$MPIFC], [MPI_FCFLAGS], [MPI_FCLIBS])
     _LOCKSTEP_FORTRAN_LINKS
   ])
   AS_IF([test $have_fortran = yes], [
+      LOCKSTEP_SAME_MPI([MPIFC], [$MPI_FCLIBS], [Set it to the one that goes with $MPICC.])
       AC_FC_MODULE_EXTENSION
       AC_FC_MODULE_FLAG
       AC_FC_MODULE_OUTPUT_FLAG
@@ -36,7 +37,7 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
       fortran_summary="$FC $FCFLAGS"
     ],
     [test "$enable_fortran" = auto], [fortran_summary="no (install gfortran, or set FC and MPIFC)"],
-    [test "$enable_fortran" = yes],
+    [test "$enable_fortran" != no],
     [LOCKSTEP_MISSING([Fortran 2018 with mpi_f08], [gfortran], [set FC and MPIFC])])
   AC_SUBST([FC_WARNING_FLAGS])
   AC_SUBST([FC_BINDING_CPPFLAGS])

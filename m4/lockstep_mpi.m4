@@ -11,6 +11,29 @@ AC_DEFUN([LOCKSTEP_MPI_WRAPPER], [
   ])
 ])
 
+# LOCKSTEP_MPI_COMPANION(VARIABLE, NAMES)
+# Looks first beside MPICC, and with its suffix: mpicc.mpich leads to mpifort.mpich.
+AC_DEFUN([LOCKSTEP_MPI_COMPANION], [
+  for lockstep_name in $2; do
+    lockstep_companion=`echo "$MPICC" | sed -n "s/mpicc\(@<:@^/@:>@*\)\$/$lockstep_name\1/p"`
+    AS_IF([test -z "$[]$1" && command -v "$lockstep_companion" >/dev/null], [$1=$lockstep_companion])
+  done
+  AC_CHECK_PROGS([$1], [$2])
+])
+
+# LOCKSTEP_SAME_MPI(WHAT, LIBS, REMEDY)
+# A program with two MPIs links without a complaint, and crashes in its first call.
+AC_DEFUN([LOCKSTEP_SAME_MPI], [
+  echo 'int main() {}' >conftest.cpp
+  AS_IF([AM_RUN_LOG([$CXX $LDFLAGS -o conftest conftest.cpp -Wl,--no-as-needed $2 $MPI_LIBS])], [
+    lockstep_mpis=`ldd ./conftest 2>&1 | awk '$[]1 ~ /^libmpi(ch)?\.so/ { print $[]1 }' | xargs`
+    AS_CASE([$lockstep_mpis], [*' '*],
+      [AC_MSG_ERROR([$1 is built for another MPI: programs would load both of $lockstep_mpis.
+$3])])
+  ])
+  rm -f conftest.cpp conftest
+])
+
 # LOCKSTEP_MPI
 # Substitutes MPI_CPPFLAGS, MPI_LIBS and MPIEXEC. CXX stays the user's: a plain compiler, one behind
 # ccache, or a wrapper that needs no flags, as on a Cray.
@@ -20,7 +43,8 @@ AC_DEFUN([LOCKSTEP_MPI], [
   AC_ARG_VAR([MPI_CPPFLAGS], [preprocessor flags for MPI, overriding MPICC])
   AC_ARG_VAR([MPI_LIBS], [linker flags for MPI, overriding MPICC])
   AC_CHECK_PROGS([MPICC], [mpicc])
-  AC_CHECK_PROGS([MPIEXEC], [mpirun mpiexec], [mpirun])
+  LOCKSTEP_MPI_COMPANION([MPIEXEC], [mpirun mpiexec])
+  : "${MPIEXEC:=mpirun}"
   AC_MSG_CHECKING([for MPI])
   LOCKSTEP_MPI_WRAPPER([$MPICC], [MPI_CPPFLAGS], [MPI_LIBS])
   MPI_CPPFLAGS="$MPI_CPPFLAGS -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX"

@@ -5,17 +5,20 @@ AC_DEFUN([LOCKSTEP_NCCL], [
   AC_ARG_WITH([nccl],
     [AS_HELP_STRING([--with-nccl@<:@=DIR@:>@], [NCCL's prefix @<:@used if found@:>@])],
     [], [with_nccl=auto])
+  AS_CASE([$with_nccl], [yes | no | auto], [],
+    [LOCKSTEP_FOLDER([--with-nccl], [with_nccl], [include/nccl.h])])
 
   have_nccl=no nccl_summary=no
   AS_IF([test "$with_nccl" != no && test $have_cuda = yes], [
     AC_MSG_CHECKING([for NCCL])
     NCCL_LIBS=-lnccl
     AS_CASE([$with_nccl], [yes | auto], [], [
+      LOCKSTEP_LIBRARY_FOLDER([$with_nccl], [libnccl.so*])
       NCCL_CPPFLAGS=-I$with_nccl/include
       LOCKSTEP_SYSTEM_INCLUDES([NCCL_CPPFLAGS])
       # NVIDIA's Python wheels have the versioned file alone.
-      test -e "$with_nccl/lib/libnccl.so" || NCCL_LIBS=-l:libnccl.so.2
-      NCCL_LIBS="-L$with_nccl/lib -Wl,-rpath,$with_nccl/lib $NCCL_LIBS"
+      test -e "$lockstep_libdir/libnccl.so" || NCCL_LIBS=-l:libnccl.so.2
+      NCCL_LIBS="$lockstep_ldflags $NCCL_LIBS"
     ])
     LOCKSTEP_TRY_LINK([$NCCL_CPPFLAGS $CUDA_CPPFLAGS], [$NCCL_LIBS $CUDA_LIBS], [#include <nccl.h>],
       [return ncclMemFree(nullptr);],
@@ -25,8 +28,9 @@ AC_DEFUN([LOCKSTEP_NCCL], [
   ])
   AS_IF([test $have_nccl = no], [
     NCCL_CPPFLAGS= NCCL_LIBS=
-    AS_CASE([$with_nccl], [no | auto], [],
-      [LOCKSTEP_MISSING([NCCL], [CUDA and NVIDIA's libnccl-dev], [pass --with-nccl=DIR])])
+    AS_CASE([$with_nccl/$have_cuda], [no/yes | no/no | auto/yes | auto/no], [],
+      [*/no], [LOCKSTEP_MISSING([CUDA, for NCCL], [NVIDIA's cuda-toolkit], [drop --with-nccl])],
+      [LOCKSTEP_MISSING([NCCL 2.19 or later], [NVIDIA's libnccl-dev], [pass --with-nccl=DIR])])
   ])
   AC_SUBST([NCCL_CPPFLAGS])
   AC_SUBST([NCCL_LIBS])

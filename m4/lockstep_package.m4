@@ -22,6 +22,33 @@ AC_DEFUN([LOCKSTEP_SYSTEM_INCLUDES], [
   $1=${lockstep_flags@%:@ }
 ])
 
+# LOCKSTEP_FOLDER(OPTION, VARIABLE, FILE)
+# Makes the folder that an option names absolute. It must hold FILE, or the compiler would go on to
+# its own paths, and build with another copy than the one that was asked for.
+AC_DEFUN([LOCKSTEP_FOLDER], [
+  AS_IF([test -e "$[]$2/$3"], [$2=`cd "$[]$2" && pwd`],
+    [lockstep_missing="$lockstep_missing
+  $1=$[]$2: that folder has no $3"])
+  LOCKSTEP_PLAIN_PATH([$1], [$[]$2])
+])
+
+# LOCKSTEP_PLAIN_PATH(OPTION, PATH, [REMEDY])
+# Refuses now what would break libtool, or a run path, at the end of the build.
+AC_DEFUN([LOCKSTEP_PLAIN_PATH], [
+  AS_IF([printf '%s\n' "$2" | LC_ALL=C grep -q '[[][:space:]\"@%:@$&'\''()*,:;<>?\\`|[]]'],
+    [AC_MSG_ERROR([$1=$2: libtool cannot take a path with spaces, commas, colons or
+characters that are special to the shell. m4_default([$3], [Name a symbolic link to it.])])])
+])
+
+# LOCKSTEP_LIBRARY_FOLDER(PREFIX, FILE)
+# Sets lockstep_libdir to where PREFIX keeps FILE, and lockstep_ldflags to what links and runs it.
+AC_DEFUN([LOCKSTEP_LIBRARY_FOLDER], [
+  for lockstep_libdir in "$1/lib64" "$1/lib/$host_cpu-linux-gnu" "$1/lib"; do
+    ls "$lockstep_libdir"/$2 >/dev/null 2>&1 && break
+  done
+  lockstep_ldflags="-L$lockstep_libdir -Wl,-rpath,$lockstep_libdir"
+])
+
 # LOCKSTEP_MISSING(WHAT, DEBIAN-PACKAGE, OTHER-REMEDY)
 # Notes a missing dependency, so that one run of configure names them all.
 AC_DEFUN([LOCKSTEP_MISSING], [
@@ -32,7 +59,8 @@ AC_DEFUN([LOCKSTEP_MISSING], [
 # LOCKSTEP_REQUIRE_ALL
 AC_DEFUN([LOCKSTEP_REQUIRE_ALL], [
   AS_IF([test -n "$lockstep_missing"],
-    [AC_MSG_ERROR([dependencies are missing (package names are Debian's):$lockstep_missing])])
+    [AC_MSG_ERROR([dependencies are missing (package names are Debian's):$lockstep_missing
+config.log has the compiler's messages.])])
 ])
 
 # LOCKSTEP_PKG_CONFIG(PREFIX, MODULE, DEFAULT-LIBS)

@@ -10,8 +10,10 @@ AC_DEFUN([LOCKSTEP_TORCH], [
   have_torch=no have_torch_cuda=no torch_summary="no (pass --with-torch to build its examples)"
   AS_IF([test "$with_torch" != no], [
     AC_MSG_CHECKING([for libtorch])
-    AS_IF([test "$with_torch" = yes], [with_torch=/usr],
-      [TORCH_LIBS="-L$with_torch/lib -Wl,-rpath,$with_torch/lib"])
+    AS_IF([test "$with_torch" = yes], [with_torch=/usr], [
+      LOCKSTEP_FOLDER([--with-torch], [with_torch], [include/torch])
+      TORCH_LIBS="-L$with_torch/lib -Wl,-rpath,$with_torch/lib"
+    ])
     TORCH_CPPFLAGS="-I$with_torch/include -I$with_torch/include/torch/csrc/api/include"
     LOCKSTEP_SYSTEM_INCLUDES([TORCH_CPPFLAGS])
     TORCH_LIBS="$TORCH_LIBS -ltorch -ltorch_cpu -lc10"

@@ -21,13 +21,39 @@ def test_the_tarball_has_every_source(make, run, tmp_path):
     assert not missing, f"no local.mk names {' '.join(missing)}"
 
 
-def test_configure_names_every_missing_package(run, tmp_path):
+@pytest.fixture
+def refusal(run, tmp_path):
+    """refusal("--with-cuda=/x") is what configure says as it fails."""
     if (launch.SCRIPTS / "config.status").exists():
         pytest.skip("the source tree is configured in place")
-    absent = ["FMT_LIBS=-labsent", "HDF5_LIBS=-labsent", f"--with-cuda={tmp_path}"]
-    result = run(launch.SCRIPTS / "configure", *absent, cwd=tmp_path, status=1)
-    for package in ("libfmt-dev", "libhdf5-openmpi-dev", "cuda-toolkit"):
-        assert package in result.stderr
+
+    def configure(*options):
+        return run(launch.SCRIPTS / "configure", *options, cwd=tmp_path, status=1).stderr
+
+    return configure
+
+
+def test_configure_names_everything_that_is_missing(refusal, tmp_path):
+    libraries = [f"{name}_LIBS=-labsent" for name in ("FMT", "HDF5", "LZF")]
+    folders = [f"--with-{name}={tmp_path}" for name in ("cuda", "nccl", "hdf5", "torch")]
+    said = refusal("--with-lzf", "--disable-fortran", *libraries, *folders)
+    for package in ("libfmt-dev", "libhdf5-openmpi-dev", "liblzf-dev", "cuda-toolkit"):
+        assert package in said
+    for option in folders:
+        assert f"{option}: that folder has no " in said
+
+
+@pytest.mark.parametrize("prefix", ["/opt/a b", "/opt/a,b", "/opt/a:b", "/opt/it's", "/opt/[a]"])
+def test_configure_refuses_a_prefix_that_libtool_cannot_take(refusal, prefix):
+    assert "move the tree" in refusal(f"--prefix={prefix}")
+
+
+def test_configure_refuses_an_hdf5_of_another_mpi(refusal):
+    other_hdf5 = list(Path("/usr/lib").glob("*/pkgconfig/hdf5-openmpi.pc"))
+    if not (other_hdf5 and shutil.which("mpicc.mpich")):
+        pytest.skip("needs Debian's MPICH, and its HDF5 for Open MPI")
+    said = refusal("MPICC=mpicc.mpich", "--with-hdf5=hdf5-openmpi", "--disable-fortran")
+    assert "HDF5 is built for another MPI" in said
 
 
 @pytest.fixture

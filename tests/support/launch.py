@@ -32,6 +32,8 @@ DEFAULTS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
+    "HYDRA_IFACE": "lo",
+    "UCX_NET_DEVICES": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     # Probing for fabrics and accelerators is most of MPI_Init's time, and the wait before the
     # launcher kills a failed job most of that job's.

@@ -15,6 +15,10 @@ def pytest_addoption(parser):
     parser.addoption("--ranks", help='only these values of a parameter named "ranks"')
 
 
+def pytest_configure():
+    launch.unwind_on_sigterm()
+
+
 def is_selected(item, config):
     ranks = getattr(item, "callspec", None) and item.callspec.params.get("ranks")
     if ranks and config.option.ranks and str(ranks) not in config.option.ranks.split(","):

@@ -147,6 +147,17 @@ def ending_all() -> Iterator[None]:
             end(process)
 
 
+def unwind_on_sigterm() -> None:
+    """Launches have sessions of their own, so they would outlive a process that died at once."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def childless_descendants(process: int) -> list[int]:
+    lists = Path(f"/proc/{process}/task").glob("*/children")
+    children = [int(pid) for each in lists for pid in each.read_text().split()]
+    return [leaf for child in children for leaf in childless_descendants(child) or [child]]
+
+
 def end(process: subprocess.Popen[str]) -> None:
     """Asks first, because a launcher that is killed leaves its ranks running."""
     for request in (signal.SIGTERM, signal.SIGKILL):

@@ -200,6 +200,7 @@ def main() -> int:
         for job in (pytest_jobs if name.endswith(".py") else program_jobs)(name, options)
     ]
     tally: Counter[str] = Counter()
+    launch.unwind_on_sigterm()
     with launch.ending_all(), ThreadPool(options.jobs) as pool:
         for result in pool.imap_unordered(lambda job: job(), jobs):
             print(result.report, end="", flush=True)

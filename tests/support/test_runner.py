@@ -1,6 +1,8 @@
 """The runner never takes a failure, a hang or a skip for a pass."""
 
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +40,21 @@ def test_reports_a_failure(runner, case, message):
     output = runner("--ranks", 3, "--case", case, status=1)
     assert message in output
     assert output.endswith("\n0 passed, 1 failed, 0 skipped\n")
+
+
+def test_sigterm_leaves_no_launch_running(tmp_path):
+    started = tmp_path / "started"
+    wrapper = f"sh -c 'echo $$ >{started}.new && mv {started}.new {started} && exec sleep 60'"
+    command = [sys.executable, "-m", "support.runner", "--ranks", 1, "--wrapper", wrapper]
+    env = launch.environment({"TEST_NAMES": "tests/support/sample_test"})
+    with launch.started(command, env) as process:
+        while not started.exists():
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.terminate()
+        process.wait(30)
+    state = Path("/proc", started.read_text().strip(), "stat")
+    assert not state.exists() or ") Z " in state.read_text()
 
 
 def test_gpu_launches_skip_without_a_gpu(runner):

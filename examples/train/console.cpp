@@ -28,19 +28,36 @@ pid_t parent_of(pid_t process) {
   return parent;
 }
 
-/// Open MPI gives a rank a pseudo-terminal even in a batch job, so there it is the launcher's own
-/// output that tells: the launcher is the nearest ancestor that writes elsewhere.
-bool output_is_terminal() {
-  const char* kind = std::getenv("TERM");
-  if (isatty(STDOUT_FILENO) == 0 || kind == nullptr || kind == std::string_view("dumb")) {
-    return false;
-  }
-  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return true;
+std::string name_of(pid_t process) {
+  std::string name;
+  std::ifstream(fmt::format("/proc/{}/comm", process)) >> name;
+  return name;
+}
+
+/// The nearest ancestor that writes elsewhere, which under a launcher is what reads our output.
+pid_t reader_of_output() {
   const std::string own = output_of(getpid());
   pid_t ancestor = getppid();
   while (ancestor > 1 && output_of(ancestor) == own) ancestor = parent_of(ancestor);
-  const std::string output = output_of(ancestor);
+  return ancestor;
+}
+
+bool writes_to_terminal(pid_t process) {
+  const std::string output = output_of(process);
   return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
+}
+
+/// Open MPI gives a rank a pseudo-terminal even in a batch job, and MPICH a pipe to its proxy even
+/// on a terminal. Under either it is the launcher's own output that tells.
+bool output_is_terminal() {
+  const char* kind = std::getenv("TERM");
+  if (kind == nullptr || kind == std::string_view("dumb")) return false;
+  const pid_t reader = reader_of_output();
+  if (name_of(reader) == "hydra_pmi_proxy") {
+    return output_of(getpid()).starts_with("pipe:") && writes_to_terminal(parent_of(reader));
+  }
+  if (isatty(STDOUT_FILENO) == 0) return false;
+  return std::getenv("OMPI_COMM_WORLD_RANK") == nullptr || writes_to_terminal(reader);
 }
 
 void write_now(std::string_view text) {

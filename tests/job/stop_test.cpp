@@ -39,6 +39,21 @@ volatile std::sig_atomic_t host_calls = 0;
 
 void count_call(int /*signal*/) { host_calls = host_calls + 1; }
 
+/// Sets a signal's handler aside while it lives: MPICH has one of its own for SIGUSR1.
+class DefaultAction {
+ public:
+  explicit DefaultAction(int signal) : signal_(signal), before_(action_for(signal)) {
+    std::signal(signal, SIG_DFL);
+  }
+  ~DefaultAction() { sigaction(signal_, &before_, nullptr); }
+  DefaultAction(const DefaultAction&) = delete;
+  DefaultAction& operator=(const DefaultAction&) = delete;
+
+ private:
+  int signal_;
+  Action before_;
+};
+
 BOOST_AUTO_TEST_SUITE(stop_requests)
 
 BOOST_AUTO_TEST_CASE(nothing_stops_a_run_unasked) {
@@ -108,6 +123,7 @@ BOOST_AUTO_TEST_CASE(a_host_handler_with_siginfo_gets_it) {
 
 BOOST_AUTO_TEST_CASE(signal_zero_installs_no_handler) {
   Team team(MPI_COMM_WORLD);
+  const DefaultAction unhandled(SIGUSR1);
   const Stop stop(team, {.signal = 0});
   BOOST_TEST((action_for(SIGUSR1).sa_handler == SIG_DFL));
 }
@@ -162,6 +178,7 @@ BOOST_AUTO_TEST_CASE(a_call_inside_a_step_is_refused) {
 
 BOOST_AUTO_TEST_CASE(bad_stop_options_on_one_rank_are_refused_on_all) {
   Team team(MPI_COMM_WORLD);
+  const DefaultAction unhandled(SIGUSR1);
   const auto make = [&](const StopOptions& on_last_rank) {
     const Stop stop(team, is_last_rank() ? on_last_rank : StopOptions{});
   };

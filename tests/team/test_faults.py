@@ -2,10 +2,23 @@
 
 import json
 import re
+import signal
 import subprocess
 from collections import Counter
 
 import pytest
+
+from support.launch import is_open_mpi
+
+#: What keeps each MPI's own files out of /dev/shm.
+MPI_WITHOUT_SHM = {"OMPI_MCA_btl": "self,tcp", "UCX_TLS": "self,tcp"}
+
+
+def ending_with(status, result):
+    """When a rank exits with 1, MPICH kills the others and may report that signal instead."""
+    killed = status == 1 and result.returncode == signal.SIGKILL and not is_open_mpi()
+    assert killed or status in (None, result.returncode)
+    return result
 
 
 @pytest.fixture
@@ -14,24 +27,23 @@ def scenario(mpirun, device):
         env = {f"LOCKSTEP_{key.upper()}": value for key, value in settings.items()}
         if device == "cuda":
             env["LOCKSTEP_TRANSPORT"] = "nccl"
-        return mpirun(
-            ranks, "scenarios", name, env=env, status=status, two_hosts=two_hosts, timeout=60
-        )
+        options = {"env": env, "status": None, "two_hosts": two_hosts, "timeout": 60}
+        return ending_with(status, mpirun(ranks, "scenarios", name, **options))
 
     return launch
 
 
 @pytest.fixture
 def with_small_shm(run, mpi_command):
-    """Runs a scenario where /dev/shm has the given size. MPI keeps its own files elsewhere."""
+    """Runs a scenario where /dev/shm has the given size."""
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True, check=False).returncode:
         pytest.skip("needs a mount namespace")
 
     def launch(size, name, transport, status=0):
         script = 'mount -t tmpfs -o size="$0" tmpfs /dev/shm && exec "$@"'
         command = ["--mount", "sh", "-c", script, size, *mpi_command(2, "scenarios", name)]
-        env = {"LOCKSTEP_TRANSPORT": transport, "OMPI_MCA_btl": "self,tcp"}
-        return run("unshare", *command, env=env, status=status)
+        env = {"LOCKSTEP_TRANSPORT": transport, **MPI_WITHOUT_SHM}
+        return ending_with(status, run("unshare", *command, env=env, status=None))
 
     return launch
 

@@ -11,6 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
+from support import launch
+
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 ENDLESS = 10**9
 IDX_TYPES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
@@ -98,9 +100,8 @@ def differences(folder, other):
 
 
 def rank_processes(launcher):
-    """The process IDs of a launcher's ranks, in rank order."""
-    lists = Path(f"/proc/{launcher.pid}/task").glob("*/children")
-    return sorted(int(pid) for children in lists for pid in children.read_text().split())
+    """The process IDs of a launcher's ranks, in rank order. MPICH starts them through a proxy."""
+    return sorted(launch.childless_descendants(launcher.pid))
 
 
 def wait_until(condition, job, seconds=60):

@@ -180,7 +180,12 @@ def test_installed_programs_train_and_verify(installed, mpirun, run, tool, tmp_p
     run(installed.bin / "lockstep", "verify", tmp_path, env=NO_HELP)
 
 
-def test_uninstall_leaves_no_file(make, tmp_path):
-    make("install", f"DESTDIR={tmp_path}")
+def test_the_installed_suite_runs_and_uninstall_leaves_no_file(make, variable, run, tmp_path):
+    make("install-tests", f"DESTDIR={tmp_path}")
+    runner = tmp_path / variable("bindir").lstrip("/") / "lockstep-test"
+    suites = ("base_test", "optimizer/test_examples.py", "--ranks", 1)
+    output = run(runner, *suites, env={**NO_HELP, "PYTHONPATH": None}).stdout
+    assert re.search(r"^ok .*test_examples.py: [1-9]", output, re.MULTILINE)
+
     make("uninstall", f"DESTDIR={tmp_path}")
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []

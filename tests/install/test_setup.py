@@ -21,6 +21,10 @@ def test_the_tarball_has_every_source(make, run, tmp_path):
     assert not missing, f"no local.mk names {' '.join(missing)}"
 
 
+def test_all_starts_no_second_make_to_race_with_other_goals(make):
+    assert make("--print-directory", "all").count("make[1]") == 0
+
+
 @pytest.fixture
 def refusal(run, tmp_path):
     """refusal("--with-cuda=/x") is what configure says as it fails."""

@@ -56,8 +56,10 @@ TESTS = $(test_programs) $(python_tests)
 LOG_COMPILER = ./lockstep-test
 AM_TESTS_ENVIRONMENT = export TEST_SKIP_STATUS=77;
 
-## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS,TESTS)
+## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS,TESTS,
+##   FOLDER OF THE INSTALLED LIBRARIES)
 write_runner = sed -e 's|@scripts[@]|$(1)|; s|@programs[@]|$(2)|; s|@commands[@]|$(3)|' \
+  -e 's|@libraries[@]|$(strip $(5))|' \
   -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|; s|@sanitizers[@]|$(SANITIZERS)|' \
   -e 's|@lzf[@]|$(HAVE_LZF)|; s|@tests[@]|$(strip $(4))|' $(srcdir)/tests/support/lockstep-test.in
 
@@ -108,8 +110,8 @@ install-tests: tests
 	  cp $(srcdir)/$$file "$(DESTDIR)$(pkglibexecdir)/$$file" || exit; \
 	done
 	$(MKDIR_P) "$(DESTDIR)$(bindir)"
-	@$(call write_runner,$(installed_tests),$(installed_tests),$$here,$(call shipped,$(TESTS))) \
-	  >"$(DESTDIR)$(bindir)/lockstep-test"
+	@$(call write_runner,$(installed_tests),$(installed_tests),$$here,$(call shipped,$(TESTS)), \
+	  $$here/$(call relative_path,$(bindir),$(libdir))) >"$(DESTDIR)$(bindir)/lockstep-test"
 	chmod 755 "$(DESTDIR)$(bindir)/lockstep-test"
 
 uninstall-local:

@@ -14,8 +14,11 @@
 ##
 ## A program links $(LDADD) unless it has an _LDADD of its own. The headers of every dependency but
 ## libtorch are on the include path; configure gives the libraries as MPI_LIBS, HDF5_LIBS, FMT_LIBS,
-## XXHASH_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
-## The conditionals are HAVE_CUDA, HAVE_NCCL, HAVE_FORTRAN, HAVE_TORCH and HAVE_TORCH_CUDA.
+## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
+## The conditionals are HAVE_CUDA, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH and HAVE_TORCH_CUDA.
+
+## There is no BUILT_SOURCES. With it, `all` starts a second make, which races with the other goals
+## of `make -j all tests`.
 
 ACLOCAL_AMFLAGS = -I m4
 
@@ -33,7 +36,6 @@ dist_doc_DATA = README.md
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
-BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh quickstart
 
@@ -42,7 +44,7 @@ DEFS =
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
   $(MPI_CPPFLAGS) $(HDF5_CPPFLAGS) $(FMT_CPPFLAGS) $(XXHASH_CPPFLAGS) $(NCCL_CPPFLAGS) \
   $(CUDA_CPPFLAGS) $(CLI11_CPPFLAGS) $(JSON_CPPFLAGS) $(ZLIB_CPPFLAGS) $(OPENBLAS_CPPFLAGS) \
-  $(BOOST_TEST_CPPFLAGS)
+  $(LZF_CPPFLAGS) $(BOOST_TEST_CPPFLAGS)
 
 ## No fused multiply-adds, here or in nvcc: every instruction set and the GPU then give the same bits.
 arithmetic_flags = -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
@@ -96,3 +98,6 @@ include examples/local.mk
 include examples/train/local.mk
 include tests/local.mk
 include docs/local.mk
+
+## A library records its prefix, and configure picks its sources: make would notice neither change.
+$(lib_LTLIBRARIES) $(noinst_LTLIBRARIES) $(check_LTLIBRARIES): config.status

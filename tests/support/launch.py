@@ -32,6 +32,8 @@ DEFAULTS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
+    "HYDRA_IFACE": "lo",
+    "UCX_NET_DEVICES": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     # Probing for fabrics and accelerators is most of MPI_Init's time, and the wait before the
     # launcher kills a failed job most of that job's.
@@ -45,6 +47,9 @@ DEFAULTS = {
     "UBSAN_OPTIONS": "exitcode=86:print_stacktrace=1",
     "TSAN_OPTIONS": "exitcode=86:ignore_noninstrumented_modules=1",
 }
+
+#: For a test of a filter that the machine may also have as a plug-in.
+NO_HDF5_PLUGINS = {"HDF5_PLUGIN_PRELOAD": "::"}
 
 RUNNING: set[subprocess.Popen[str]] = set()
 
@@ -140,6 +145,17 @@ def ending_all() -> Iterator[None]:
     finally:
         for process in list(RUNNING):
             end(process)
+
+
+def unwind_on_sigterm() -> None:
+    """Launches have sessions of their own, so they would outlive a process that died at once."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def childless_descendants(process: int) -> list[int]:
+    lists = Path(f"/proc/{process}/task").glob("*/children")
+    children = [int(pid) for each in lists for pid in each.read_text().split()]
+    return [leaf for child in children for leaf in childless_descendants(child) or [child]]
 
 
 def end(process: subprocess.Popen[str]) -> None:

@@ -2,9 +2,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <fstream>
 #include <thread>
 
+#include "base/access.hpp"
+#include "base/clock.hpp"
 #include "stand_in/fixtures.hpp"
+#include "team/team_state.hpp"
 
 namespace lockstep::stand_in {
 namespace {
@@ -146,6 +150,39 @@ BOOST_AUTO_TEST_CASE(a_bucket_that_left_early_is_under_the_deadline_before_the_s
   }
   MPI_Barrier(MPI_COMM_WORLD);
   team.fail("the case is over");
+}
+
+BOOST_AUTO_TEST_CASE(a_trace_times_whole_steps_and_a_thousand_gpu_spans_a_second) {
+  constexpr int steps = 2000;
+  const std::string path = test::scratch() / std::to_string(test::rank());
+  const double start = detail::now();
+  {
+    Team team(MPI_COMM_SELF, {.trace = path.c_str()});
+    detail::TeamState& state = *detail::Access::state(team);
+    for (int step = 0; step < steps; ++step) {
+      for (const char* name : {"first", "second"}) {
+        const detail::Tracer::StreamSpan span(state.tracer(), name, nullptr);
+      }
+      state.end_step();
+    }
+    state.wait_for(nullptr);
+  }
+  const double seconds = detail::now() - start;
+
+  int first = 0;
+  int second = 0;
+  std::string process;
+  std::ifstream trace(path);
+  for (std::string line; std::getline(trace, line);) {
+    first += line.find("\"first\"") != std::string::npos ? 1 : 0;
+    second += line.find("\"second\"") != std::string::npos ? 1 : 0;
+    if (line.find("process_name") != std::string::npos) process = line;
+  }
+  BOOST_TEST(first == second);
+  BOOST_TEST(first + second >= 1000);
+  BOOST_TEST(first + second <= 1002 + (1000 * seconds));
+  const std::string untimed = fmt::format("\"untimed_gpu_spans\":{}}}", 2 * (steps - first));
+  BOOST_TEST(process.find(untimed) != std::string::npos, process);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

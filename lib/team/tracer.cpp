@@ -1,5 +1,6 @@
 #include "team/tracer.hpp"
 
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
 

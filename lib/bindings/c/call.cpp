@@ -1,5 +1,7 @@
 #include "bindings/c/call.hpp"
 
+#include <fmt/format.h>
+
 #include <lockstep/tensor.hpp>
 
 #include <array>

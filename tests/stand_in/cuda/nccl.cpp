@@ -1,6 +1,6 @@
 // The stand-in's NCCL. A message is a file in the test's scratch folder, so that a stream's thread
 // can wait for another rank with no help from MPI.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nccl.h>
 #include <unistd.h>
 

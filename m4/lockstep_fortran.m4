@@ -10,7 +10,7 @@ AC_DEFUN([LOCKSTEP_PROG_FC], [
 
 # LOCKSTEP_FORTRAN
 # Sets the conditionals HAVE_FORTRAN and, for one test, HAVE_OPENACC. Substitutes MPI_FCFLAGS,
-# MPI_FCLIBS, FC_WARNING_FLAGS, FC_BINDING_CPPFLAGS (for ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC
+# MPI_FCLIBS, FC_WARNING_FLAGS, FC_BINDING_HEADER (FC's ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC
 # and FC_MODOUT.
 AC_DEFUN([LOCKSTEP_FORTRAN], [
   AC_ARG_VAR([MPIFC], [MPI's Fortran compiler wrapper, which is only asked for its flags])
@@ -31,18 +31,15 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
       # gfortran takes every assignment that allocates an array for a read of its bounds.
       AS_IF([test "$ac_cv_fc_compiler_gnu" = yes],
         [FC_WARNING_FLAGS="$WARNING_FLAGS -Wno-uninitialized -Wno-maybe-uninitialized"])
-      # For a C compiler of another family than the Fortran one.
-      fc_headers=`$FC -print-file-name=include 2>/dev/null`
-      AS_IF([test -e "$fc_headers/ISO_Fortran_binding.h"],
-        [FC_BINDING_CPPFLAGS="-idirafter $fc_headers"])
-      _LOCKSTEP_OPENACC_LINKS
+      FC_BINDING_HEADER=`$FC -print-file-name=include/ISO_Fortran_binding.h 2>/dev/null`
+      test -e "$FC_BINDING_HEADER" || FC_BINDING_HEADER=
       fortran_summary="$FC $FCFLAGS"
     ],
     [test "$enable_fortran" = auto], [fortran_summary="no (install gfortran, or set FC and MPIFC)"],
     [test "$enable_fortran" != no],
     [LOCKSTEP_MISSING([Fortran 2018 with mpi_f08], [gfortran], [set FC and MPIFC])])
   AC_SUBST([FC_WARNING_FLAGS])
-  AC_SUBST([FC_BINDING_CPPFLAGS])
+  AC_SUBST([FC_BINDING_HEADER])
   AM_CONDITIONAL([HAVE_FORTRAN], [test $have_fortran = yes])
   AM_CONDITIONAL([HAVE_OPENACC], [test $have_openacc = yes])
 ])

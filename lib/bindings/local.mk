@@ -55,12 +55,21 @@ fortran_libs = lib/liblockstep_fortran.la lib/liblockstep.la $(MPI_FCLIBS)
 if HAVE_FORTRAN
 lib_LTLIBRARIES += lib/liblockstep_fortran.la
 lib_liblockstep_fortran_la_SOURCES = lib/bindings/fortran/glue.c lib/bindings/fortran/lockstep.f90
-lib_liblockstep_fortran_la_CPPFLAGS = $(AM_CPPFLAGS) $(FC_BINDING_CPPFLAGS)
+lib_liblockstep_fortran_la_CPPFLAGS = $(AM_CPPFLAGS) -isystem $(dir $(descriptor_header))
 lib_liblockstep_fortran_la_FCFLAGS = $(AM_FCFLAGS) -I$(srcdir)/lib/bindings/fortran \
   $(FC_MODOUT)$(abs_builddir)/lib/bindings/fortran
 lib_liblockstep_fortran_la_LIBADD = lib/liblockstep.la $(MPI_FCLIBS) -lstdc++
 lib_liblockstep_fortran_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-rpath,'$$ORIGIN'
 $(lib_liblockstep_fortran_la_OBJECTS): $(fortran_parts)
+
+## An array descriptor's layout is the Fortran compiler's. clang has flang's header under the same
+## name, and the rest of gfortran's folder would hide clang's own headers.
+descriptor_header = lib/bindings/fortran/compiler/ISO_Fortran_binding.h
+descriptor_include = $(if $(FC_BINDING_HEADER),include "$(FC_BINDING_HEADER)",include_next <$(@F)>)
+$(lib_liblockstep_fortran_la_OBJECTS): | $(descriptor_header)
+$(descriptor_header): config.status
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && echo '#$(descriptor_include)' >$@
+CLEANFILES += $(descriptor_header)
 
 ## Some compilers need the modules behind `lockstep` too.
 fortran_modules = lockstep \

@@ -62,7 +62,7 @@ void gradients_against_mpi(Context& context, std::int64_t piece) {
   FlatSum flat(context, model.count());
   const Contender ours = [&] { return model.time_reduction(); };
   race_against_mpi(context, "gradients", model.bytes(), ours, flat, piece);
-  // Between nodes the norm and the mean take a pass of their own, which a bare sum does without.
+  // Between nodes the network sets the pace, so the bare sum shows what the norm and the mean add.
   if (context.team().nodes() == 1) return;
   race_against_mpi(context, "gradients_as_buffer", model.bytes(),
                    team_contender(context.team(), flat), flat, piece);

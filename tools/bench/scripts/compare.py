@@ -77,13 +77,13 @@ PARTS = [
     Part("trace", "trace", "cpu", 2, stretch=LONGER),
     part_of("growth", "cpu", 2),
     *(
-        Part(f"{link}-{label}", suite, "cpu", 2, options=options, link=link)
+        Part(f"{link}-gradients", "allreduce", "cpu", n, False, GRADIENTS, link, LONGER)
+        for link, n in (("two_hosts", 2), ("two_hosts", 8), ("slow_link", 2))
+    ),
+    *(
+        Part(f"{link}-{level}", "overlap", "cpu", 2, options=options, link=link)
         for link in LINKS
-        for label, suite, options in (
-            ("gradients", "allreduce", GRADIENTS),
-            ("funneled", "overlap", ()),
-            ("multiple", "overlap", ("--thread-multiple",)),
-        )
+        for level, options in (("funneled", ()), ("multiple", ("--thread-multiple",)))
     ),
 ]
 

@@ -35,6 +35,18 @@ tests_bindings_fortran_test_FCFLAGS = $(fortran_flags)
 tests_bindings_fortran_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_test_OBJECTS): $(fortran_test_needs)
 
+check_PROGRAMS += tests/bindings/fortran-arguments-test
+tests_bindings_fortran_arguments_test_SOURCES = tests/bindings/fortran/arguments_test.f90
+tests_bindings_fortran_arguments_test_FCFLAGS = $(fortran_flags)
+tests_bindings_fortran_arguments_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_arguments_test_OBJECTS): $(fortran_test_needs)
+
+check_PROGRAMS += tests/bindings/fortran-threads-test
+tests_bindings_fortran_threads_test_SOURCES = tests/bindings/fortran/threads_test.f90
+tests_bindings_fortran_threads_test_FCFLAGS = $(fortran_flags) -pthread
+tests_bindings_fortran_threads_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_threads_test_OBJECTS): $(fortran_test_needs)
+
 check_PROGRAMS += tests/bindings/fortran-c-ptr-test
 tests_bindings_fortran_c_ptr_test_SOURCES = tests/bindings/fortran/c_ptr_test.f90
 tests_bindings_fortran_c_ptr_test_FCFLAGS = $(fortran_flags)

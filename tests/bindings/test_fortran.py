@@ -12,6 +12,15 @@ def test_the_module_works_and_reverses_shapes_on_disk(mpirun, tmp_path, ranks):
         np.testing.assert_array_equal(file["parameters/grid"], np.arange(1, 25).reshape(2, 3, 4))
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_wrong_arguments_are_refused(mpirun, tmp_path, ranks):
+    assert mpirun(ranks, "fortran-arguments-test", cwd=tmp_path).stdout == "passed\n"
+
+
+def test_threads_do_not_disturb_each_other(run):
+    assert run("fortran-threads-test").stdout == "passed\n"
+
+
 def test_a_failure_without_stat_stops_with_its_message(mpirun):
     result = mpirun(2, "fortran-test", status=None)
     assert result.returncode != 0

@@ -6,7 +6,7 @@ module lockstep_arrays_m
   implicit none
   private
   public :: lockstep_array, lockstep_f_pointer, from_row_major, row_major, elements, bytes, &
-      flaw_of, unusable
+      require_usable, unusable
 
   integer, parameter, public :: max_dimensions = 16
 
@@ -97,10 +97,12 @@ contains
     bytes = elements(array) * lockstep_dtype_size(array%type, stat)
   end function
 
-  !> Why the library cannot take an array, or "".
-  pure function flaw_of(array) result(text)
+  !> Complains, of the `argument` by name, if the library cannot take an array.
+  pure subroutine require_usable(array, argument, complaint)
     type(lockstep_array), intent(in) :: array
-    character(:), allocatable :: text
+    character(*), intent(in) :: argument
+    character(*), intent(inout) :: complaint
+    character(80) :: text
     select case (array%flaw)
     case (not_contiguous)
       text = "is not contiguous; pass a whole array, or a section without gaps"
@@ -115,17 +117,20 @@ contains
     case (too_many_dimensions)
       text = "has more than 16 dimensions"
     case default
-      text = ""
+      return
     end select
-  end function
+    call require(.false., argument // " " // text, complaint)
+  end subroutine
 
   !> Whether an argument has a flaw, which it then reports.
   logical function unusable(array, argument, stat)
     type(lockstep_array), intent(in) :: array
     character(*), intent(in) :: argument
     integer, intent(out), optional :: stat
-    unusable = array%flaw /= usable
-    if (unusable) unusable = refused(.true., argument // " " // flaw_of(array), stat)
+    character(complaint_length) :: complaint
+    complaint = ""
+    call require_usable(array, argument, complaint)
+    unusable = refused(complaint, stat)
   end function
 
   !> Whether a pointer of this type and rank cannot see an array, which it then reports.
@@ -133,15 +138,15 @@ contains
     type(lockstep_array), intent(in) :: array
     integer, intent(in) :: type, rank
     integer, intent(out), optional :: stat
-    character(:), allocatable :: name
+    type(c_ptr) :: name
     misfit = .true.
     if (unusable(array, "the array", stat)) return
-    name = lockstep_dtype_name(array%type, stat)
-    if (name == "") return
-    misfit = refused(array%type /= type .or. (rank /= 1 .and. rank /= array%rank) .or. rank > 7, &
-        "the pointer does not fit an " // name // " array of rank " // &
-        decimal(wide(array%rank)) // "; give it that type, and rank 1 or the array's, up to 7", &
-        stat)
+    name = c_dtype_name(array%type)
+    if (failed(stat)) return
+    misfit = array%type /= type .or. (rank /= 1 .and. rank /= array%rank) .or. rank > 7
+    if (misfit) misfit = refused("the pointer does not fit an " // from_c(name) // &
+        " array of rank " // trim(decimal(array%rank)) // &
+        "; give it that type, and rank 1 or the array's, up to 7", stat)
   end function
 
   subroutine point_f32(array, view, stat)

@@ -4,6 +4,17 @@ module lockstep_calls_m
   use lockstep_constants_m
   implicit none
 
+  !> Why the module refuses an argument; blank if it does not. Strings that are made on the way
+  !> through a call have a fixed or a stated length, since gfortran keeps the length of an
+  !> allocatable result in a static variable, which threads would share.
+  integer, parameter :: complaint_length = 1200
+
+  !> Fortran converts no argument, and a literal or a loop counter is seldom 64 bits wide. So numbers
+  !> come as `class(*)`: `take` converts one that is present, or complains of its type.
+  interface take
+    module procedure take_integer, take_real
+  end interface
+
   interface
     type(c_ptr) function c_dtype_name(number) bind(c, name="lockstep_dtype_name")
       import
@@ -24,7 +35,7 @@ module lockstep_calls_m
     integer(c_int) function lockstep_last_status() bind(c)
       import
     end function
-    type(c_ptr) function c_last_message() bind(c, name="lockstep_last_message")
+    pure type(c_ptr) function c_last_message() bind(c, name="lockstep_last_message")
       import
     end function
     integer(c_int) function lockstep_raise(status, message) bind(c)
@@ -36,7 +47,7 @@ module lockstep_calls_m
       import
       integer(c_int), value :: type
     end function
-    integer(c_size_t) function strlen(text) bind(c)
+    pure integer(c_size_t) function strlen(text) bind(c)
       import
       type(c_ptr), value :: text
     end function
@@ -44,16 +55,48 @@ module lockstep_calls_m
 
 contains
 
+  pure integer function c_length(address)
+    type(c_ptr), intent(in) :: address
+    c_length = 0
+    if (c_associated(address)) c_length = int(strlen(address))
+  end function
+
+  function from_c(address) result(text)
+    type(c_ptr), intent(in) :: address
+    character(c_length(address)) :: text
+    character(kind=c_char), pointer :: letters(:)
+    if (len(text) == 0) return
+    call c_f_pointer(address, letters, [len(text)])
+    text = transfer(letters, text)
+  end function
+
+  !> The message of this thread's last failed call.
+  function lockstep_last_message() result(text)
+    character(c_length(c_last_message())) :: text
+    text = from_c(c_last_message())
+  end function
+
   !> Hands a status to a caller who has asked for it. For any other, a failure ends the program.
   subroutine check(status, stat)
     integer(c_int), intent(in) :: status
     integer, intent(out), optional :: stat
-    character(:), allocatable :: message
     if (present(stat)) then
       stat = status
     else if (status /= lockstep_ok) then
-      message = lockstep_last_message()
-      error stop message
+      error stop lockstep_last_message()
+    end if
+  end subroutine
+
+  !> The same for a collective call that was made to fail, so that the other ranks would learn of a
+  !> `complaint`. This rank's message is then the complaint.
+  subroutine check_explained(status, complaint, stat)
+    integer(c_int), intent(in) :: status
+    character(*), intent(in) :: complaint
+    integer, intent(out), optional :: stat
+    if (status == lockstep_ok .or. complaint == "") then
+      call check(status, stat)
+    else
+      call check(lockstep_raise(status, to_c(complaint)), stat)
     end if
   end subroutine
 
@@ -70,15 +113,23 @@ contains
     call check_last(stat)
   end function
 
-  !> Reports a bad argument if `wrong`, which it returns.
-  logical function refused(wrong, message, stat)
-    logical, intent(in) :: wrong
-    character(*), intent(in) :: message
+  !> Whether there is a complaint, which it then reports as a bad argument.
+  logical function refused(complaint, stat)
+    character(*), intent(in) :: complaint
     integer, intent(out), optional :: stat
-    refused = wrong
+    refused = complaint /= ""
     if (present(stat)) stat = lockstep_ok
-    if (wrong) call check(lockstep_raise(lockstep_error_invalid_argument, to_c(message)), stat)
+    if (refused) call check_explained(lockstep_error_invalid_argument, complaint, stat)
   end function
+
+  !> Keeps the first complaint.
+  pure subroutine require(holds, otherwise, complaint)
+    logical, intent(in) :: holds
+    character(*), intent(in) :: otherwise
+    character(*), intent(inout) :: complaint
+    if (holds) return
+    if (complaint == "") complaint = otherwise
+  end subroutine
 
   !> Drops trailing blanks, as OPEN does from a file's name.
   pure function to_c(text)
@@ -87,55 +138,80 @@ contains
     to_c = trim(text) // c_null_char
   end function
 
-  function from_c(address) result(text)
-    type(c_ptr), intent(in) :: address
-    character(:), allocatable :: text
-    character(kind=c_char), pointer :: letters(:)
-    text = ""
-    if (.not. c_associated(address)) return
-    call c_f_pointer(address, letters, [strlen(address)])
-    text = transfer(letters, repeat(" ", size(letters, kind=c_size_t)))
-  end function
-
-  !> Fortran converts no argument, and a literal or a loop counter is seldom 64 bits wide.
-  integer(c_int64_t) function wide(number)
-    class(*), intent(in) :: number
+  subroutine take_integer(value, number, name, complaint)
+    integer(c_int64_t), intent(inout) :: value
+    class(*), intent(in), optional :: number
+    character(*), intent(in) :: name
+    character(*), intent(inout) :: complaint
+    if (.not. present(number)) return
     select type (number)
     type is (integer(c_int8_t))
-      wide = number
+      value = number
     type is (integer(c_int16_t))
-      wide = number
+      value = number
     type is (integer(c_int32_t))
-      wide = number
+      value = number
     type is (integer(c_int64_t))
-      wide = number
+      value = number
     class default
-      error stop "lockstep: an argument that must be a number, or a whole number, is not one"
+      call require(.false., "`" // name // "` must be an integer of up to 64 bits", complaint)
     end select
-  end function
+  end subroutine
 
-  !> The same for a rate, a loss or a time.
-  real(c_double) function double(number)
-    class(*), intent(in) :: number
+  subroutine take_real(value, number, name, complaint)
+    real(c_double), intent(inout) :: value
+    class(*), intent(in), optional :: number
+    character(*), intent(in) :: name
+    character(*), intent(inout) :: complaint
+    integer(c_int64_t) :: whole
+    character :: not_whole
+    if (.not. present(number)) return
     select type (number)
     type is (real(c_float))
-      double = number
+      value = number
     type is (real(c_double))
-      double = number
+      value = number
     class default
-      double = real(wide(number), c_double)
+      whole = 0
+      not_whole = ""
+      call take_integer(whole, number, name, not_whole)
+      value = real(whole, c_double)
+      call require(not_whole == "", "`" // name // "` must be a real or an integer of up to " // &
+          "64 bits", complaint)
     end select
+  end subroutine
+
+  !> Whether a number has the wrong type, which it then reports. If not, it sets `value`.
+  logical function not_integer(value, number, name, stat)
+    integer(c_int64_t), intent(out) :: value
+    class(*), intent(in) :: number
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    character(complaint_length) :: complaint
+    complaint = ""
+    call take(value, number, name, complaint)
+    not_integer = refused(complaint, stat)
   end function
 
-  !> Uses no WRITE, since the caller may be within one.
-  pure recursive function decimal(number) result(text)
-    integer(c_int64_t), intent(in) :: number
-    character(:), allocatable :: text
-    text = achar(iachar("0") + abs(mod(number, 10_c_int64_t)))
+  logical function not_real(value, number, name, stat)
+    real(c_double), intent(out) :: value
+    class(*), intent(in) :: number
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    character(complaint_length) :: complaint
+    complaint = ""
+    call take(value, number, name, complaint)
+    not_real = refused(complaint, stat)
+  end function
+
+  !> Padded with blanks. Uses no WRITE, since the caller may be within one.
+  pure recursive character(11) function decimal(number) result(text)
+    integer, intent(in) :: number
+    text = achar(iachar("0") + abs(mod(number, 10)))
     if (number / 10 /= 0) then
-      text = decimal(number / 10) // text
+      text = trim(decimal(number / 10)) // text(1:1)
     else if (number < 0) then
-      text = "-" // text
+      text = "-" // text(1:1)
     end if
   end function
 
@@ -150,12 +226,6 @@ contains
     integer, intent(in) :: default
     or_else = default
     if (present(number)) or_else = number
-  end function
-
-  !> The message of this thread's last failed call.
-  function lockstep_last_message() result(text)
-    character(:), allocatable :: text
-    text = from_c(c_last_message())
   end function
 
   !> Bytes in one element.

@@ -263,18 +263,21 @@ contains
     integer, intent(out), optional :: stat
     type(lockstep_array) :: array
     type(c_array_info), pointer :: record
-    integer(c_int64_t) :: skipped
+    integer(c_int64_t) :: start
+    character(complaint_length) :: complaint
+    complaint = ""
+    start = 1
+    call take(start, first, "first", complaint)
+    call require(start >= 1, "an array's elements are numbered from 1", complaint)
     array = lockstep_array(data)
-    if (unusable(array, "the array to read into", stat)) return
+    call require_usable(array, "the array to read into", complaint)
     call c_f_pointer(lockstep_checkpoint_file_find(file%handle, to_c(array_path)), record)
-    if (associated(record)) then
-      if (refused(record%type /= array%type, trim(array_path) // " has type " // &
-          lockstep_dtype_name(record%type) // "; read it into an array of that type", stat)) return
-    end if
-    skipped = 0
-    if (present(first)) skipped = wide(first) - 1
+    if (associated(record)) call require(record%type == array%type, trim(array_path) // &
+        " has type " // from_c(c_dtype_name(record%type)) // &
+        "; read it into an array of that type", complaint)
+    if (refused(complaint, stat)) return
     call check(lockstep_checkpoint_file_read(file%handle, to_c(array_path), array%address, &
-        skipped, elements(array)), stat)
+        start - 1, elements(array)), stat)
   end subroutine
 
   !> Checks every checksum, in bounded memory.

@@ -137,10 +137,13 @@ contains
     logical, intent(in), optional :: read_only
     integer, intent(out), optional :: stat
     type(c_checkpoint_options) :: options
+    character(complaint_length) :: complaint
+    complaint = ""
     options = lockstep_fortran_checkpoint_defaults()
-    if (present(keep)) options%keep = wide(keep)
-    if (present(staging_bytes)) options%staging_bytes = wide(staging_bytes)
+    call take(options%keep, keep, "keep", complaint)
+    call take(options%staging_bytes, staging_bytes, "staging_bytes", complaint)
     if (present(read_only)) options%read_only = read_only
+    if (refused_by_any(team, complaint, stat)) return
     call check(lockstep_checkpoints_create(team%handle, to_c(folder), options, &
         checkpoints%handle), stat)
   end subroutine
@@ -151,11 +154,11 @@ contains
     call check(lockstep_checkpoints_destroy(checkpoints%handle), stat)
   end subroutine
 
-  function under(prefix)
+  !> With room for more than the limit, so that the library sees a prefix that is too long as such.
+  character(1033) function under(prefix)
     character(*), intent(in), optional :: prefix
-    character(:), allocatable :: under
     under = c_null_char
-    if (present(prefix)) under = to_c(prefix)
+    if (present(prefix)) under = to_c(prefix(:min(len(prefix), len(under) - 1)))
   end function
 
   subroutine track_replica(checkpoints, model, prefix, stat)
@@ -240,11 +243,11 @@ contains
   !> Collective. Restores the newest good checkpoint. `restored` is false only if there is none.
   subroutine checkpoints_restore(checkpoints, restored, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
-    logical, intent(out) :: restored
+    logical, intent(out), optional :: restored
     integer, intent(out), optional :: stat
     logical(c_bool) :: flag
     call check(lockstep_checkpoints_restore(checkpoints%handle, flag), stat)
-    restored = flag
+    if (present(restored)) restored = flag
   end subroutine
 
   !> Collective. Takes a snapshot and writes it in the background.
@@ -252,7 +255,9 @@ contains
     class(lockstep_checkpoints), intent(in) :: checkpoints
     class(*), intent(in) :: step
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_save(checkpoints%handle, wide(step)), stat)
+    integer(c_int64_t) :: value
+    if (not_integer(value, step, "step", stat)) return
+    call check(lockstep_checkpoints_save(checkpoints%handle, value), stat)
   end subroutine
 
   !> Collective. Returns once the save in flight is committed.

@@ -72,7 +72,7 @@ static MPI_Comm communicator(MPI_Fint handle) {
 /* An absent argument arrives as a null pointer. */
 lockstep_status lockstep_fortran_team_create(int comm, const int* parent, const int* device,
                                              const int* gpu, const int* transport,
-                                             const bool* abort_when_stuck, const double* timeout,
+                                             const bool* abort_when_stuck, double timeout,
                                              const char* trace, lockstep_team** team) {
   lockstep_team_options options = lockstep_team_defaults();
   if (parent) options.parent = communicator(*parent);
@@ -80,7 +80,7 @@ lockstep_status lockstep_fortran_team_create(int comm, const int* parent, const 
   if (gpu) options.gpu = *gpu;
   if (transport) options.transport = *transport;
   if (abort_when_stuck) options.abort_when_stuck = *abort_when_stuck;
-  if (timeout) options.timeout = *timeout;
+  options.timeout = timeout;
   options.trace = trace;
   return lockstep_team_create(communicator(comm), &options, team);
 }

@@ -114,10 +114,15 @@ contains
     logical, intent(in), optional :: shuffle
     integer, intent(out), optional :: stat
     type(c_sampler_options) :: options
-    options = c_sampler_options(c_sizeof(options), wide(samples), wide(batch), 0, .true., 0)
-    if (present(grain)) options%grain = wide(grain)
+    character(complaint_length) :: complaint
+    complaint = ""
+    options = c_sampler_options(c_sizeof(options), 0, 0, 0, .true., 0)
+    call take(options%samples, samples, "samples", complaint)
+    call take(options%batch, batch, "batch", complaint)
+    call take(options%grain, grain, "grain", complaint)
     if (present(shuffle)) options%shuffle = shuffle
-    if (present(seed)) options%seed = wide(seed)
+    call take(options%seed, seed, "seed", complaint)
+    if (refused_by_any(team, complaint, stat)) return
     call check(lockstep_sampler_create(team%handle, options, sampler%handle), stat)
   end subroutine
 
@@ -180,14 +185,17 @@ contains
     integer, intent(out), optional :: stat
     type(c_stop_options) :: options
     character(:), allocatable, target :: path
+    character(complaint_length) :: complaint
+    complaint = ""
     options = lockstep_fortran_stop_defaults()
     if (present(file)) then
       path = to_c(file)
       options%file = c_loc(path)
     end if
     if (present(signal)) options%signal = signal
-    if (present(time_limit)) options%time_limit = double(time_limit)
-    if (present(reserve)) options%reserve = double(reserve)
+    call take(options%time_limit, time_limit, "time_limit", complaint)
+    call take(options%reserve, reserve, "reserve", complaint)
+    if (refused_by_any(team, complaint, stat)) return
     call check(lockstep_stop_create(team%handle, options, stop%handle), stat)
   end subroutine
 

@@ -5,7 +5,7 @@
 ! - Every procedure takes an optional `stat`. Without it, a failure prints its message and stops.
 ! - Ids and indices start at 1; ranks and GPUs at 0, as in MPI and CUDA.
 ! - Shapes are Fortran's, fastest first, and so appear reversed in checkpoints and messages.
-! - A `class(*)` argument is a number of any kind; a count, a step or a seed is an integer.
+! - A `class(*)` argument is a number of up to 64 bits; a count, a step or a seed is an integer.
 
 include "constants.f90"
 include "calls.f90"
@@ -41,4 +41,5 @@ module lockstep
                                         lockstep_list_checkpoints
   use lockstep_checkpoints_m
   implicit none
+  private :: lockstep_rule_sgd, lockstep_rule_adam, lockstep_rule_adamw, lockstep_rule_adagrad
 end module

@@ -29,6 +29,7 @@ module lockstep_optimizer_m
     private
     type(c_group) :: options
     integer(c_int), allocatable :: ids(:)
+    character(80) :: complaint = "a group must come from lockstep_sgd, lockstep_adam or the like"
   end type
 
   !> Updates a replica in one fused pass.
@@ -101,17 +102,32 @@ module lockstep_optimizer_m
 
 contains
 
+  !> Every rule's options, with the rule's own defaults for those that are absent.
+  type(lockstep_group) function group_of(rule, lr, weight_decay, tensors, momentum, beta1, beta2, &
+      eps) result(group)
+    integer, intent(in) :: rule
+    class(*), intent(in) :: lr
+    class(*), intent(in), optional :: weight_decay, momentum, beta1, beta2, eps
+    integer, intent(in), optional :: tensors(:)
+    group%options = lockstep_fortran_group_defaults(rule, 0.0_c_double)
+    group%complaint = ""
+    call take(group%options%lr, lr, "lr", group%complaint)
+    call take(group%options%weight_decay, weight_decay, "weight_decay", group%complaint)
+    call take(group%options%momentum, momentum, "momentum", group%complaint)
+    call take(group%options%beta1, beta1, "beta1", group%complaint)
+    call take(group%options%beta2, beta2, "beta2", group%complaint)
+    call take(group%options%eps, eps, "eps", group%complaint)
+    if (present(tensors)) group%ids = tensors - 1
+  end function
+
   type(lockstep_group) function lockstep_sgd(lr, momentum, nesterov, weight_decay, tensors) &
       result(group)
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: momentum, weight_decay
     logical, intent(in), optional :: nesterov
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_sgd, double(lr))
-    if (present(momentum)) group%options%momentum = double(momentum)
+    group = group_of(lockstep_rule_sgd, lr, weight_decay, tensors, momentum=momentum)
     if (present(nesterov)) group%options%nesterov = nesterov
-    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
-    if (present(tensors)) group%ids = tensors - 1
   end function
 
   type(lockstep_group) function lockstep_adam(lr, beta1, beta2, eps, weight_decay, tensors) &
@@ -119,12 +135,8 @@ contains
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: beta1, beta2, eps, weight_decay
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_adam, double(lr))
-    if (present(beta1)) group%options%beta1 = double(beta1)
-    if (present(beta2)) group%options%beta2 = double(beta2)
-    if (present(eps)) group%options%eps = double(eps)
-    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
-    if (present(tensors)) group%ids = tensors - 1
+    group = group_of(lockstep_rule_adam, lr, weight_decay, tensors, beta1=beta1, beta2=beta2, &
+        eps=eps)
   end function
 
   type(lockstep_group) function lockstep_adamw(lr, beta1, beta2, eps, weight_decay, tensors) &
@@ -132,22 +144,15 @@ contains
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: beta1, beta2, eps, weight_decay
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_adamw, double(lr))
-    if (present(beta1)) group%options%beta1 = double(beta1)
-    if (present(beta2)) group%options%beta2 = double(beta2)
-    if (present(eps)) group%options%eps = double(eps)
-    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
-    if (present(tensors)) group%ids = tensors - 1
+    group = group_of(lockstep_rule_adamw, lr, weight_decay, tensors, beta1=beta1, beta2=beta2, &
+        eps=eps)
   end function
 
   type(lockstep_group) function lockstep_adagrad(lr, eps, weight_decay, tensors) result(group)
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: eps, weight_decay
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(lockstep_rule_adagrad, double(lr))
-    if (present(eps)) group%options%eps = double(eps)
-    if (present(weight_decay)) group%options%weight_decay = double(weight_decay)
-    if (present(tensors)) group%ids = tensors - 1
+    group = group_of(lockstep_rule_adagrad, lr, weight_decay, tensors, eps=eps)
   end function
 
   !> Collective.
@@ -173,16 +178,26 @@ contains
     integer, intent(out), optional :: stat
     type(c_group) :: records(size(groups))
     type(c_optimizer_options) :: options
-    integer :: i
+    character(complaint_length) :: complaint
+    integer :: i, j, tensors
+    tensors = model%size(stat)
+    if (tensors < 0) return
+    complaint = ""
     do i = 1, size(groups)
+      call require(groups(i)%complaint == "", groups(i)%complaint, complaint)
       records(i) = groups(i)%options
-      if (allocated(groups(i)%ids)) records(i)%count = size(groups(i)%ids)
+      if (.not. allocated(groups(i)%ids)) cycle
+      records(i)%count = size(groups(i)%ids)
       if (records(i)%count > 0) records(i)%tensors = c_loc(groups(i)%ids)
+      do j = 1, size(groups(i)%ids)
+        call require_id(groups(i)%ids(j) + 1, tensors, complaint)
+      end do
     end do
     options = c_optimizer_options(c_sizeof(options), or_else(shard, lockstep_shard_auto), 0)
-    if (present(clip)) options%clip = double(clip)
-    call check(lockstep_optimizer_create(model%handle, records, size(records), options, &
-        optimizer%handle), stat)
+    call take(options%clip, clip, "clip", complaint)
+    ! The library refuses a negative count on every rank.
+    call check_explained(lockstep_optimizer_create(model%handle, records, &
+        merge(size(records), -1, complaint == ""), options, optimizer%handle), complaint, stat)
   end subroutine
 
   subroutine optimizer_destroy(optimizer, stat)
@@ -218,10 +233,12 @@ contains
     class(*), intent(in) :: lr
     integer, intent(in), optional :: group
     integer, intent(out), optional :: stat
+    real(c_double) :: rate
+    if (not_real(rate, lr, "lr", stat)) return
     if (present(group)) then
-      call check(lockstep_optimizer_set_group_lr(optimizer%handle, group - 1, double(lr)), stat)
+      call check(lockstep_optimizer_set_group_lr(optimizer%handle, group - 1, rate), stat)
     else
-      call check(lockstep_optimizer_set_lr(optimizer%handle, double(lr)), stat)
+      call check(lockstep_optimizer_set_lr(optimizer%handle, rate), stat)
     end if
   end subroutine
 

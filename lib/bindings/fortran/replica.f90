@@ -9,7 +9,7 @@ module lockstep_replica_m
   use lockstep_replica_calls_m
   implicit none
   private
-  public :: lockstep_replica, lockstep_grain
+  public :: lockstep_replica, lockstep_grain, require_id
 
   !> A micro-batch. A sampler fills in every component; a caller without one sets the first three.
   type :: lockstep_grain
@@ -79,11 +79,13 @@ contains
     type(c_tensor), allocatable :: records(:)
     character(len(tensors%name) + 1), allocatable, target :: names(:)
     integer(c_int64_t), allocatable, target :: shapes(:, :)
+    character(complaint_length) :: complaint
     integer :: i
 
-    if (refused_by_any(team, complaint_about(tensors), stat)) return
+    complaint = ""
     allocate (records(size(tensors)), names(size(tensors)), shapes(max_dimensions, size(tensors)))
     do i = 1, size(tensors)
+      call require_usable_tensor(tensors(i), complaint)
       records(i) = tensor_to_c(tensors(i), names(i), shapes(:, i))
     end do
     options = lockstep_fortran_replica_defaults()
@@ -94,11 +96,12 @@ contains
     if (present(error_feedback)) options%error_feedback = error_feedback
     if (present(reproducible)) options%reproducible = reproducible
     if (present(overlap)) options%overlap = overlap
-    if (present(bucket_bytes)) options%bucket_bytes = wide(bucket_bytes)
-    if (present(loss_scale)) options%loss_scale = double(loss_scale)
-    if (present(loss_scale_interval)) options%loss_scale_interval = wide(loss_scale_interval)
-    if (present(max_skipped)) options%max_skipped = wide(max_skipped)
-    if (present(check_every)) options%check_every = wide(check_every)
+    call take(options%bucket_bytes, bucket_bytes, "bucket_bytes", complaint)
+    call take(options%loss_scale, loss_scale, "loss_scale", complaint)
+    call take(options%loss_scale_interval, loss_scale_interval, "loss_scale_interval", complaint)
+    call take(options%max_skipped, max_skipped, "max_skipped", complaint)
+    call take(options%check_every, check_every, "check_every", complaint)
+    if (refused_by_any(team, complaint, stat)) return
     call check(lockstep_replica_create(team%handle, records, size(records), options, &
         model%handle), stat)
   end subroutine
@@ -109,16 +112,28 @@ contains
     call check(lockstep_replica_destroy(model%handle), stat)
   end subroutine
 
-  !> Whether there is no such tensor, which it then reports in Fortran's numbering.
+  !> Complains in Fortran's numbering, unless `id` is that of one of `count` tensors.
+  subroutine require_id(id, count, complaint)
+    integer, intent(in) :: id, count
+    character(*), intent(inout) :: complaint
+    if (id >= 1 .and. id <= count) return
+    call require(.false., "there is no tensor " // trim(decimal(id)) // "; ids run from 1 to " // &
+        decimal(count), complaint)
+  end subroutine
+
+  !> Whether there is no such tensor, which it then reports.
   logical function unknown(model, id, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
     integer, intent(out), optional :: stat
+    character(80) :: complaint
     integer :: count
     count = model%size(stat)
     unknown = id < 1 .or. id > count
-    if (unknown .and. count >= 0) unknown = refused(.true., "there is no tensor " // &
-        decimal(wide(id)) // "; ids run from 1 to " // decimal(wide(count)), stat)
+    if (.not. unknown .or. count < 0) return
+    complaint = ""
+    call require_id(id, count, complaint)
+    unknown = refused(complaint, stat)
   end function
 
   integer function replica_size(model, stat)
@@ -268,7 +283,9 @@ contains
     type(c_grain) :: record
     record = c_grain(0, 1, .true., 0, c_null_ptr, 0)
     if (present(grain)) then
-      if (refused(grain%index < 1, "grains are numbered from 1", stat)) return
+      if (grain%index < 1) then
+        if (refused("grains are numbered from 1", stat)) return
+      end if
       record = c_grain(grain%index - 1, grain%weight, grain%last, grain%seed, c_null_ptr, 0)
     end if
     call check(lockstep_replica_begin(model%handle, record), stat)
@@ -285,14 +302,18 @@ contains
     class(lockstep_replica), intent(in) :: model
     class(*), intent(in) :: weight
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_set_weight(model%handle, double(weight)), stat)
+    real(c_double) :: value
+    if (not_real(value, weight, "weight", stat)) return
+    call check(lockstep_replica_set_weight(model%handle, value), stat)
   end subroutine
 
   subroutine replica_add_loss(model, loss, stat)
     class(lockstep_replica), intent(in) :: model
     class(*), intent(in) :: loss
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_add_loss(model%handle, double(loss)), stat)
+    real(c_double) :: value
+    if (not_real(value, loss, "loss", stat)) return
+    call check(lockstep_replica_add_loss(model%handle, value), stat)
   end subroutine
 
   !> An f64 scalar on the team's device, for kernels to add the loss to.
@@ -333,16 +354,19 @@ contains
     integer, intent(out), optional :: stat
     type(lockstep_array) :: rows, added, expected
     type(c_tensor), pointer :: record
+    character(complaint_length) :: complaint
+    complaint = ""
     rows = lockstep_array(indices)
     added = lockstep_array(values)
     if (unknown(model, id, stat)) return
-    if (unusable(rows, "add_rows's `indices`", stat)) return
-    if (unusable(added, "add_rows's `values`", stat)) return
+    call require_usable(rows, "add_rows's `indices`", complaint)
+    call require_usable(added, "add_rows's `values`", complaint)
     call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
     expected = rows_of(record, c_null_ptr, record%gradient_type, elements(rows))
-    if (refused(rows%type /= lockstep_i64 .or. added%type /= expected%type .or. &
-        elements(added) /= elements(expected), &
-        "add_rows takes 64-bit indices, and for each a row of the gradient's type", stat)) return
+    call require(rows%type == lockstep_i64 .and. added%type == expected%type .and. &
+        elements(added) == elements(expected), &
+        "add_rows takes 64-bit indices, and for each a row of the gradient's type", complaint)
+    if (refused(complaint, stat)) return
     call check(lockstep_replica_add_rows(model%handle, id - 1, rows%address, added%address, &
         elements(rows), first_row=1_c_int64_t), stat)
   end subroutine

@@ -93,7 +93,10 @@ contains
     logical, intent(out) :: published
     integer, intent(out), optional :: stat
     logical(c_bool) :: flag
-    call check(lockstep_snapshots_publish(snapshots%handle, wide(version), flag), stat)
+    integer(c_int64_t) :: value
+    published = .false.
+    if (not_integer(value, version, "version", stat)) return
+    call check(lockstep_snapshots_publish(snapshots%handle, value, flag), stat)
     published = flag
   end subroutine
 
@@ -105,11 +108,14 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     type(lockstep_array) :: array
+    character(complaint_length) :: complaint
+    complaint = ""
     version = -1
     array = lockstep_array(to)
-    if (unusable(array, "the array for a snapshot", stat)) return
-    if (refused(bytes(array) < lockstep_snapshots_bytes(snapshots%handle), &
-        "the array is smaller than a snapshot", stat)) return
+    call require_usable(array, "the array for a snapshot", complaint)
+    call require(bytes(array) >= lockstep_snapshots_bytes(snapshots%handle), &
+        "the array is smaller than a snapshot", complaint)
+    if (refused(complaint, stat)) return
     call check(lockstep_snapshots_read(snapshots%handle, array%address, or_default(stream), &
         version), stat)
   end subroutine

@@ -59,12 +59,16 @@ contains
     class(*), intent(in), optional :: timeout
     character(*), intent(in), optional :: trace
     integer, intent(out), optional :: stat
+    character(complaint_length) :: complaint
+    real(c_double) :: seconds
     ! An argument that is not allocated is absent.
     logical(c_bool), allocatable :: aborts
-    real(c_double), allocatable :: seconds
     character(kind=c_char), allocatable :: path(:)
+    complaint = ""
+    seconds = 0
+    call take(seconds, timeout, "timeout", complaint)
+    if (refused(complaint, stat)) return
     if (present(abort_when_stuck)) aborts = abort_when_stuck
-    if (present(timeout)) seconds = double(timeout)
     if (present(trace)) path = transfer(to_c(trace), [c_null_char])
     call check(lockstep_fortran_team_create(comm, parent, device, gpu, transport, aborts, seconds, &
         path, team%handle), stat)
@@ -165,6 +169,14 @@ contains
     call check_last(stat)
   end function
 
+  !> The count to give a collective call. After a complaint it is one that the library refuses, and
+  !> so the other ranks fail too, instead of pairing their call with this rank's next one.
+  integer(c_int64_t) function count_unless(complaint, array) result(count)
+    character(*), intent(in) :: complaint
+    type(lockstep_array), intent(in) :: array
+    count = merge(elements(array), -1_c_int64_t, complaint == "")
+  end function
+
   !> Collective.
   subroutine team_broadcast(team, data, root, stream, stat)
     class(lockstep_team), intent(in) :: team
@@ -173,10 +185,13 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     type(lockstep_array) :: array
+    character(complaint_length) :: complaint
+    complaint = ""
     array = lockstep_array(data)
-    if (unusable(array, "the array to broadcast", stat)) return
-    call check(lockstep_team_broadcast(team%handle, array%address, elements(array), array%type, &
-        or_else(root, 0), or_default(stream)), stat)
+    call require_usable(array, "the array to broadcast", complaint)
+    call check_explained(lockstep_team_broadcast(team%handle, array%address, &
+        count_unless(complaint, array), array%type, or_else(root, 0), or_default(stream)), &
+        complaint, stat)
   end subroutine
 
   !> Collective. A sum, unless `op` says otherwise.
@@ -187,10 +202,13 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     type(lockstep_array) :: array
+    character(complaint_length) :: complaint
+    complaint = ""
     array = lockstep_array(data)
-    if (unusable(array, "the array to reduce", stat)) return
-    call check(lockstep_team_allreduce(team%handle, array%address, elements(array), array%type, &
-        or_else(op, lockstep_op_sum), or_default(stream)), stat)
+    call require_usable(array, "the array to reduce", complaint)
+    call check_explained(lockstep_team_allreduce(team%handle, array%address, &
+        count_unless(complaint, array), array%type, or_else(op, lockstep_op_sum), &
+        or_default(stream)), complaint, stat)
   end subroutine
 
   !> Collective.
@@ -201,16 +219,18 @@ contains
     integer, intent(out), optional :: stat
     type(lockstep_array) :: part, whole
     integer :: ranks
+    character(complaint_length) :: complaint
+    complaint = ""
     part = lockstep_array(mine)
     whole = lockstep_array(all)
     ranks = team%size(stat)
     if (ranks < 0) return
-    if (unusable(part, "allgather's `mine`", stat)) return
-    if (unusable(whole, "allgather's `all`", stat)) return
-    if (refused(whole%type /= part%type .or. elements(whole) /= ranks * elements(part), &
-        "allgather's `all` must hold one `mine` for each rank, of the same type", stat)) return
-    call check(lockstep_team_allgather(team%handle, part%address, whole%address, elements(part), &
-        part%type, or_default(stream)), stat)
+    call require_usable(part, "allgather's `mine`", complaint)
+    call require_usable(whole, "allgather's `all`", complaint)
+    call require(whole%type == part%type .and. elements(whole) == ranks * elements(part), &
+        "allgather's `all` must hold one `mine` for each rank, of the same type", complaint)
+    call check_explained(lockstep_team_allgather(team%handle, part%address, whole%address, &
+        count_unless(complaint, part), part%type, or_default(stream)), complaint, stat)
   end subroutine
 
   !> Collective. A sum whose bits do not depend on which rank holds which term. `data` holds this
@@ -222,17 +242,22 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     type(lockstep_array) :: terms, total
-    integer(c_int64_t) :: count
+    integer(c_int64_t) :: count, first_term
+    character(complaint_length) :: complaint
+    complaint = ""
     terms = lockstep_array(data)
     total = lockstep_array(sum)
-    if (unusable(terms, "ordered_sum's `data`", stat)) return
-    if (unusable(total, "ordered_sum's `sum`", stat)) return
-    if (refused(wide(first) < 1, "ordered_sum's terms are numbered from 1", stat)) return
     count = elements(terms) / max(elements(total), 1_c_int64_t)
-    if (refused(terms%type /= total%type .or. count * elements(total) /= elements(terms), &
-        "ordered_sum's `data` must hold whole terms of the size and type of `sum`", stat)) return
-    call check(lockstep_team_ordered_sum(team%handle, terms%address, wide(first) - 1, count, &
-        total%address, elements(total), total%type, or_default(stream)), stat)
+    first_term = 1
+    call take(first_term, first, "first", complaint)
+    call require_usable(terms, "ordered_sum's `data`", complaint)
+    call require_usable(total, "ordered_sum's `sum`", complaint)
+    call require(first_term >= 1, "ordered_sum's terms are numbered from 1", complaint)
+    call require(terms%type == total%type .and. count * elements(total) == elements(terms), &
+        "ordered_sum's `data` must hold whole terms of the size and type of `sum`", complaint)
+    call check_explained(lockstep_team_ordered_sum(team%handle, terms%address, first_term - 1, &
+        count, total%address, count_unless(complaint, total), total%type, or_default(stream)), &
+        complaint, stat)
   end subroutine
 
   !> Collective.
@@ -256,12 +281,15 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     type(lockstep_array) :: destination, source
+    character(complaint_length) :: complaint
+    complaint = ""
     destination = lockstep_array(to)
     source = lockstep_array(from)
-    if (unusable(destination, "copy's `to`", stat)) return
-    if (unusable(source, "copy's `from`", stat)) return
-    if (refused(bytes(destination) /= bytes(source), "copy's `to` and `from` differ in size", &
-        stat)) return
+    call require_usable(destination, "copy's `to`", complaint)
+    call require_usable(source, "copy's `from`", complaint)
+    call require(bytes(destination) == bytes(source), "copy's `to` and `from` differ in size", &
+        complaint)
+    if (refused(complaint, stat)) return
     call check(lockstep_team_copy(team%handle, destination%address, source%address, bytes(source), &
         or_default(stream)), stat)
   end subroutine
@@ -271,7 +299,9 @@ contains
     class(lockstep_team), intent(in) :: team
     class(*), intent(in) :: seconds
     integer, intent(out), optional :: stat
-    call check(lockstep_team_begin_patience(team%handle, double(seconds)), stat)
+    real(c_double) :: value
+    if (not_real(value, seconds, "seconds", stat)) return
+    call check(lockstep_team_begin_patience(team%handle, value), stat)
   end subroutine
 
   !> Collective.
@@ -340,12 +370,12 @@ contains
     type(lockstep_team), intent(in) :: team
     character(*), intent(in) :: complaint
     integer, intent(out), optional :: stat
-    character(1200), target :: message
+    character(complaint_length), target :: message
     integer :: culprit, status
     refused_by_any = .true.
     culprit = lockstep_team_rank(team%handle)
     if (failed(stat)) return
-    message = "on rank " // decimal(wide(culprit)) // ", " // complaint
+    message = "on rank " // trim(decimal(culprit)) // ", " // complaint
     if (complaint == "") culprit = huge(culprit)
     call team%allreduce(culprit, lockstep_op_min, stat=status)
     if (failed(stat)) return
@@ -353,7 +383,9 @@ contains
       call team%broadcast(lockstep_array(c_loc(message), lockstep_u8, [len(message)]), culprit, &
           stat=status)
       if (failed(stat)) return
+    else
+      message = ""
     end if
-    refused_by_any = refused(culprit /= huge(culprit), message, stat)
+    refused_by_any = refused(message, stat)
   end function
 end module

@@ -102,7 +102,7 @@ module lockstep_team_calls_m
       integer(c_int), value :: comm
       integer(c_int), intent(in), optional :: parent, device, gpu, transport
       logical(c_bool), intent(in), optional :: abort_when_stuck
-      real(c_double), intent(in), optional :: timeout
+      real(c_double), value :: timeout
       character(kind=c_char), intent(in), optional :: trace(*)
       type(c_ptr), intent(out) :: team
     end function

@@ -8,7 +8,7 @@ module lockstep_tensors_m
   private
   public :: lockstep_tensor, lockstep_parameter, lockstep_buffer, lockstep_table, &
       lockstep_rank_state
-  public :: c_tensor, tensor_to_c, tensor_from_c, complaint_about
+  public :: c_tensor, tensor_to_c, tensor_from_c, require_usable_tensor
 
   type :: lockstep_tensor
     integer :: kind = lockstep_kind_parameter
@@ -21,6 +21,7 @@ module lockstep_tensors_m
     integer(c_int64_t) :: max_rows = 0  !< A table's row is what its last index selects.
     logical :: frozen = .false.
     integer :: uses = 1  !< How many times a grain makes it ready.
+    character(80), private :: complaint = ""
   end type
 
   type, bind(c) :: c_tensor
@@ -36,23 +37,31 @@ module lockstep_tensors_m
 
   ! Each takes a name, and then a type and a shape or the `lockstep_array` to adopt.
   interface lockstep_parameter
-    module procedure new_parameter, adopted_parameter
+    module procedure new_parameter, new_parameter_wide, adopted_parameter
   end interface
   interface lockstep_buffer
-    module procedure new_buffer, adopted_buffer
+    module procedure new_buffer, new_buffer_wide, adopted_buffer
   end interface
   interface lockstep_table
-    module procedure new_table, adopted_table
+    module procedure new_table, new_table_wide, adopted_table
   end interface
   interface lockstep_rank_state
-    module procedure new_rank_state, adopted_rank_state
+    module procedure new_rank_state, new_rank_state_wide, adopted_rank_state
   end interface
 
 contains
 
   type(lockstep_tensor) function new_parameter(name, type, shape) result(tensor)
     character(*), intent(in) :: name
-    integer, intent(in) :: type, shape(:)
+    integer, intent(in) :: type
+    integer(c_int32_t), intent(in) :: shape(:)
+    tensor = adopted_parameter(name, lockstep_array(c_null_ptr, type, shape))
+  end function
+
+  type(lockstep_tensor) function new_parameter_wide(name, type, shape) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: shape(:)
     tensor = adopted_parameter(name, lockstep_array(c_null_ptr, type, shape))
   end function
 
@@ -68,7 +77,15 @@ contains
 
   type(lockstep_tensor) function new_buffer(name, type, shape) result(tensor)
     character(*), intent(in) :: name
-    integer, intent(in) :: type, shape(:)
+    integer, intent(in) :: type
+    integer(c_int32_t), intent(in) :: shape(:)
+    tensor = adopted_buffer(name, lockstep_array(c_null_ptr, type, shape))
+  end function
+
+  type(lockstep_tensor) function new_buffer_wide(name, type, shape) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: shape(:)
     tensor = adopted_buffer(name, lockstep_array(c_null_ptr, type, shape))
   end function
 
@@ -80,7 +97,16 @@ contains
 
   type(lockstep_tensor) function new_table(name, type, shape, max_rows) result(tensor)
     character(*), intent(in) :: name
-    integer, intent(in) :: type, shape(:)
+    integer, intent(in) :: type
+    integer(c_int32_t), intent(in) :: shape(:)
+    class(*), intent(in) :: max_rows
+    tensor = adopted_table(name, lockstep_array(c_null_ptr, type, shape), max_rows)
+  end function
+
+  type(lockstep_tensor) function new_table_wide(name, type, shape, max_rows) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: shape(:)
     class(*), intent(in) :: max_rows
     tensor = adopted_table(name, lockstep_array(c_null_ptr, type, shape), max_rows)
   end function
@@ -90,12 +116,20 @@ contains
     type(lockstep_array), intent(in) :: values
     class(*), intent(in) :: max_rows
     tensor = lockstep_tensor(lockstep_kind_table, name, values, values%type)
-    tensor%max_rows = wide(max_rows)
+    call take(tensor%max_rows, max_rows, "max_rows", tensor%complaint)
   end function
 
   type(lockstep_tensor) function new_rank_state(name, type, shape) result(tensor)
     character(*), intent(in) :: name
-    integer, intent(in) :: type, shape(:)
+    integer, intent(in) :: type
+    integer(c_int32_t), intent(in) :: shape(:)
+    tensor = adopted_rank_state(name, lockstep_array(c_null_ptr, type, shape))
+  end function
+
+  type(lockstep_tensor) function new_rank_state_wide(name, type, shape) result(tensor)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: shape(:)
     tensor = adopted_rank_state(name, lockstep_array(c_null_ptr, type, shape))
   end function
 
@@ -105,29 +139,21 @@ contains
     tensor = lockstep_tensor(lockstep_kind_rank_state, name, values, values%type)
   end function
 
-
-  !> What is wrong with the first faulty tensor's arrays, or "".
-  function complaint_about(tensors) result(text)
-    type(lockstep_tensor), intent(in) :: tensors(:)
-    character(:), allocatable :: text
-    integer :: i
-    text = ""
-    do i = 1, size(tensors)
-      associate (values => tensors(i)%values, gradient => tensors(i)%gradient)
-        if (flaw_of(values) /= "") then
-          text = flaw_of(values)
-        else if (flaw_of(gradient) /= "") then
-          text = "has a gradient that " // flaw_of(gradient)
-        else if (c_associated(gradient%address)) then
-          if (elements(gradient) /= elements(values)) text = "has a gradient of another size"
-          if (gradient%type /= tensors(i)%gradient_type) text = "has a gradient of another type"
-        end if
-      end associate
-      if (text == "") cycle
-      text = 'tensor "' // trim(tensors(i)%name) // '" ' // text
-      return
-    end do
-  end function
+  subroutine require_usable_tensor(tensor, complaint)
+    type(lockstep_tensor), intent(in) :: tensor
+    character(*), intent(inout) :: complaint
+    character(len_trim(tensor%name) + len('tensor ""')) :: it
+    it = 'tensor "' // trim(tensor%name) // '"'
+    call require(tensor%complaint == "", it // ": " // tensor%complaint, complaint)
+    call require_usable(tensor%values, it, complaint)
+    call require_usable(tensor%gradient, it // " has a gradient that", complaint)
+    if (c_associated(tensor%gradient%address)) then
+      call require(elements(tensor%gradient) == elements(tensor%values), &
+          it // " has a gradient of another size", complaint)
+      call require(tensor%gradient%type == tensor%gradient_type, &
+          it // " has a gradient of another type", complaint)
+    end if
+  end subroutine
 
   !> The result points into `name` and `shape`, which it fills.
   type(c_tensor) function tensor_to_c(tensor, name, shape) result(record)

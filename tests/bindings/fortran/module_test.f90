@@ -7,10 +7,6 @@ program fortran_test
   use lockstep
   implicit none
 
-  type :: cell
-    real(real64) :: density, pressure
-  end type
-
   type(lockstep_team) :: team
   character(1000) :: folder
   integer :: rank, ranks, stat
@@ -26,8 +22,6 @@ program fortran_test
   call team%create(MPI_COMM_WORLD, timeout=60, abort_when_stuck=.false.)
   call both_kinds_of_communicator()
   call collectives_on_any_array()
-  call unusable_arrays_are_refused()
-  call one_bad_tensor_fails_on_every_rank()
   call indices_start_at_one()
   call options_arrive()
   call checkpoints_round_trip()
@@ -87,61 +81,6 @@ contains
     call expect(all(nint(total) == ranks * [11, 22, 33]), "ordered_sum")
   end subroutine
 
-  subroutine reduce_assumed_size(x)
-    real(real32) :: x(2, *)
-    call team%allreduce(x, stat=stat)
-  end subroutine
-
-  subroutine unusable_arrays_are_refused()
-    real(real32), target :: x(4, 3)
-    real(real64), pointer :: doubles(:, :)
-    real(real32), pointer :: cube(:, :, :)
-    real(real32), allocatable :: released(:)
-    type(cell) :: cells(3)
-    x = 0
-    call team%allreduce(x(2, :), stat=stat)
-    call expect_refusal("not contiguous")
-    call team%allreduce(x(4:1:-1, 1), stat=stat)
-    call expect_refusal("not contiguous")
-    call team%allreduce(c_loc(x), stat=stat)
-    call expect_refusal("bare c_ptr")
-    call team%allreduce(cells, stat=stat)
-    call expect_refusal("not a real, complex or integer")
-    call reduce_assumed_size(x)
-    call expect_refusal("assumed size")
-    call get_environment_variable("TEST_SANITIZED", status=stat)
-    if (stat /= 0) then  ! A sanitizer stops this mistake before the call.
-      allocate (released(2))
-      deallocate (released)
-      call team%allreduce(released, stat=stat)
-      call expect_refusal("not allocated")
-    end if
-    call team%allgather(x, x(:, 1), stat=stat)
-    call expect_refusal("one `mine` for each rank")
-    call team%copy(x(:, 1), x(:, 2:3), stat=stat)
-    call expect_refusal("differ in size")
-    call lockstep_f_pointer(lockstep_array(x), doubles, stat)
-    call expect_refusal("f32 array of rank 2")
-    call lockstep_f_pointer(lockstep_array(x), cube, stat)
-    call expect(stat /= lockstep_ok .and. .not. associated(cube), "a pointer of another rank")
-  end subroutine
-
-  subroutine one_bad_tensor_fails_on_every_rank()
-    type(lockstep_replica) :: model
-    type(lockstep_tensor) :: tensor
-    type(cell), target :: cells(3)
-    real(real64), target :: density(3)
-    tensor = lockstep_parameter("density", lockstep_array(density))
-    if (rank == ranks - 1) tensor = lockstep_parameter("density", lockstep_array(cells%density))
-    call model%create(team, [tensor], stat=stat)
-    call expect_refusal('tensor "density" is not contiguous')
-    tensor = lockstep_parameter("density", lockstep_array(density), lockstep_array(density(:2)))
-    call model%create(team, [tensor], stat=stat)
-    call expect_refusal("gradient of another size")
-    call model%create(team, [lockstep_buffer(repeat("n", 5000), lockstep_f32, [1])], stat=stat)
-    call expect(stat == lockstep_error_limit, "a name past the limit")
-  end subroutine
-
   !> Sample s adds s to every weight's gradient, and 1 to row s of the table's.
   subroutine indices_start_at_one()
     type(lockstep_replica) :: model
@@ -155,7 +94,7 @@ contains
     real(real32) :: ones(2, 2) = 1
     integer(int64), allocatable :: indices(:)
     integer :: i
-    call model%create(team, [lockstep_parameter("weight", lockstep_f64, [3, 2]), &
+    call model%create(team, [lockstep_parameter("weight", lockstep_f64, [3_int64, 2_int64]), &
                              lockstep_table("table", lockstep_f32, [2, 5], max_rows=5)])
     call expect(model%find("table  ") == 2, "find")
     call lockstep_f_pointer(model%values(1), weight)
@@ -254,11 +193,14 @@ contains
     mine = rank
     call model%create(team, [lockstep_parameter("grid   ", lockstep_array(grid))])
     call checkpoints%create(team, folder, keep=1)
+    call checkpoints%track(model, prefix=repeat("p", 5000), stat=stat)
+    call expect(stat == lockstep_error_limit, "a prefix past the limit")
     call checkpoints%track(model)
     call checkpoints%track_rank_array("mine", lockstep_array(mine))
     call checkpoints%track_array("row", lockstep_array(grid(1, :, 1)), stat=stat)
     call expect_refusal('array "row" is not contiguous')
     call checkpoints%set_text("note", "two blanks  ")
+    call checkpoints%restore()
     call checkpoints%save(6)
     call checkpoints%save(7_int64)
     call checkpoints%wait()

@@ -1,7 +1,8 @@
 /* The whole C API, in C99. Each function does what its namesake in the C++ headers does.
  *
  * - A function that acts returns a status. An accessor returns its value; when it fails it returns
- *   -1, NULL or false, and `lockstep_last_status` says so.
+ *   -1, NULL or false, and `lockstep_last_status` says so. One that waits, for other ranks or for
+ *   a stream, returns a status and has an output argument.
  * - Options start from their `_defaults()` function, which records the size that this header gives
  *   the struct, so that it can grow. A null pointer to options means the defaults.
  * - `_create` leaves a null handle when it fails. `_destroy` takes a null handle, and leaves one.

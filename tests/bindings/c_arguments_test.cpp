@@ -36,7 +36,8 @@ template <class Result, class Handle, class... Rest>
 void expect_arguments_checked(const Handles& h, const char* name,
                               Result (*function)(Handle*, Rest...)) {
   static const std::set<std::string_view> take_null = {
-      "lockstep_team_fail", "lockstep_replica_begin", "lockstep_replica_on_update"};
+      "lockstep_team_fail", "lockstep_replica_begin", "lockstep_replica_on_update",
+      "lockstep_checkpoints_restore"};
   if (sizeof...(Rest) == 0 || take_null.contains(name)) return;
   function(h.of_kind<Handle>(), nonsense<Rest>()...);
   const lockstep_status status = lockstep_last_status();
@@ -103,8 +104,6 @@ BOOST_AUTO_TEST_CASE(one_bad_argument_among_good_ones_is_found) {
         LIMIT, "17");
   FAILS(lockstep_checkpoint_file_read(file, "/buffers/mean", nullptr, 0, 1), INVALID_ARGUMENT,
         "null");
-  std::int64_t version = 0;
-  FAILS(lockstep_snapshots_read(snapshots, nullptr, nullptr, &version), INVALID_ARGUMENT, "null");
   OK(lockstep_replica_begin(model, nullptr));
   FAILS(lockstep_replica_add_rows(model, table_id, nullptr, &x, 1, 0), INVALID_ARGUMENT, "null");
   OK(lockstep_optimizer_step(optimizer));
@@ -129,6 +128,31 @@ BOOST_AUTO_TEST_CASE(a_bad_description_on_one_rank_fails_on_all) {
   lockstep_optimizer* made = nullptr;
   FAILS(lockstep_optimizer_create(model, &rule, 1, nullptr, &made), INVALID_ARGUMENT,
         "Adam has no momentum");
+}
+
+BOOST_AUTO_TEST_CASE(a_null_result_on_one_rank_leaves_none_waiting) {
+  const bool careless = rank() == size() - 1;
+  const lockstep_status expected = careless ? LOCKSTEP_ERROR_INVALID_ARGUMENT : LOCKSTEP_OK;
+  int slowest = 0;
+  const lockstep_array_info* first = nullptr;
+  bool flag = false;
+  BOOST_TEST(lockstep_team_slowest_rank(team, careless ? nullptr : &slowest) == expected);
+  BOOST_TEST(lockstep_checkpoints_peek(checkpoints, careless ? nullptr : &first) == expected);
+  BOOST_TEST(lockstep_stop_requested(stop, careless ? nullptr : &flag) == expected);
+  OK(lockstep_stop_requested(stop, &flag));
+  weights = {};
+  OK(lockstep_checkpoints_restore(checkpoints, careless ? nullptr : &flag));
+  BOOST_TEST(weights[5] == 6);
+}
+
+BOOST_AUTO_TEST_CASE(a_failure_leaves_no_result_that_looks_good) {
+  std::int64_t version = 3;
+  int id = 2;
+  bool idle = true;
+  FAILS(lockstep_snapshots_read(snapshots, nullptr, nullptr, &version), INVALID_ARGUMENT, "null");
+  FAILS(lockstep_replica_nonfinite_tensor(nullptr, &id), INVALID_ARGUMENT, "null");
+  FAILS(lockstep_replica_idle(nullptr, &idle), INVALID_ARGUMENT, "null");
+  BOOST_TEST((version == -1 && id == -1 && !idle));
 }
 
 BOOST_AUTO_TEST_CASE(bad_team_options_on_one_rank_fail_on_all) {

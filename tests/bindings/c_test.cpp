@@ -171,6 +171,17 @@ BOOST_AUTO_TEST_CASE(a_rank_that_gives_up_releases_the_others) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(the_end_of_patience_reports_a_rank_that_gave_up) {
+  if (size() == 1) return skip("needs 2 ranks");
+  OK(lockstep_team_begin_patience(team, 100));
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank() == 0) {
+    OK(lockstep_team_fail(team, "no input"));
+  } else {
+    FAILS(lockstep_team_end_patience(team), PEER_FAILED, "no input");
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -65,7 +65,8 @@ LOCKSTEP_API const char* lockstep_checkpoints_text(const lockstep_checkpoints* c
  *  none. Valid until the next call. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_peek(lockstep_checkpoints* checkpoints,
                                                        const lockstep_array_info** first);
-/** Collective. Restores the newest good checkpoint. `restored` is false only if there is none. */
+/** Collective. Restores the newest good checkpoint. `restored`, which may be null, is false only if
+ * there is none. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_restore(lockstep_checkpoints* checkpoints,
                                                           bool* restored);
 /** Collective. Takes a snapshot and writes it in the background. */

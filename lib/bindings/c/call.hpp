@@ -30,12 +30,17 @@ lockstep_status call(const char* function, Action&& action) noexcept {
   }
 }
 
-/// An accessor's value, or -1, null or false if it throws.
+/// What stands for a value that could not be had: -1, null or false.
+template <class Value>
+constexpr Value no_value() {
+  if constexpr (std::is_signed_v<Value>) return -1;
+  return {};
+}
+
+/// An accessor's value, or `no_value` if it throws.
 template <class Getter>
 auto get(const char* function, Getter&& getter) noexcept {
-  using Value = std::invoke_result_t<Getter>;
-  Value value{};
-  if constexpr (std::is_signed_v<Value>) value = -1;
+  auto value = no_value<std::invoke_result_t<Getter>>();
   call(function, [&] { value = std::forward<Getter>(getter)(); });
   return value;
 }
@@ -50,6 +55,18 @@ T* not_null(T* pointer, std::string_view argument) {
 template <class T>
 T& result(T* pointer, std::string_view argument) {
   return *not_null(pointer, argument) = T{};
+}
+
+/// A call with one result, which is `no_value` if it fails. A null `output` is refused only after
+/// the work, which other ranks may be waiting for.
+template <class Value, class Getter>
+lockstep_status deliver(const char* function, Value* output, std::string_view argument,
+                        Getter&& getter) noexcept {
+  if (output != nullptr) *output = no_value<Value>();
+  return call(function, [&] {
+    const Value value = std::forward<Getter>(getter)();
+    *not_null(output, argument) = value;
+  });
 }
 
 template <class T>

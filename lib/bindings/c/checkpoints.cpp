@@ -107,17 +107,15 @@ const char* lockstep_checkpoints_text(const lockstep_checkpoints* checkpoints, c
 
 lockstep_status lockstep_checkpoints_peek(lockstep_checkpoints* checkpoints,
                                           const lockstep_array_info** first) {
-  return call(__func__, [&] {
-    const lockstep_array_info*& list = result(first, "first");
-    list = open(checkpoints).arrays.assign(checkpoints->checkpoints.peek(), record_of);
+  return deliver(__func__, first, "first", [&] {
+    return open(checkpoints).arrays.assign(checkpoints->checkpoints.peek(), record_of);
   });
 }
 
 lockstep_status lockstep_checkpoints_restore(lockstep_checkpoints* checkpoints, bool* restored) {
-  return call(__func__, [&] {
-    bool& found = result(restored, "restored");
-    found = open(checkpoints).checkpoints.restore();
-  });
+  bool ignored = false;
+  return deliver(__func__, restored != nullptr ? restored : &ignored, "restored",
+                 [&] { return open(checkpoints).checkpoints.restore(); });
 }
 
 lockstep_status lockstep_checkpoints_save(lockstep_checkpoints* checkpoints, int64_t step) {

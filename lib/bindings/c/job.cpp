@@ -87,10 +87,7 @@ lockstep_status lockstep_stop_destroy(lockstep_stop** stop) {
 }
 
 lockstep_status lockstep_stop_requested(lockstep_stop* stop, bool* requested) {
-  return call(__func__, [&] {
-    bool& vote = result(requested, "requested");
-    vote = open(stop).stop.requested();
-  });
+  return deliver(__func__, requested, "requested", [&] { return open(stop).stop.requested(); });
 }
 
 lockstep_status lockstep_stop_request(lockstep_stop* stop) {

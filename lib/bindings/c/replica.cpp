@@ -197,31 +197,31 @@ lockstep_status lockstep_replica_clear(lockstep_replica* model) {
 }
 
 lockstep_status lockstep_replica_loss(const lockstep_replica* model, double* loss) {
-  return call(__func__, [&] { *not_null(loss, "loss") = open(model).model.loss(); });
+  return deliver(__func__, loss, "loss", [&] { return open(model).model.loss(); });
 }
 
 lockstep_status lockstep_replica_weight(const lockstep_replica* model, double* weight) {
-  return call(__func__, [&] { *not_null(weight, "weight") = open(model).model.weight(); });
+  return deliver(__func__, weight, "weight", [&] { return open(model).model.weight(); });
 }
 
 lockstep_status lockstep_replica_gradient_norm(const lockstep_replica* model, double* norm) {
-  return call(__func__, [&] { *not_null(norm, "norm") = open(model).model.gradient_norm(); });
+  return deliver(__func__, norm, "norm", [&] { return open(model).model.gradient_norm(); });
 }
 
 lockstep_status lockstep_replica_idle(const lockstep_replica* model, bool* idle) {
-  return call(__func__, [&] { *not_null(idle, "idle") = open(model).model.idle(); });
+  return deliver(__func__, idle, "idle", [&] { return open(model).model.idle(); });
 }
 
 lockstep_status lockstep_replica_used(const lockstep_replica* model, int id, bool* used) {
-  return call(__func__, [&] { *not_null(used, "used") = open(model).model.used(id); });
+  return deliver(__func__, used, "used", [&] { return open(model).model.used(id); });
 }
 
 lockstep_status lockstep_replica_nonfinite_tensor(const lockstep_replica* model, int* id) {
-  return call(__func__, [&] { *not_null(id, "id") = open(model).model.nonfinite_tensor(); });
+  return deliver(__func__, id, "id", [&] { return open(model).model.nonfinite_tensor(); });
 }
 
 lockstep_status lockstep_replica_skipped_steps(const lockstep_replica* model, int64_t* steps) {
-  return call(__func__, [&] { *not_null(steps, "steps") = open(model).model.skipped_steps(); });
+  return deliver(__func__, steps, "steps", [&] { return open(model).model.skipped_steps(); });
 }
 
 lockstep_status lockstep_replica_rows(const lockstep_replica* model, int id,

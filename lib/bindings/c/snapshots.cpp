@@ -25,16 +25,12 @@ int64_t lockstep_snapshots_offset(const lockstep_snapshots* snapshots, int id) {
 
 lockstep_status lockstep_snapshots_publish(lockstep_snapshots* snapshots, int64_t version,
                                            bool* published) {
-  return call(__func__, [&] {
-    bool& done = result(published, "published");
-    done = open(snapshots).snapshots.publish(version);
-  });
+  return deliver(__func__, published, "published",
+                 [&] { return open(snapshots).snapshots.publish(version); });
 }
 
 lockstep_status lockstep_snapshots_read(lockstep_snapshots* snapshots, void* to,
                                         lockstep_stream stream, int64_t* version) {
-  return call(__func__, [&] {
-    int64_t& newest = result(version, "version");
-    newest = open(snapshots).snapshots.read(to, stream);
-  });
+  return deliver(__func__, version, "version",
+                 [&] { return open(snapshots).snapshots.read(to, stream); });
 }

@@ -146,6 +146,7 @@ lockstep_status lockstep_team_end_patience(lockstep_team* team) {
     auto& scopes = open(team).patience;
     if (scopes.empty()) detail::fail(ErrorCode::invalid_state, "no patience has begun");
     scopes.pop_back();
+    team_of(team).wait();  // Throws the failure that a destructor can only warn of.
   });
 }
 
@@ -193,8 +194,5 @@ int64_t lockstep_team_free_bytes(const lockstep_team* team) {
 }
 
 lockstep_status lockstep_team_slowest_rank(lockstep_team* team, int* rank) {
-  return call(__func__, [&] {
-    int& slowest = result(rank, "rank");
-    slowest = team_of(team).slowest_rank();
-  });
+  return deliver(__func__, rank, "rank", [&] { return team_of(team).slowest_rank(); });
 }

@@ -24,7 +24,8 @@ EXTRA_DIST += \
   tests/bindings/docs/context.f90 \
   tests/bindings/docs/context.h \
   tests/bindings/docs/context.hpp \
-  tests/bindings/fortran/expect.inc
+  tests/bindings/fortran/expect.inc \
+  tests/bindings/released-structs.txt
 
 if HAVE_FORTRAN
 fortran_test_needs = lib/liblockstep_fortran.la tests/bindings/fortran/expect.inc

@@ -37,6 +37,8 @@ STRUCTS_IN_C = {
     "Versions": "version_info",
     **dict.fromkeys(["SGD", "Adam", "AdamW", "Adagrad", "Group"], "group"),
 }
+#: They cross with their size, or are records that C reads through a pointer.
+CAN_GROW = r"\w+Options|SGD|Adam|AdamW|Adagrad|lockstep_(?!grain)\w+"
 
 
 def source(folder, pattern, comment):
@@ -114,6 +116,30 @@ def test_c_numbers_every_enumeration_as_cpp_does(cpp, c):
         values = ["ok", *values] if name == "ErrorCode" else values
         pattern = " ".join(rf"lockstep_(\w+_)?{value}" for value in values)
         assert any(re.fullmatch(pattern, " ".join(each)) for each in c_enums(c)), name
+
+
+def breaks_abi(released, body):
+    """A new field in the tail padding would leave the size, which tells headers apart, as it was."""
+    if fields(body)[: len(released)] != released:
+        return True
+    added = fields(body)[len(released) :]
+    return bool(added) and not re.search(rf"(int64_t|double|\*) {added[0]}\b", body)
+
+
+def test_options_grow_only_past_their_end(cpp, c):
+    assert breaks_abi(["keep", "read_only"], "bool read_only; int64_t keep;")
+    assert breaks_abi(["keep", "read_only"], "int64_t keep; bool read_only; bool sync;")
+    assert not breaks_abi(["keep", "read_only"], "int64_t keep; bool read_only; double wait;")
+    bodies = dict(re.findall(r"^struct (\w+) \{(.*?)\t\};", cpp, re.S | re.M))
+    bodies |= dict(re.findall(r"typedef struct (\w+) \{(.*?)\}", c, re.S))
+    lines = (launch.SCRIPTS / "tests/bindings/released-structs.txt").read_text().splitlines()
+    released = {name: rest for name, *rest in (line.split() for line in lines if line[0] != "#")}
+    assert sorted(released) == sorted(bodies)
+    for name, body in bodies.items():
+        if re.fullmatch(CAN_GROW, name):
+            assert not breaks_abi(released[name], body), name
+        else:
+            assert fields(body) == released[name], f"{name} crosses without its size"
 
 
 def test_the_sweep_of_bad_arguments_lists_every_c_function(c):

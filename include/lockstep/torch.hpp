@@ -21,11 +21,12 @@ inline at::Tensor torch_samples(const Grain& grain) {
 inline std::string serialize(Team& team, const torch::optim::Optimizer& optimizer) {
   // An archive holds addresses, so every rank takes the first one's bytes.
   std::ostringstream stream;
-  if (team.rank() == 0) {
+  detail::on_all_or_none(team, [&] {
+    if (team.rank() != 0) return;
     torch::serialize::OutputArchive archive;
     optimizer.save(archive);
     archive.save_to(stream);
-  }
+  });
   return detail::broadcast_text(team, stream.str(), 0);
 }
 

@@ -1,4 +1,4 @@
-// Devices, streams and element types, between libtorch's terms and Lockstep's.
+// Devices, streams, element types and errors, between libtorch's terms and Lockstep's.
 #pragma once
 
 #include <lockstep/error.hpp>
@@ -86,6 +86,43 @@ inline std::string broadcast_text(Team& team, std::string text, int root) {
   text.resize(static_cast<std::size_t>(length));
   team.broadcast(text.data(), length, u8, root);
   return text;
+}
+
+/// The exception being handled, which may be libtorch's, as an `Error`.
+inline Error handled_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const c10::OutOfMemoryError& error) {
+    return {ErrorCode::out_of_memory, error.what_without_backtrace()};
+  } catch (const c10::Error& error) {
+    return {ErrorCode::invalid_argument, error.what_without_backtrace()};
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::out_of_memory, "out of host memory"};
+  } catch (const std::exception& error) {
+    return {ErrorCode::internal, error.what()};
+  }
+}
+
+/// Collective. Runs `action`, and throws on every rank if it throws on any.
+template <class Action>
+void on_all_or_none(Team& team, Action action) {
+  int culprit = team.size();
+  ErrorCode code = ErrorCode::internal;
+  std::string message;
+  try {
+    action();
+  } catch (const std::exception&) {
+    const Error error = handled_error();
+    culprit = team.rank();
+    code = error.code();
+    message = c10::str("on rank ", culprit, " (", team.host(), "), ", error.message());
+  }
+  team.allreduce(&culprit, 1, Op::min);
+  if (culprit == team.size()) return;
+  team.broadcast(&code, 1, i32, culprit);
+  throw Error(code, broadcast_text(team, message, culprit));
 }
 
 }  // namespace detail

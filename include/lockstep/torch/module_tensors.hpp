@@ -117,20 +117,7 @@ class ModuleTensors {
  protected:
   /// Collective. Fails on all ranks or on none.
   ModuleTensors(Team& team, const torch::nn::Module& module) : device_(torch_device(team)) {
-    int culprit = team.size();
-    ErrorCode code = ErrorCode::internal;
-    std::string message;
-    try {
-      add_all(module);
-    } catch (const Error& error) {
-      culprit = team.rank();
-      code = error.code();
-      message = c10::str("on rank ", culprit, " (", team.host(), "), ", error.message());
-    }
-    team.allreduce(&culprit, 1, Op::min);
-    if (culprit == team.size()) return;
-    team.broadcast(&code, 1, i32, culprit);
-    throw Error(code, broadcast_text(team, message, culprit));
+    on_all_or_none(team, [&] { add_all(module); });
   }
 
   [[nodiscard]] at::Device module_device() const { return device_; }

@@ -226,6 +226,24 @@ void a_misplaced_module_fails_on_every_rank(const Fixture& f) {
   EXPECT_ERROR(TorchReplica(f.team, *net), invalid_argument, c10::str("on rank ", last));
 }
 
+void torchs_own_error_on_one_rank_fails_on_every_rank(const Fixture& f) {
+  const int last = f.team.size() - 1;
+  const auto net = [&] {
+    const c10::InferenceMode untrainable(f.team.rank() == last);
+    return f.make(perceptron);
+  }();
+  EXPECT_ERROR(TorchReplica(f.team, *net), invalid_argument, "Inference tensors");
+
+  struct Unsavable : torch::optim::SGD {
+    using torch::optim::SGD::SGD;
+    void save(torch::serialize::OutputArchive& /*archive*/) const override {
+      throw std::bad_alloc();
+    }
+  };
+  EXPECT_ERROR(serialize(f.team, Unsavable(f.make(perceptron)->parameters(), 0.1)), out_of_memory,
+               "on rank 0");
+}
+
 void an_unwrapped_module_is_ordinary_again(const Fixture& f) {
   const auto net = f.make(perceptron), reference = f.make(perceptron);
   const at::Tensor inputs = f.random({2, 4});
@@ -257,6 +275,7 @@ const std::pair<const char*, void (*)(const Fixture&)> cases[] = {
     CASE(training_follows_torchs_stream),
     CASE(misuse_is_explained),
     CASE(a_misplaced_module_fails_on_every_rank),
+    CASE(torchs_own_error_on_one_rank_fails_on_every_rank),
     CASE(an_unwrapped_module_is_ordinary_again),
     CASE(tied_weights_are_one_tensor),
     CASE(channels_last_weights_keep_their_layout),

@@ -41,8 +41,12 @@ contains
     real(real64), pointer :: doubles(:, :)
     real(real32), pointer :: cube(:, :, :)
     real(real32), allocatable :: released(:)
-    type(cell) :: cells(3)
+    type(cell), target :: cells(3)
+    real(real64), pointer :: densities(:)
     x = 0
+    densities => cells%density
+    call team%allreduce(lockstep_array(densities), stat=stat)
+    call expect_refusal("not contiguous")
     call team%allreduce(x(2, :), stat=stat)
     call expect_refusal("not contiguous")
     call team%allreduce(x(4:1:-1, 1), stat=stat)
@@ -139,7 +143,7 @@ contains
       if (collective == 3) call doomed%allgather(x(:2, :columns), everyone, stat=stat)
       if (collective == 4) call doomed%ordered_sum(x(:2, :columns), 2 * rank + 1, total, stat=stat)
       call expect(stat == lockstep_error_mismatch, "the same status on every rank")
-      if (rank /= 1) call expect(index(lockstep_last_message(), "refused") > 0, "their message")
+      if (rank /= 1) call expect(index(lockstep_last_message(), "refused because") > 0, "theirs")
       if (rank == 1) call expect(index(lockstep_last_message(), "contiguous") > 0, "its own")
       call doomed%destroy()
     end do

@@ -62,6 +62,7 @@ BOOST_AUTO_TEST_CASE(functions_without_a_handle_refuse_nonsense) {
   FAILS(lockstep_team_create(MPI_COMM_NULL, nullptr, &made), INVALID_ARGUMENT, "MPI_COMM_NULL");
   BOOST_TEST(made == nullptr);
   OK(lockstep_team_destroy(&made));
+  FAILS(lockstep_team_create(MPI_Comm{}, nullptr, &made), INVALID_ARGUMENT, "MPI_COMM_NULL");
   FAILS(lockstep_team_create(MPI_COMM_WORLD, nullptr, nullptr), INVALID_ARGUMENT, "null");
   FAILS(lockstep_team_destroy(nullptr), INVALID_ARGUMENT, "null");
   FAILS(lockstep_team_destroy(reinterpret_cast<lockstep_team**>(&model)), INVALID_ARGUMENT,

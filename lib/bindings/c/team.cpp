@@ -11,13 +11,16 @@ namespace {
 
 Team& team_of(const lockstep_team* handle) { return *open(handle).team; }
 
+/// A zeroed handle is a null pointer in Open MPI, which would abort on it.
+MPI_Comm null_if_zero(MPI_Comm comm) { return comm == MPI_Comm{} ? MPI_COMM_NULL : comm; }
+
 TeamOptions convert(const lockstep_team_options* options) {
   const auto given = unpack(options, lockstep_team_defaults(), "lockstep_team_defaults()");
   return {.device = DeviceKind{given.device},
           .gpu = given.gpu,
           .transport = TransportKind{given.transport},
           .abort_when_stuck = given.abort_when_stuck,
-          .parent = given.parent,
+          .parent = null_if_zero(given.parent),
           .timeout = given.timeout,
           .trace = given.trace};
 }
@@ -44,7 +47,7 @@ lockstep_status lockstep_team_create(MPI_Comm comm, const lockstep_team_options*
     } catch (const Error&) {
       refusal = std::current_exception();
     }
-    const auto made = std::make_shared<Team>(comm, chosen);
+    const auto made = std::make_shared<Team>(null_if_zero(comm), chosen);
     on_all_or_none(*made, [&] {
       if (refusal) std::rethrow_exception(refusal);
     });

@@ -65,8 +65,7 @@ static MPI_Comm communicator(MPI_Fint handle) {
   int started = 0, finished = 0;
   MPI_Initialized(&started);
   MPI_Finalized(&finished);
-  MPI_Comm comm = started && !finished ? MPI_Comm_f2c(handle) : MPI_COMM_NULL;
-  return comm != (MPI_Comm)0 ? comm : MPI_COMM_NULL;
+  return started && !finished ? MPI_Comm_f2c(handle) : MPI_COMM_NULL;
 }
 
 /* An absent argument arrives as a null pointer. */

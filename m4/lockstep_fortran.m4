@@ -10,8 +10,8 @@ AC_DEFUN([LOCKSTEP_PROG_FC], [
 
 # LOCKSTEP_FORTRAN
 # Sets the conditionals HAVE_FORTRAN and, for one test, HAVE_OPENACC. Substitutes MPI_FCFLAGS,
-# MPI_FCLIBS, FC_WARNING_FLAGS, FC_BINDING_CPPFLAGS (for ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC
-# and FC_MODOUT.
+# MPI_FCLIBS, FC_WARNING_FLAGS, FC_BINDING_CPPFLAGS (for ISO_Fortran_binding.h), FC_MODEXT,
+# FC_MODINC and FC_MODOUT.
 AC_DEFUN([LOCKSTEP_FORTRAN], [
   AC_ARG_VAR([MPIFC], [MPI's Fortran compiler wrapper, which is only asked for its flags])
   AC_ARG_VAR([MPI_FCFLAGS], [Fortran flags for MPI, overriding MPIFC])
@@ -67,7 +67,8 @@ FORTRAN
 AC_DEFUN([_LOCKSTEP_OPENACC_LINKS], [
   AC_MSG_CHECKING([whether $FC has -fopenacc])
   printf '%s\n' 'use openacc' 'call acc_init(acc_device_host)' end >conftest.f90
-  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90])], [have_openacc=yes])
+  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90])],
+    [have_openacc=yes])
   rm -f conftest.f90 conftest
   AC_MSG_RESULT([$have_openacc])
 ])

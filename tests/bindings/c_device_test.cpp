@@ -4,6 +4,7 @@
 #include "bindings/c_fixture.hpp"
 #include "support/checks.hpp"
 #include "support/gpu.hpp"
+#include "support/test.hpp"
 
 TEST_LAUNCHES("cpu:1,3 nccl:1,2,3 staged:2");
 

@@ -119,7 +119,7 @@ def test_c_numbers_every_enumeration_as_cpp_does(cpp, c):
 
 
 def breaks_abi(released, body):
-    """A new field in the tail padding would leave the size, which tells headers apart, as it was."""
+    """A new field in the tail padding would not change the size, which tells headers apart."""
     if fields(body)[: len(released)] != released:
         return True
     added = fields(body)[len(released) :]

@@ -9,8 +9,8 @@ module lockstep_calls_m
   !> allocatable result in a static variable, which threads would share.
   integer, parameter :: complaint_length = 1200
 
-  !> Fortran converts no argument, and a literal or a loop counter is seldom 64 bits wide. So numbers
-  !> come as `class(*)`: `take` converts one that is present, or complains of its type.
+  !> Fortran converts no argument, and a literal or a loop counter is seldom 64 bits wide. So
+  !> numbers come as `class(*)`: `take` converts one that is present, or complains of its type.
   interface take
     module procedure take_integer, take_real
   end interface

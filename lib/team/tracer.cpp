@@ -14,6 +14,9 @@ namespace {
 
 /// The most spans that may wait for the GPU, with two events each.
 constexpr std::size_t max_gpu_records = 4096;
+/// A span's two events cost a stream about 5 microseconds. Steps go untimed on the GPU as needed to
+/// leave this long for each span, on average over `longest_credit`.
+constexpr double seconds_a_gpu_span = 1e-3, longest_credit = 1;
 constexpr int trace_tag = 2;
 
 std::string json_string(std::string_view text) {
@@ -98,6 +101,7 @@ Tracer::StreamSpan::StreamSpan(Tracer& tracer, const char* name, Stream stream)
     start_ = now();
   } else if (!tracer_.device_.capturing(stream)) {
     const std::scoped_lock lock(tracer_.mutex_);
+    if (!tracer_.afford_gpu_span()) return;
     tracer_.collect_gpu_records();
     if (tracer_.gpu_records_.size() < max_gpu_records &&
         std::ssize(tracer_.records_) < tracer_.capacity_) {
@@ -120,6 +124,24 @@ Tracer::StreamSpan::~StreamSpan() {
       tracer_.add({name_, track, start_, now()});
     }
   });
+}
+
+void Tracer::end_step() {
+  if (!enabled_) return;
+  const std::scoped_lock lock(mutex_);
+  resting_ = paid_until_ > now();
+}
+
+bool Tracer::afford_gpu_span() {
+  const double earliest = now() - longest_credit;
+  // The rest also ends if no further step comes to end it.
+  if (resting_ && paid_until_ > earliest) {
+    ++untimed_;
+    return false;
+  }
+  resting_ = false;
+  paid_until_ = std::max(paid_until_, earliest) + seconds_a_gpu_span;
+  return true;
 }
 
 void Tracer::add(Record record) {
@@ -171,9 +193,10 @@ void Tracer::collect_gpu_records() {
 
 std::string Tracer::to_json(int rank, std::string_view host) const {
   std::string json = fmt::format(
-      R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{},"dropped_spans":{}}}}})",
+      R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{},"dropped_spans":{},)"
+      R"("untimed_gpu_spans":{}}}}})",
       rank, json_string(fmt::format("rank {} ({})", rank, host)),
-      dropped_ + std::ssize(gpu_records_));
+      dropped_ + std::ssize(gpu_records_), untimed_);
   const auto out = std::back_inserter(json);
   for (std::size_t track = 0; track < track_names_.size(); ++track) {
     json += ",\n";

@@ -48,6 +48,8 @@ class Tracer {
     std::unique_ptr<Event> start_event_;
   };
 
+  /// Decides whether the next step is timed on the GPU.
+  void end_step();
   /// Finds out at the start of a job, rather than at its end, that the file cannot be written.
   void require_writable() const;
   /// Collective. Rank 0 writes the file, taking one rank's spans at a time.
@@ -71,6 +73,7 @@ class Tracer {
   int thread_track();
   int stream_track(Stream stream);
   std::unique_ptr<Event> record_event(Stream stream);
+  bool afford_gpu_span();
   void collect_gpu_records();
   [[nodiscard]] std::string to_json(int rank, std::string_view host) const;
 
@@ -91,6 +94,9 @@ class Tracer {
   /// GPU times are chained from event to event, since CUDA gives intervals in single precision.
   std::unique_ptr<Event> anchor_;
   double anchor_time_ = 0;
+  double paid_until_ = 0;  ///< When enough time will have passed for the GPU spans so far.
+  bool resting_ = false;
+  std::int64_t untimed_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -98,6 +98,10 @@ contains
         import
         integer(c_size_t), value :: alignment, bytes
       end function
+      subroutine release(address) bind(c, name="free")
+        import
+        type(c_ptr), value :: address
+      end subroutine
       integer(c_int) function mprotect(address, bytes, access) bind(c)
         import
         type(c_ptr), value :: address
@@ -106,13 +110,14 @@ contains
       end function
     end interface
     integer(c_size_t), parameter :: page_bytes = 65536
+    integer(c_int), parameter :: no_access = 0, read_and_write = 3
     type(lockstep_team) :: alone
     type(lockstep_replica) :: model
     type(c_ptr) :: page
     real(real32), pointer :: x(:, :), view(:)
     complex(real64), pointer :: scalar
     page = aligned_alloc(page_bytes, page_bytes)
-    call expect(mprotect(page, page_bytes, access=0) == 0, "an untouchable page")
+    call expect(mprotect(page, page_bytes, no_access) == 0, "an untouchable page")
     call c_f_pointer(page, x, [4, 3])
     call c_f_pointer(page, scalar)
     call alone%create(MPI_COMM_SELF)
@@ -127,6 +132,8 @@ contains
     call expect(c_associated(c_loc(view), page), "the adopted address")
     call model%destroy()
     call alone%destroy()
+    call expect(mprotect(page, page_bytes, read_and_write) == 0, "an ordinary page again")
+    call release(page)
   end subroutine
 
   !> A section of one column has no gaps, and so ranks can differ.

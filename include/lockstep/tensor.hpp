@@ -10,10 +10,6 @@ namespace detail {
 struct TensorSpec;
 }
 
-inline constexpr int max_tensors = 100'000;
-inline constexpr int max_dimensions = 16;
-inline constexpr int max_name_bytes = 1024;
-
 /// A tensor's place in the list that its replica was made from.
 using TensorId = int;
 

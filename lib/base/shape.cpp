@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <lockstep/tensor.hpp>
-
 #include <array>
 #include <bit>
 

@@ -8,6 +8,10 @@
 
 namespace lockstep::detail {
 
+inline constexpr int max_tensors = 100'000;
+inline constexpr int max_dimensions = 16;
+inline constexpr int max_name_bytes = 1024;
+
 /// Checksums cover blocks of this many bytes of an array, counted from its start.
 inline constexpr std::int64_t checksum_block_bytes = std::int64_t{64} * 1024;
 

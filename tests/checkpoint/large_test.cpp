@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "base/shape.hpp"
 #include "checkpoint/fixtures.hpp"
 #include "support/tensors.hpp"
 #include "support/test.hpp"
@@ -13,6 +14,8 @@ TEST_LAUNCHES("cpu:1,2 nccl:2 large timeout:600");
 
 namespace lockstep::test {
 namespace {
+
+using detail::max_tensors;
 
 BOOST_AUTO_TEST_CASE(an_array_of_more_elements_than_32_bits_count) {
   constexpr std::int64_t count = (std::int64_t{1} << 31) + 12'345;

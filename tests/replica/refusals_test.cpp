@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <cmath>
 
+#include "base/shape.hpp"
 #include "support/checks.hpp"
 #include "support/tensors.hpp"
 #include "support/test.hpp"
@@ -9,6 +10,8 @@
 
 namespace lockstep::test {
 namespace {
+
+using detail::max_dimensions, detail::max_name_bytes, detail::max_tensors;
 
 using enum ErrorCode;
 

@@ -1,8 +1,8 @@
 #include "bindings/c/call.hpp"
 
-#include <lockstep/tensor.hpp>
-
 #include <array>
+
+#include "base/shape.hpp"
 
 namespace lockstep::detail::c {
 namespace {

@@ -1,3 +1,4 @@
+#include "base/shape.hpp"
 #include "bindings/c/handles.hpp"
 
 using namespace lockstep;
@@ -72,9 +73,9 @@ lockstep_status lockstep_replica_create(lockstep_team* team, const lockstep_tens
     std::vector<Tensor> described;
     ReplicaOptions chosen;
     prepare(team, model, [&] {
-      if (count > max_tensors) {
+      if (count > detail::max_tensors) {
         detail::fail(ErrorCode::limit, "{} tensors are more than the limit of {}", count,
-                     max_tensors);
+                     detail::max_tensors);
       }
       given = unpack_all(tensors, count, lockstep_parameter(nullptr, LOCKSTEP_F32, 0, nullptr),
                          "tensors", "lockstep_parameter() or the like");

@@ -21,6 +21,17 @@ enum class Distribution {
   per_rank,    ///< Every rank holds a whole array of its own, as one extent.
 };
 
+/// Lets a save read arrays that the caller cannot write while the caller's stream goes on.
+class LateReader {
+ public:
+  virtual ~LateReader() = default;
+
+  /// The stream for the reads. It follows what the caller's holds at a save's first call.
+  virtual Stream begin() = 0;
+  /// Holds back the arrays' next change until what is now on that stream is done.
+  virtual void end() = 0;
+};
+
 /// Stored at /GROUP[/PREFIX]/NAME[/SLOT], where PREFIX is the one that it is tracked under.
 struct SavedArray {
   std::string group;
@@ -36,10 +47,7 @@ struct SavedArray {
   /// For a small replicated array: is shown the saved elements before anything is overwritten, and
   /// throws to refuse the checkpoint. What `restored` throws comes too late, and fails the team.
   std::function<void(const void*)> vet = {};
-  /// For an array that the caller cannot write: gives a stream on which a save may read it while
-  /// the caller's stream goes on. That stream starts after what the caller's holds at the first
-  /// call.
-  std::function<Stream()> late_stream = {};
+  LateReader* late = nullptr;  ///< If a save may read it in the background.
 };
 
 class Saveable {

@@ -99,7 +99,7 @@ TrackedArray Inventory::locate(SavedArray array, const std::string& prefix, Stre
           .has_slot = !array.slot.empty(),
           .optional = array.optional,
           .vet = std::move(array.vet),
-          .late_stream = std::move(array.late_stream)};
+          .late = array.late};
 }
 
 std::vector<TrackedArray> Inventory::collect(Purpose purpose) {

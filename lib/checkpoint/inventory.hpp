@@ -23,7 +23,7 @@ struct TrackedArray {
   bool has_slot = false;
   bool optional = false;
   std::function<void(const void*)> vet;
-  std::function<Stream()> late_stream;
+  LateReader* late = nullptr;
   std::string* text = nullptr;  ///< The caller's string, if the array stands for one.
 };
 

@@ -18,7 +18,7 @@ void add_pieces(std::vector<FilePiece>& pieces, const TrackedArray& array,
                       .bytes = to - from,
                       .space = array.space,
                       .stream = array.stream,
-                      .late_stream = array.late_stream ? &array.late_stream : nullptr,
+                      .late = array.late,
                       .offset = placement.offset + from,
                       .checksum = placement.first_checksum + (from / checksum_block_bytes),
                       .fragment = fragment});
@@ -59,7 +59,7 @@ std::vector<FilePiece> cut_pieces(const std::vector<TrackedArray>& arrays,
     add_pieces(pieces, array, placements[share.array],
                advance(array.extents.at(0).data, share.begin), share.begin, share.end);
   }
-  std::ranges::stable_partition(pieces, std::logical_not(), &FilePiece::late_stream);
+  std::ranges::stable_partition(pieces, std::logical_not(), &FilePiece::late);
   return pieces;
 }
 

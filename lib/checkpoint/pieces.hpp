@@ -10,7 +10,7 @@ struct FilePiece {
   std::int64_t bytes = 0;
   Space space = Space::host;
   Stream stream = nullptr;
-  const std::function<Stream()>* late_stream = nullptr;  ///< The array's, if it has one.
+  LateReader* late = nullptr;
 
   std::int64_t offset = 0;    ///< In the file.
   std::int64_t checksum = 0;  ///< The number of its first block, among the file's.

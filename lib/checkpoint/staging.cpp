@@ -77,9 +77,9 @@ void Staging::grow(std::int64_t wanted) {
 
 void Staging::copy(FilePiece piece, std::byte* to, Batch& batch) {
   if (piece.space == Space::device) {
-    if (const auto* late_stream = std::exchange(piece.late_stream, {}))
-      piece.stream = (*late_stream)();
+    if (piece.late != nullptr) piece.stream = piece.late->begin();
     team_.device().copy(to, piece.data, piece.bytes, piece.stream);
+    if (piece.late != nullptr) piece.late->end();
   } else {
     std::memcpy(to, piece.data, piece.bytes);
   }

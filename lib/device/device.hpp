@@ -22,6 +22,9 @@ class Event {
   [[nodiscard]] virtual bool done() = 0;
   /// Makes later work on `stream` wait for the last `record`.
   virtual void hold(Stream stream) = 0;
+  /// The same on a stream that is being captured: each replay waits for the last `record` before
+  /// it.
+  virtual void hold_replays(Stream stream) = 0;
   /// Both events must be timed and done.
   [[nodiscard]] virtual double seconds_since(Event& earlier) = 0;
 

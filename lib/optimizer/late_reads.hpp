@@ -1,45 +1,41 @@
 #pragma once
 
+#include "base/saveable.hpp"
 #include "replica/model.hpp"
 
 namespace lockstep::detail {
 
 /// Lets a save copy the optimizer's moments off the GPU during the next forward and backward pass.
 /// Only an update writes them, so only that has to wait.
-class LateReads {
+class LateReads final : public LateReader {
  public:
-  explicit LateReads(const Model& model) : model_(model) {}
+  explicit LateReads(const Model& model)
+      : model_(model),
+        stream_(model.device().make_stream()),
+        start_(model.device().make_event(false)),
+        end_(model.device().make_event(false)) {}
 
-  /// A graph would replay its update with no wait, so there are no late reads once there is one.
-  [[nodiscard]] bool allowed() const { return model_.device().gpu() >= 0 && !ever_captured_; }
-
-  /// The stream for them, which follows what the model's stream held at the first call since the
-  /// last `fence`.
-  Stream begin() {
-    if (!stream_) {
-      ordering_ = model_.device().make_event(false);
-      stream_ = model_.device().make_stream();
-    }
-    if (!std::exchange(reading_, true)) ordering_->order(model_.stream(), stream_.get());
+  Stream begin() override {
+    if (!std::exchange(reading_, true)) start_->order(model_.stream(), stream_.get());
     return stream_.get();
   }
 
-  /// Goes ahead of anything that writes the moments on the model's stream.
+  void end() override { end_->record(stream_.get()); }
+
+  /// Goes ahead of anything that writes the moments on the model's stream, and of each save.
   void fence() {
-    const bool capturing = model_.device().capturing(model_.stream());
-    ever_captured_ = ever_captured_ || capturing;
-    if (!std::exchange(reading_, false)) return;
-    // A capture cannot depend on work outside it.
-    capturing ? model_.team.wait_for(stream_.get())
-              : ordering_->order(stream_.get(), model_.stream());
+    if (model_.device().capturing(model_.stream())) {
+      end_->hold_replays(model_.stream());
+    } else if (std::exchange(reading_, false)) {
+      end_->hold(model_.stream());
+    }
   }
 
  private:
   const Model& model_;
   OwnedStream stream_;
-  std::unique_ptr<Event> ordering_;
+  std::unique_ptr<Event> start_, end_;
   bool reading_ = false;
-  bool ever_captured_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -45,6 +45,7 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
   model_.team.monitor().agree([&] {
     rules_ = {model_.device(), groups_.rules, "bookkeeping"};
     members_ = {model_.device(), members, "bookkeeping"};
+    late_reads_.emplace(model_);
     follow_values(MasterFlow::from_values);
   });
   replica_->reducer().dense().set_sharded(sharded_);
@@ -117,7 +118,7 @@ void OptimizerState::update(bool unscaled) {
   Reducer& reducer = replica_->reducer();
   const bool hands_out =
       sharded_ && team.shared_memory() != nullptr && model_.storage.values_shared();
-  late_reads_.fence();
+  late_reads_->fence();
   {
     const Tracer::StreamSpan span(team.tracer(), "update", stream());
     const Plan plan{.members = members_.data(),
@@ -217,7 +218,7 @@ void OptimizerState::substitute(TensorId id, SavedArray& array) const {
 }
 
 std::vector<SavedArray> OptimizerState::arrays() {
-  late_reads_.fence();  // A restore may follow.
+  late_reads_->fence();  // A restore may follow.
   const auto groups = std::ssize(rates_);
   std::vector<SavedArray> arrays = {
       {.group = "schedule", .name = "steps", .type = i64, .extents = {{0, 1, &steps_}}},
@@ -247,7 +248,7 @@ std::vector<SavedArray> OptimizerState::arrays() {
       arrays.push_back(
           {.group = "optimizer", .name = spec.name, .slot = slot, .shape = spec.shape});
       shard_.describe(id, static_cast<Shard::Array>(array++), arrays.back());
-      if (late_reads_.allowed()) arrays.back().late_stream = [this] { return late_reads_.begin(); };
+      arrays.back().late = &*late_reads_;
     }
   }
   return arrays;

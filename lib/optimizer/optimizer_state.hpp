@@ -46,7 +46,7 @@ class OptimizerState final : public Saveable, private Masters {
   const double max_norm_;
   const bool sharded_;
   Shard shard_;
-  LateReads late_reads_{model_};
+  std::optional<LateReads> late_reads_;
   DeviceArray<Hyperparameters> rules_;
   DeviceArray<Member> members_;
   std::vector<std::vector<Range>> value_slices_;  ///< For each bucket, if sharded.

@@ -34,6 +34,7 @@ class StuckTransport final : public detail::Transport {
     void record(Stream /*stream*/) override {}
     bool done() override { return transport_.aborted; }
     void hold(Stream /*stream*/) override {}
+    void hold_replays(Stream /*stream*/) override {}
     double seconds_since(Event& /*earlier*/) override { return 0; }
 
    private:

@@ -59,6 +59,10 @@ class CudaEvent final : public Event {
     const auto scope = context_.enter();
     check_cuda(cudaStreamWaitEvent(stream, event_, 0), "cudaStreamWaitEvent");
   }
+  void hold_replays(Stream stream) override {
+    const auto scope = context_.enter();
+    check_cuda(cudaStreamWaitEvent(stream, event_, cudaEventWaitExternal), "cudaStreamWaitEvent");
+  }
   double seconds_since(Event& earlier) override {
     const AsideFromCapture scope(context_);
     float milliseconds = 0;

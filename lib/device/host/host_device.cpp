@@ -21,6 +21,7 @@ class HostEvent final : public Event {
   }
   bool done() override { return true; }
   void hold(Stream /*stream*/) override {}
+  void hold_replays(Stream /*stream*/) override {}
   double seconds_since(Event& earlier) override {
     return time_ - static_cast<HostEvent&>(earlier).time_;
   }

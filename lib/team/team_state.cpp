@@ -203,7 +203,7 @@ std::shared_ptr<void> TeamState::on_step(std::function<void()> hook) {
 
 void TeamState::end_step() {
   ++counters_.steps;
-  tracer_->end_step();
+  tracer_->end_step(counters_.steps);
   monitor_->calls().count_step();
   for (const auto& hook : step_hooks_) hook();
 }

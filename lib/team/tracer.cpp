@@ -126,10 +126,15 @@ Tracer::StreamSpan::~StreamSpan() {
   });
 }
 
-void Tracer::end_step() {
+void Tracer::end_step(std::int64_t steps) {
   if (!enabled_) return;
   const std::scoped_lock lock(mutex_);
-  resting_ = paid_until_ > now();
+  if (steps % period_ == 0) {
+    const double credit = now() - paid_until_;
+    if (credit < 0) period_ *= 2;
+    if (credit > longest_credit / 2 && period_ > 1) period_ /= 2;
+  }
+  resting_ = steps % period_ != 0;
 }
 
 bool Tracer::afford_gpu_span() {

@@ -49,7 +49,7 @@ class Tracer {
   };
 
   /// Decides whether the next step is timed on the GPU.
-  void end_step();
+  void end_step(std::int64_t steps);
   /// Finds out at the start of a job, rather than at its end, that the file cannot be written.
   void require_writable() const;
   /// Collective. Rank 0 writes the file, taking one rank's spans at a time.
@@ -94,7 +94,8 @@ class Tracer {
   /// GPU times are chained from event to event, since CUDA gives intervals in single precision.
   std::unique_ptr<Event> anchor_;
   double anchor_time_ = 0;
-  double paid_until_ = 0;  ///< When enough time will have passed for the GPU spans so far.
+  double paid_until_ = 0;    ///< When enough time will have passed for the GPU spans so far.
+  std::int64_t period_ = 1;  ///< A power of two, so that ranks time the same steps where they can.
   bool resting_ = false;
   std::int64_t untimed_ = 0;
 };

@@ -180,7 +180,7 @@ BOOST_AUTO_TEST_CASE(a_trace_times_whole_steps_and_a_thousand_gpu_spans_a_second
   }
   BOOST_TEST(first == second);
   BOOST_TEST(first + second >= 1000);
-  BOOST_TEST(first + second <= 1002 + (1000 * seconds));
+  BOOST_TEST(first + second <= 1050 + (1000 * seconds));
   const std::string untimed = fmt::format("\"untimed_gpu_spans\":{}}}", 2 * (steps - first));
   BOOST_TEST(process.find(untimed) != std::string::npos, process);
 }

@@ -13,6 +13,7 @@ tests_stand_in_stand_in_test_SOURCES = \
   tests/stand_in/fixtures.cpp \
   tests/stand_in/fixtures.hpp \
   tests/stand_in/lifecycle_test.cpp \
+  tests/stand_in/nvtx_test.cpp \
   tests/stand_in/placement_test.cpp \
   tests/stand_in/stray_test.cpp \
   tests/stand_in/threads_test.cpp \

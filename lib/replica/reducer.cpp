@@ -2,10 +2,13 @@
 
 #include <numeric>
 
+#include "base/clock.hpp"
 #include "base/hash.hpp"
 
 namespace lockstep::detail {
 namespace {
+
+constexpr double seconds_between_nudges = 50e-6;
 
 std::vector<TensorId> tables_of(const Model& model) {
   std::vector<TensorId> ids;
@@ -89,8 +92,10 @@ bool Reducer::release(std::int64_t buckets, Run grains, double weight) {
     progress_.start(reduce_buckets(fmt::format("the reduction of {}", title())));
   }
   released_ = buckets;
-  // A transport that only queues has nothing to advance between buckets.
-  if (only_queues_ && counted_ == buckets) return false;
+  // Between buckets, a transport that only queues has nothing to advance, and MPI little so soon.
+  if (counted_ == buckets && (only_queues_ || progress_.threaded() || now() < next_nudge_))
+    return false;
+  next_nudge_ = now() + seconds_between_nudges;
   if (!only_queues_ && !progress_.threaded() && !team_.monitor().may_progress_mpi()) return false;
   for (; counted_ < buckets; ++counted_) {
     const Bucket& bucket = model_.layout.buckets()[counted_];

@@ -66,6 +66,7 @@ class Reducer {
   OpenStep open_step_;
   std::atomic<std::int64_t> released_ = 0;
   std::int64_t counted_ = 0;
+  double next_nudge_ = 0;
   Run grains_;
   double weight_ = 0;
   std::vector<Run> runs_;  ///< Every rank's grains, if the sum is reproducible.

@@ -12,7 +12,7 @@ class SnapshotsState;
 /// actors beside a learner. Neither side ever waits for the other's stream. Nothing is collective.
 class LOCKSTEP_API Snapshots {
  public:
-  /// Keeps `slots` copies of the model on the team's device, at least 2.
+  /// Keeps `slots` copies of the model on the team's device, from 2 to 1,024.
   explicit Snapshots(Replica& model, int slots = 2);
 
   /// The size of a snapshot, and where a tensor starts within it, in bytes.

@@ -13,7 +13,7 @@ class SnapshotsState {
  public:
   SnapshotsState(std::shared_ptr<ReplicaState> replica, int slots)
       : replica_(std::move(replica)), model_(replica_->model()) {
-    require(slots >= 2, "snapshots need at least 2 slots, not {}", slots);
+    require(slots >= 2 && slots <= 1024, "snapshots need 2 to 1,024 slots, not {}", slots);
     lay_out();
     for (int i = 0; i < slots; ++i) {
       slots_.push_back(

@@ -22,7 +22,7 @@ Space check(TeamState& team, const Request& request) {
           name_of(request.type));
   const auto [first, terms] = request.run;
   require(first >= 0 && terms >= 0 && first <= Run::max_index - terms,
-          "ordered_sum was given {} terms from index {}; neither may be negative", terms, first);
+          "ordered_sum was given {} terms from index {}; indices go from 0 to 2^62", terms, first);
   require(request.count >= 0, "ordered_sum was given a negative count, {}", request.count);
   element_count({terms, request.count});
   if (request.count == 0) return Space::host;

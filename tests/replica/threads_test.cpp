@@ -91,6 +91,7 @@ BOOST_AUTO_TEST_CASE(a_snapshot_is_the_model_when_it_was_published) {
                           table("t", f64, {4, 2}, 1), buffer("b", i32, {5})});
   const Tensors tensors(world(), model);
   CHECK_ERROR(Snapshots(model, 1), invalid_argument, "2");
+  CHECK_ERROR(Snapshots(model, 1 << 30), invalid_argument, "1,024");
   Snapshots snapshots(model);
   CHECK_ERROR(snapshots.publish(-1), invalid_argument, "version");
   CHECK_ERROR((void)snapshots.offset(1), invalid_argument, "\"own\"");

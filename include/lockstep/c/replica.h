@@ -203,7 +203,7 @@ LOCKSTEP_API lockstep_status lockstep_replica_rows(const lockstep_replica* model
                                                    const int64_t** indices, const void** values,
                                                    int64_t* count);
 
-/** Keeps `slots` copies of the model, at least 2, for other threads. Nothing here is collective. */
+/** Keeps `slots` copies of the model, 2 to 1,024, for other threads. Nothing here is collective. */
 LOCKSTEP_API lockstep_status lockstep_snapshots_create(lockstep_replica* model, int slots,
                                                        lockstep_snapshots** snapshots);
 LOCKSTEP_API lockstep_status lockstep_snapshots_destroy(lockstep_snapshots** snapshots);

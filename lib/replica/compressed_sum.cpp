@@ -1,5 +1,7 @@
 #include "replica/compressed_sum.hpp"
 
+#include "team/parcels.hpp"
+
 namespace lockstep::detail {
 namespace {
 
@@ -17,18 +19,20 @@ CompressedSum::CompressedSum(const Model& model, const History* history)
     : model_(model),
       history_(history),
       type_(model.options.compress == Compression::fp16 ? f16 : bf16) {
-  const Junction& first = model.team.plan_by_rank().junctions.front();
+  const SumPlan& plan = model.team.plan_by_rank();
+  const Junction& first = plan.junctions.front();
   std::int64_t most_packets = 0;
   std::int64_t most_collected = 0;
   for (const Bucket& bucket : model.layout.buckets()) {
     if (bucket.type != f32) continue;
-    std::int64_t packets = 0;
+    std::int64_t gathered = 0;
+    for (const Range& slice : bucket.slices) gathered += packets_in(slice);
+    std::int64_t sent = 0;
     std::int64_t collected = 0;
-    for (const Range& slice : bucket.slices) {
-      packets += packets_in(slice);
-      if (collector_of(slice, first) == model.team.rank()) collected += packets_in(slice);
+    for (const Parcel& parcel : parcels_at(plan, first, bucket.slices)) {
+      (parcel.collector.rank == model.team.rank() ? collected : sent) += packets_in(parcel.range);
     }
-    most_packets = std::max(most_packets, packets);
+    most_packets = std::max({most_packets, gathered, sent});
     most_collected = std::max(most_collected, collected);
   }
   Device& device = model.device();
@@ -39,10 +43,6 @@ CompressedSum::CompressedSum(const Model& model, const History* history)
   }
 }
 
-int CompressedSum::collector_of(const Range& slice, const Junction& junction) const {
-  return model_.team.plan_by_rank().collector(junction, slice.rank).rank;
-}
-
 Task CompressedSum::collect(const Bucket& bucket, const Junction& junction, Stream stream) {
   const int rank = model_.team.rank();
   std::vector<Range> sends;
@@ -50,18 +50,19 @@ Task CompressedSum::collect(const Bucket& bucket, const Junction& junction, Stre
   std::vector<std::pair<Range, const Packet*>> collected;
   Packet* out = outgoing_.data();
   Packet* in = incoming_.data();
-  for (const Range& slice : bucket.slices) {
-    if (const int collector = collector_of(slice, junction); collector != rank) {
-      sends.push_back(pack(slice, out, stream));
-      sends.back().rank = collector;
-      out += packets_in(slice);
+  for (const auto& [range, collector, carriers] :
+       parcels_at(model_.team.plan_by_rank(), junction, bucket.slices)) {
+    if (collector.rank != rank) {
+      sends.push_back(pack(range, out, stream));
+      sends.back().rank = collector.rank;
+      out += packets_in(range);
       continue;
     }
-    collected.emplace_back(slice, in);
-    for (const Branch peer : junction.branches) {
-      if (peer.first == rank) continue;
-      receives.push_back(packed(in, slice, peer.first));
-      in += packets_in(slice);
+    collected.emplace_back(range, in);
+    for (const SumPlan::Term peer : carriers) {
+      if (peer.rank == rank) continue;
+      receives.push_back(packed(in, range, peer.rank));
+      in += packets_in(range);
     }
   }
   co_await model_.team.transport().exchange(sends, receives, stream);
@@ -75,11 +76,19 @@ Task CompressedSum::gather(const Bucket& bucket, Stream stream) {
   for (const Range& slice : bucket.slices) {
     const bool own = slice.rank == model_.team.rank();
     parts.push_back(own ? pack(slice, next, stream) : packed(next, slice, slice.rank));
+    parts.back().follows = true;
     next += packets_in(slice);
   }
   co_await model_.team.share(parts, model_.device().space(), stream);
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    unpack(bucket.slices[i], as<Packet>(parts[i].data), 1, true, stream);
+  for (std::size_t i = 0; i < parts.size();) {
+    const Packet* const packets = as<Packet>(parts[i].data);
+    Range run = bucket.slices[i];
+    // Slices that fill their last packet are unpacked in one launch with the next.
+    while (++i < parts.size() && elements_in(run) % Packet::capacity == 0 &&
+           bucket.slices[i].data == advance(run.data, run.bytes)) {
+      run.bytes += bucket.slices[i].bytes;
+    }
+    unpack(run, packets, 1, true, stream);
   }
 }
 

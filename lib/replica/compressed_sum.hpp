@@ -25,7 +25,6 @@ class CompressedSum {
   /// Packs a slice at `to`, and returns what to send.
   Range pack(const Range& slice, Packet* to, Stream stream);
   void unpack(const Range& slice, const Packet* from, int ranks, bool replaces, Stream stream);
-  [[nodiscard]] int collector_of(const Range& slice, const Junction& junction) const;
   [[nodiscard]] float* residual_of(const void* sum) const;
 
   const Model& model_;

@@ -99,7 +99,7 @@ std::vector<Range> Layout::ranges_in(const Bucket& bucket, Array array, bool by_
     const int owner = by_owner ? block.owner : 0;
     const bool follows = first > 0 || (sums ? tensor.sum_follows : tensor.values_follow);
     if (ranges.empty() || !follows || ranges.back().rank != owner) {
-      ranges.push_back({start, 0, owner, shared});
+      ranges.push_back({start, 0, owner, shared, follows});
     }
     ranges.back().bytes = start + (block.count * element) - advance(ranges.back().data, 0);
   }

@@ -1,5 +1,7 @@
 #include "replica/table_sum.hpp"
 
+#include <numeric>
+
 #include "base/text.hpp"
 #include "team/sum_tree.hpp"
 
@@ -85,19 +87,24 @@ void TableSum::reduce(std::span<const std::int64_t> counts, std::span<const int>
 void TableSum::share(std::span<const std::int64_t> counts) {
   TeamState& team = model_.team;
   std::vector<Range> ranges;
-  for (int rank = 0; rank < team.size(); ++rank) {
-    const auto add = [&](const Allocation& array, std::int64_t bytes_a_row) {
-      if (counts[rank] * bytes_a_row == 0) return;
+  // Where most of the room is used, sending the rest along costs less than a message for each rank.
+  const bool follows =
+      2 * std::reduce(counts.begin(), counts.end()) >= team.size() * spec_.max_rows;
+  const auto add = [&](const Allocation& array, std::int64_t bytes_a_row) {
+    const std::size_t first = ranges.size();
+    for (int rank = 0; rank < team.size(); ++rank) {
+      if (counts[rank] * bytes_a_row == 0) continue;
       ranges.push_back({array.memory.get() + (rank * spec_.max_rows * bytes_a_row),
-                        counts[rank] * bytes_a_row, rank, array.shared});
-    };
-    add(indices_, size_of(i64));
-    add(values_, row_bytes());
-  }
+                        counts[rank] * bytes_a_row, rank, array.shared,
+                        follows && ranges.size() > first});
+    }
+  };
+  add(indices_, size_of(i64));
+  add(values_, row_bytes());
   team.counters().reduced_bytes += added_ * (size_of(i64) + row_bytes());
   const Stream stream = model_.stream();
   team.fork(stream);
-  team.monitor().run(team.transport().broadcast(ranges, team.side_stream(stream)));
+  team.monitor().run(team.share(ranges, model_.device().space(), team.side_stream(stream)));
   team.join(stream);
 }
 

@@ -8,6 +8,8 @@ library_sources += \
   lib/team/monitor.cpp \
   lib/team/monitor.hpp \
   lib/team/ordered_sum.cpp \
+  lib/team/parcels.cpp \
+  lib/team/parcels.hpp \
   lib/team/placement.cpp \
   lib/team/placement.hpp \
   lib/team/relay.cpp \

@@ -13,19 +13,13 @@ struct SumPlan;
 struct Branch {
   int first = 0;
   int count = 0;
-
-  /// The term whose place holds the branch's sum, for the slice that `owner` owns. Each slice has
-  /// another, which spreads the work.
-  [[nodiscard]] int carrier(int owner) const {
-    return first + ((((owner - first) % count) + count) % count);
-  }
 };
 
 struct Junction {
   Branch whole;
   std::vector<Branch> branches;
   int stage = 0;      ///< Above that of every junction that feeds it; 0 if its branches are terms.
-  bool last = false;  ///< Whether its sum goes to the owner rather than to a carrier.
+  bool last = false;  ///< Whether its sum goes to the owner rather than to another junction.
 };
 
 /// The junctions that the plan's rank takes part in, in an order that all ranks can follow. None

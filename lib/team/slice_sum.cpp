@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/settings.hpp"
+#include "team/parcels.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -17,15 +18,20 @@ class Meeting {
  public:
   Meeting(const SliceSum& sum, const SumPlan& plan, const Junction& junction,
           const PartialSums& sums, Ranges slices)
-      : sum_(sum), plan_(plan), junction_(junction), sums_(sums) {
+      : sum_(sum),
+        plan_(plan),
+        junction_(junction),
+        sums_(sums),
+        parcels_(parcels_at(plan, junction, slices)) {
     // Only a rank that is alone has no scratch memory.
     stride_ = sum.scratch.empty() ? std::numeric_limits<std::int64_t>::max()
                                   : std::ssize(sum.scratch) / width() / vector_bytes * vector_bytes;
-    for (const Range& slice : slices) {
-      slices_[plan.collector(junction, slice.rank).rank].push_back(slice);
+    for (int number = 0; const Parcel& parcel : parcels_) {
+      collected_[parcel.collector.rank].push_back(
+          {parcel.range.data, parcel.range.bytes, number++});
     }
-    for (const auto& [collector, collected] : slices_) {
-      rounds_.try_emplace(collector, collected, stride_);
+    for (const auto& [collector, ranges] : collected_) {
+      rounds_.try_emplace(collector, ranges, stride_);
     }
   }
 
@@ -41,12 +47,12 @@ class Meeting {
   }
 
  private:
-  /// Its range names the slice's owner.
+  /// In place of a rank, its range has the number of its parcel.
   using Part = Batches::Part;
 
   [[nodiscard]] int width() const { return static_cast<int>(junction_.branches.size()); }
 
-  /// False once every slice is used up.
+  /// False once every parcel is used up.
   bool next_round() {
     bool any = false;
     for (auto& [collector, batches] : rounds_) any |= batches.next();
@@ -59,7 +65,7 @@ class Meeting {
   }
 
   [[nodiscard]] SumPlan::Term carrier(int branch, const Part& part) const {
-    return plan_.terms[junction_.branches[branch].carrier(part.range.rank)];
+    return parcels_[part.range.rank].carriers[branch];
   }
 
   /// Where this rank has a part of one of its own terms.
@@ -69,7 +75,7 @@ class Meeting {
   }
 
   [[nodiscard]] void* target(const Part& part) const {
-    return own(plan_.collector(junction_, part.range.rank), part);
+    return own(parcels_[part.range.rank].collector, part);
   }
 
   /// The branch that is at the target already. If none is, what the target held has been sent on,
@@ -96,8 +102,8 @@ class Meeting {
       for (const Part& part : batches.parts()) {
         for (int branch = 0; branch < width(); ++branch) {
           const SumPlan::Term term = carrier(branch, part);
-          if (term.rank == sum_.rank)
-            sends.push_back({own(term, part), part.range.bytes, collector});
+          if (term.rank != sum_.rank) continue;
+          sends.push_back({own(term, part), part.range.bytes, collector});
         }
       }
     }
@@ -134,9 +140,10 @@ class Meeting {
   const SumPlan& plan_;
   const Junction& junction_;
   const PartialSums& sums_;
+  std::vector<Parcel> parcels_;
   std::int64_t stride_;  ///< The bytes of each branch that a collector takes in one round.
-  std::map<int, std::vector<Range>> slices_;  ///< By the rank that collects them.
-  std::map<int, Batches> rounds_;             ///< Likewise.
+  std::map<int, std::vector<Range>> collected_;  ///< The parcels, by their collector.
+  std::map<int, Batches> rounds_;                ///< Likewise.
 };
 
 }  // namespace
@@ -165,15 +172,13 @@ Task SliceSum::run(const SumPlan& plan, std::span<const Junction> junctions,
 Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges slices,
                    Stream stream) {
   for (std::size_t index = plan.junctions.size(); index-- > 0;) {
-    const Junction& junction = plan.junctions[index];
     std::vector<Range> sends;
     std::vector<Range> receives;
-    for (const Range& slice : slices) {
-      const int from = plan.collector(junction, slice.rank).rank;
-      for (const Branch branch : junction.branches) {
-        const int to = plan.terms[branch.carrier(slice.rank)].rank;
-        if (from == rank && to != rank) sends.push_back({slice.data, slice.bytes, to});
-        if (to == rank && from != rank) receives.push_back({slice.data, slice.bytes, from});
+    for (const auto& [range, from, carriers] : parcels_at(plan, plan.junctions[index], slices)) {
+      for (const SumPlan::Term to : carriers) {
+        if (to.rank == from.rank) continue;
+        if (from.rank == rank) sends.push_back({range.data, range.bytes, to.rank});
+        if (to.rank == rank) receives.push_back({range.data, range.bytes, from.rank});
       }
     }
     co_await transport.exchange(sends, receives, stream);
@@ -182,15 +187,12 @@ Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges s
 
 std::vector<Range> even_slices(Range whole, DType type, int ranks) {
   constexpr std::int64_t cache_line = 64;
-  // Every slice is a message from every rank.
-  constexpr int most_slices = 64;
-  const std::int64_t elements =
-      divide_up(whole.bytes / size_of(type), std::min(ranks, most_slices));
-  const std::int64_t share = round_up(elements * size_of(type), cache_line);
+  const std::int64_t share =
+      round_up(divide_up(whole.bytes / size_of(type), ranks) * size_of(type), cache_line);
   std::vector<Range> slices;
   for (std::int64_t done = 0; done < whole.bytes; done += share) {
     slices.push_back({advance(whole.data, done), std::min(share, whole.bytes - done),
-                      static_cast<int>(slices.size()), whole.shared});
+                      static_cast<int>(slices.size()), whole.shared, true});
   }
   return slices;
 }

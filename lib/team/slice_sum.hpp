@@ -46,7 +46,7 @@ struct SliceSum {
 Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges slices,
                    Stream stream);
 
-/// Cuts an array into a slice for each of the first ranks, leaving out the empty ones.
+/// Cuts an array into a slice for each rank, leaving out the empty ones.
 std::vector<Range> even_slices(Range whole, DType type, int ranks);
 
 /// The slices that one rank owns, out of a list sorted by rank.

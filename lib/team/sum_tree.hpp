@@ -46,6 +46,8 @@ struct SumPlan {
   struct Term {
     int rank;
     int slot;  ///< Its place among that rank's partial sums.
+
+    bool operator==(const Term&) const = default;
   };
   /// Adds one of `terms` to another.
   struct Merge {
@@ -60,11 +62,6 @@ struct SumPlan {
 
   /// The merges of a junction's branches, by their places in it, that end in branch `into`.
   [[nodiscard]] std::vector<Merge> merges_at(const Junction& junction, int into) const;
-  /// Where a junction's sum goes, for the slice that `owner` owns. The last one's is the owner's
-  /// home, whose slot is given as -1.
-  [[nodiscard]] Term collector(const Junction& junction, int owner) const {
-    return junction.last ? Term{owner, -1} : terms[junction.whole.carrier(owner)];
-  }
 
   std::vector<Term> terms;
   std::vector<std::int64_t> starts;  ///< Each term's place in the tree.

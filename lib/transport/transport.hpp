@@ -20,6 +20,8 @@ struct Range {
   int rank = 0;  ///< The root of a broadcast, or the peer of an exchange.
   /// Whether every rank names the same part of one allocation that `Transport::allocate` shared.
   bool shared = false;
+  /// Whether on every rank it continues the range before it, after padding that may be sent along.
+  bool follows = false;
 };
 
 /// Every rank lists ranges of the same sizes, in the same order.

@@ -77,7 +77,7 @@ struct Job {
   int fan_in = 16;
   int owners = 1;
   int slice_length = 4;
-  std::int64_t scratch_bytes = 4096;
+  std::int64_t scratch_bytes = 2048;
   bool by_rank = false;
 
   [[nodiscard]] int ranks() const { return static_cast<int>(runs.size()); }
@@ -128,7 +128,8 @@ class Player {
     const std::int64_t bytes = job_.slice_length * size_of(f32);
     // The last ranks own them, so that owners are not always the first terms.
     for (int slice = 0; slice < job_.owners; ++slice) {
-      slices.push_back({sums_.home + (slice * bytes), bytes, job_.ranks() - job_.owners + slice});
+      slices.push_back({sums_.home + (slice * bytes), bytes, job_.ranks() - job_.owners + slice,
+                        false, slice % 500 != 3});
     }
     const SliceSum sum{transport_, host_kernels(), scratch_, rank_};
     co_await sum.run(plan_, plan_.junctions, sums_, slices, f32, nullptr);
@@ -200,7 +201,7 @@ Cost play(const Job& job) {
 }
 
 Job even_job(int ranks, int grains, bool by_rank) {
-  Job job{.owners = 32, .scratch_bytes = 32'768, .by_rank = by_rank};
+  Job job{.owners = ranks, .slice_length = 1, .scratch_bytes = 32'768, .by_rank = by_rank};
   for (int rank = 0; rank < ranks; ++rank)
     job.runs.push_back({std::int64_t{rank} * grains, grains});
   return job;
@@ -211,9 +212,9 @@ BOOST_AUTO_TEST_SUITE(relay)
 BOOST_AUTO_TEST_CASE(any_runs_in_any_order_give_the_bits_of_the_tree) {
   for (int seed = 0; seed < 150; ++seed) {
     Dice dice(seed);
-    Job job{.fan_in = dice.pick({2, 3, 4, 16}), .slice_length = dice.pick({1, 4, 77})};
+    Job job{.fan_in = dice.pick({2, 3, 4, 16}), .slice_length = dice.pick({1, 4, 19})};
     const int ranks = dice.between(1, 40);
-    job.owners = dice.between(1, std::min(ranks, 9));
+    job.owners = dice.between(1, ranks);
     const int most_grains = dice.pick({1, 3, 11});
     for (std::int64_t next = 0; job.ranks() < ranks; next += job.runs.back().count) {
       if (dice.chance(0.1)) next += dice.pick({1, 5, 1 << 20});
@@ -237,13 +238,16 @@ BOOST_AUTO_TEST_CASE(a_plain_sum_has_every_rank_once) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(the_busiest_rank_hardly_notices_32_times_the_ranks) {
-  for (const auto& [grains, by_rank] : {std::pair{1, true}, {1, false}, {3, false}}) {
-    const Cost few = play(even_job(33, grains, by_rank));
-    const Cost many = play(even_job(1025, grains, by_rank));
-    BOOST_TEST(many.busiest.messages <= 2 * few.busiest.messages);
-    BOOST_TEST(many.busiest.bytes <= 2 * few.busiest.bytes);
-    BOOST_TEST(many.turns <= 3 * few.turns);
+// Every rank owns a slice. In a stage, on the way up and on the way down, a rank may send a message
+// for each branch and receive one; uneven branches can double that.
+BOOST_AUTO_TEST_CASE(a_thousand_ranks_take_three_stages_and_no_rank_carries_much) {
+  constexpr int stages = 3;
+  for (const Job& job :
+       {even_job(1025, 1, true), even_job(1000, 1, false), even_job(1000, 3, false)}) {
+    const Cost cost = play(job);
+    BOOST_TEST(cost.busiest.messages <= stages * 8 * job.fan_in);
+    BOOST_TEST(cost.busiest.bytes <= 8 * job.length() * size_of(f32));
+    BOOST_TEST(cost.turns <= 8 * stages);
   }
 }
 

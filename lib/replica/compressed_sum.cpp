@@ -84,9 +84,11 @@ Task CompressedSum::gather(const Bucket& bucket, Stream stream) {
     const Packet* const packets = as<Packet>(parts[i].data);
     Range run = bucket.slices[i];
     // Slices that fill their last packet are unpacked in one launch with the next.
-    while (++i < parts.size() && elements_in(run) % Packet::capacity == 0 &&
-           bucket.slices[i].data == advance(run.data, run.bytes)) {
-      run.bytes += bucket.slices[i].bytes;
+    for (++i; i < parts.size(); ++i) {
+      const Range& slice = bucket.slices[i];
+      if (elements_in(run) % Packet::capacity != 0 || slice.data != advance(run.data, run.bytes))
+        break;
+      run.bytes += slice.bytes;
     }
     unpack(run, packets, 1, true, stream);
   }

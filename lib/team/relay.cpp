@@ -21,6 +21,7 @@ class Router {
     add_junction({0, static_cast<int>(plan_.terms.size())}, true);
     std::ranges::stable_sort(mine_, {}, &Turn::order);
     std::vector<Junction> junctions;
+    junctions.reserve(mine_.size());
     for (Turn& turn : mine_) junctions.push_back(std::move(turn.junction));
     return junctions;
   }

@@ -125,6 +125,7 @@ class Player {
 
   Task run() {
     std::vector<Range> slices;
+    slices.reserve(job_.owners);
     const std::int64_t bytes = job_.slice_length * size_of(f32);
     // The last ranks own them, so that owners are not always the first terms.
     for (int slice = 0; slice < job_.owners; ++slice) {

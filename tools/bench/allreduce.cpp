@@ -46,10 +46,14 @@ void gradients_against_nccl(Context& context) {
        {{"buckets", counters.buckets / counters.steps}, {"baseline_buckets", buckets.size()}}});
 }
 
+Row row_against_mpi(const std::string& name, std::int64_t bytes, const std::vector<double>& ms) {
+  return {name, bytes, ms[0], {{"mpi_allreduce", ms[1]}, {"mpi_allreduce_pieces", ms[2]}}};
+}
+
 void race_against_mpi(Context& context, const std::string& name, std::int64_t bytes,
                       const Contender& ours, FlatSum& flat, std::int64_t piece) {
   const auto ms = context.race({ours, flat.mpi_contender(whole), flat.mpi_contender(piece)});
-  context.report({name, bytes, ms[0], {{"mpi_allreduce", ms[1]}, {"mpi_allreduce_pieces", ms[2]}}});
+  context.report(row_against_mpi(name, bytes, ms));
 }
 
 Contender team_contender(Team& team, FlatSum& flat) {
@@ -57,13 +61,28 @@ Contender team_contender(Team& team, FlatSum& flat) {
                         [&](float* data) { team.allreduce(data, flat.count()); });
 }
 
+// Any sum reads and writes every rank's buffer once, so the time for just that is the row's floor.
+void gradients_on_one_node(Context& context, const Contender& ours, FlatSum& flat,
+                           std::int64_t piece) {
+  const Noise noise(context.device(), context.team().rank());
+  const auto own = context.device().array<float>(flat.count());
+  const Contender memory_pass = [&] {
+    return context.time([&] { noise.add(own.get(), flat.count()); });
+  };
+  const auto ms =
+      context.race({ours, flat.mpi_contender(whole), flat.mpi_contender(piece), memory_pass});
+  Row row = row_against_mpi("gradients", flat.count() * float_bytes, ms);
+  row.figures["memory_pass_ms"] = ms[3];
+  context.report(row);
+}
+
 void gradients_against_mpi(Context& context, std::int64_t piece) {
   Model model(context, resnet50_shapes(context));
   FlatSum flat(context, model.count());
   const Contender ours = [&] { return model.time_reduction(); };
+  if (context.team().nodes() == 1) return gradients_on_one_node(context, ours, flat, piece);
   race_against_mpi(context, "gradients", model.bytes(), ours, flat, piece);
   // Between nodes the network sets the pace, so the bare sum shows what the norm and the mean add.
-  if (context.team().nodes() == 1) return;
   race_against_mpi(context, "gradients_as_buffer", model.bytes(),
                    team_contender(context.team(), flat), flat, piece);
 }

@@ -6,7 +6,9 @@
 #include <lockstep/checkpoints.hpp>
 #include <lockstep/optimizer.hpp>
 
+#include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <system_error>
 
 #include "model.hpp"
@@ -22,6 +24,12 @@ struct Save {
   double lost;     ///< The same for all steps until the commit.
   double on_disk;  ///< From the call until the step that sees the committed file.
 };
+
+double median_of(const std::vector<Save>& saves, double Save::* time) {
+  std::vector<double> times(saves.size());
+  std::ranges::transform(saves, times.begin(), time);
+  return median(times);
+}
 
 class SavingLoop {
  public:
@@ -40,14 +48,51 @@ class SavingLoop {
   /// The values and both moments.
   [[nodiscard]] std::int64_t bytes() const { return 3 * model_.bytes(); }
 
-  Save save() {
+  /// From now on a step is the launch of a CUDA graph.
+  void capture() {
+    launch_ = context_.device().capture([&] { queue_step(); });
+  }
+
+  /// Saves, and notes what `time_restore` must bring back.
+  void save_for_restore() {
+    step();  // The moments start as zeros.
+    saved_bits_ = model_.sample_bits();
+    const double start = MPI_Wtime();
+    checkpoints_.save(optimizer_.steps());
+    step();
+    next_step_bits_ = model_.sample_bits();
+    finish_save(start);
+    context_.check(next_step_bits_ != saved_bits_, "the step after the save");
+  }
+
+  double time_restore() {
+    // Under one constant gradient, the moments of any step would give the same update.
+    queue_step(/*backward_passes=*/2);
+    context_.device().wait();
+    bool restored = false;
+    const double ms = context_.time([&] { restored = checkpoints_.restore(); });
+    context_.check(restored && model_.sample_bits() == saved_bits_, "the restored model");
+    step();
+    context_.check(model_.sample_bits() == next_step_bits_, "the step after the restore");
+    return ms;
+  }
+
+  Save time_save() {
+    std::optional<Save> save;
+    while (!save) save = time_save_within_patience();
+    return *save;
+  }
+
+ private:
+  // A failed save leaves no file, and only `wait` throws its error. So the loop stops stepping
+  // after a while, and waits. If the disk was just slow, the times are incomplete and are dropped.
+  std::optional<Save> time_save_within_patience() {
     std::vector<double> quiet(context_.on_gpu() ? 15 : 3);
     for (double& ms : quiet) ms = context_.time([&] { step(); });
     const double quiet_ms = median(quiet);
 
     const std::int64_t number = optimizer_.steps();
     const std::string file = fmt::format("{}/step-{:09}.h5", folder_, number);
-    saved_value_ = context_.device().read(model_.replica().values<float>(0));
     const double start = MPI_Wtime();
     const double first_ms = context_.time([&] {
       checkpoints_.save(number);
@@ -55,33 +100,37 @@ class SavingLoop {
     });
     double lost = first_ms - quiet_ms;
     while (largest(std::filesystem::exists(file) ? 1 : 0) == 0) {
+      if (largest(MPI_Wtime() - start) > patience_seconds_) {
+        finish_save(start);
+        return {};
+      }
       lost += context_.time([&] { step(); }) - quiet_ms;
     }
     const double on_disk = largest(1e3 * (MPI_Wtime() - start));
+    finish_save(start);
+    return Save{first_ms - quiet_ms, lost, on_disk};
+  }
+
+  void finish_save(double start) {
     checkpoints_.wait();
-    return {first_ms - quiet_ms, lost, on_disk};
+    patience_seconds_ = 2 + 4 * largest(MPI_Wtime() - start);
   }
 
-  double time_restore() {
-    step();
-    context_.device().wait();
-    bool restored = false;
-    const double ms = context_.time([&] { restored = checkpoints_.restore(); });
-    const float value = context_.device().read(model_.replica().values<float>(0));
-    context_.check(restored && value == saved_value_, "the restored model");
-    return ms;
-  }
-
- private:
-  // On the GPU, copies stand for the forward and backward passes: about 10 ms on an H100.
   void step() {
+    if (!launch_) return queue_step();
+    launch_();
+    optimizer_.replayed();
+  }
+
+  // On the GPU, copies stand for the forward and backward passes: about 10 ms on an H100.
+  void queue_step(int backward_passes = 1) {
     constexpr int copies = 24;
     auto* activations = static_cast<std::byte*>(activations_.get());
     model_.replica().begin({.index = context_.team().rank()});
     for (int copy = 0; context_.on_gpu() && copy < copies; ++copy) {
       context_.device().copy(activations + model_.bytes(), activations, model_.bytes());
     }
-    model_.add_gradients();
+    for (int pass = 0; pass < backward_passes; ++pass) model_.add_gradients();
     model_.ready();
     optimizer_.step();
   }
@@ -92,7 +141,9 @@ class SavingLoop {
   Optimizer optimizer_;
   std::shared_ptr<void> activations_;
   Checkpoints checkpoints_;
-  float saved_value_ = 0;
+  Work launch_;
+  std::vector<std::uint32_t> saved_bits_, next_step_bits_;
+  double patience_seconds_ = 0;
 };
 
 // Each rank writes its share to a file of its own, over and over from one buffer.
@@ -118,32 +169,51 @@ double time_plain_write(Context& context, const Scratch& scratch, std::int64_t t
   return ms;
 }
 
+constexpr int timed_saves = 3;
+
+void saves_against_plain_write(Context& context, SavingLoop& loop, const Scratch& scratch) {
+  std::vector<Save> saves;
+  std::vector<double> plain;
+  for (int round = 0; round < timed_saves; ++round) {
+    saves.push_back(loop.time_save());
+    plain.push_back(time_plain_write(context, scratch, loop.bytes()));
+  }
+  context.report({"save_stall", loop.bytes(), median_of(saves, &Save::stall)});
+  context.report({"save_lost", loop.bytes(), median_of(saves, &Save::lost)});
+  context.report({"save_on_disk",
+                  loop.bytes(),
+                  median_of(saves, &Save::on_disk),
+                  {{"write_fsync", median(plain)}}});
+}
+
+void saves_between_graphs(Context& context, SavingLoop& loop) {
+  if (context.team().size() > 1 && context.team().transport() != TransportKind::nccl) {
+    return context.skip("captured", "a step on several ranks can be captured only with NCCL");
+  }
+  loop.capture();
+  std::vector<Save> saves(timed_saves);
+  for (Save& save : saves) save = loop.time_save();
+  context.report({"captured_stall", loop.bytes(), median_of(saves, &Save::stall)});
+  context.report({"captured_lost", loop.bytes(), median_of(saves, &Save::lost)});
+  // The snapshot takes another path once there is a graph, so it gets a check of its own.
+  loop.save_for_restore();
+  loop.time_restore();
+}
+
 }  // namespace
 
 void checkpoint_suite(Context& context) {
-  constexpr int rounds = 3;
   const Scratch scratch(context);
   SavingLoop loop(context, scratch / "run");
-  loop.save();  // The first also pins memory and lays the file out.
+  loop.save_for_restore();  // The first save also pins memory and lays the file out.
 
-  if (context.wants("save")) {
-    std::vector<double> stall, lost, on_disk, plain;
-    for (int round = 0; round < rounds; ++round) {
-      const Save save = loop.save();
-      stall.push_back(save.stall);
-      lost.push_back(save.lost);
-      on_disk.push_back(save.on_disk);
-      plain.push_back(time_plain_write(context, scratch, loop.bytes()));
-    }
-    context.report({"save_stall", loop.bytes(), median(stall)});
-    context.report({"save_lost", loop.bytes(), median(lost)});
-    context.report(
-        {"save_on_disk", loop.bytes(), median(on_disk), {{"write_fsync", median(plain)}}});
-  }
   if (context.wants("restore")) {
     const auto ms = context.race({[&] { return loop.time_restore(); }});
     context.report({"restore", loop.bytes(), ms[0]});
   }
+  if (context.wants("save")) saves_against_plain_write(context, loop, scratch);
+  // Last, because a capture changes how all later saves of this optimizer copy its moments.
+  if (context.on_gpu() && context.wants("captured")) saves_between_graphs(context, loop);
 }
 
 }  // namespace lockstep::bench

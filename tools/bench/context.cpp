@@ -38,7 +38,7 @@ double Context::time(const Work& work) {
   return largest(device_->time(work));
 }
 
-std::vector<double> Context::race(const std::vector<Contender>& contenders) const {
+std::vector<double> Context::race(const std::vector<Contender>& contenders, double share) const {
   constexpr int fewest_rounds = 3, most_rounds = 201;
   for (const Contender& contender : contenders) contender();
 
@@ -46,7 +46,7 @@ std::vector<double> Context::race(const std::vector<Contender>& contenders) cons
   const double start = MPI_Wtime();
   for (int round = 1; round <= most_rounds; ++round) {
     for (std::size_t i = 0; i < contenders.size(); ++i) times[i].push_back(contenders[i]());
-    if (round >= fewest_rounds && largest(MPI_Wtime() - start) >= options_.seconds) break;
+    if (round >= fewest_rounds && largest(MPI_Wtime() - start) >= share * options_.seconds) break;
   }
   std::vector<double> medians(times.size());
   std::ranges::transform(times, medians.begin(), median);

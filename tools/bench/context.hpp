@@ -38,8 +38,8 @@ class Context {
   /// Collective. Starts the ranks together, and returns the slowest one's milliseconds.
   double time(const Work& work);
   /// Collective. Each contender's median. After a round to warm up they take turns, so that a
-  /// drift of the machine's speed touches all alike.
-  std::vector<double> race(const std::vector<Contender>& contenders) const;
+  /// drift of the machine's speed touches all alike. The race takes `share` of --seconds.
+  std::vector<double> race(const std::vector<Contender>& contenders, double share = 1) const;
   /// Collective. Throws on every rank unless `what` is `right` on all.
   void check(bool right, const std::string& what) const;
 

@@ -1,5 +1,5 @@
-// Ten times the tensors in the same bytes, or ten times the bytes in the same tensors, against ten
-// times the first model's cost.
+// Ten times as many tiny tensors, or ten times the bytes in the same tensors, against ten times the
+// first model's cost; and the cost of a `ready` that launches nothing.
 #include <lockstep/checkpoints.hpp>
 #include <lockstep/optimizer.hpp>
 
@@ -11,6 +11,8 @@ namespace lockstep::bench {
 namespace {
 
 constexpr int factor = 10;
+/// So few that the work for each tensor outweighs that for its bytes.
+constexpr std::int64_t tiny_elements = 16;
 
 struct Cost {
   std::int64_t bytes = 0;
@@ -40,6 +42,8 @@ Cost cost_of(Context& context, std::int64_t tensors, std::int64_t elements) {
   const double held_before = held_bytes(team);
   Model model(context, shapes);
   Optimizer optimizer(model.replica(), AdamW{});
+  model.initialise();
+  model.replica().changed();
   model.time_reduction();
   cost.bytes = model.bytes();
   cost.step_ms = median_of([&] {
@@ -49,6 +53,8 @@ Cost cost_of(Context& context, std::int64_t tensors, std::int64_t elements) {
     optimizer.step();
   });
   cost.memory = held_bytes(team) - held_before;
+  const Expected updated = after_adamw_steps(team.size(), optimizer.steps());
+  context.check(model.values_match(updated), "the update");
 
   const Scratch scratch(context);
   Checkpoints checkpoints(team, scratch / "run", {.keep = 1});
@@ -57,6 +63,8 @@ Cost cost_of(Context& context, std::int64_t tensors, std::int64_t elements) {
     checkpoints.save(checkpoints.step() + 1);
     checkpoints.wait();
   });
+  model.initialise();
+  context.check(checkpoints.restore() && model.values_match(updated), "the checkpoint");
   return cost;
 }
 
@@ -73,38 +81,66 @@ void report_growth(Context& context, const std::string& name, const Cost& small,
       {name + "_save", large.bytes, large.save_ms, {{"linear", factor * small.save_ms}}});
 }
 
-// All of these tensors fit the first bucket, which cannot leave while one of them is missing.
-void ready_cost(Context& context) {
-  constexpr int tensors = 1000;
-  Model model(context, Shapes(tensors, {16}));
+// The tiny tensors share a bucket with tensor 0, and it cannot leave without that. Tensor 0 is
+// large because a small last bucket would never leave early anyway. With `in_flight`, one more
+// tensor fills the bucket that leaves ahead of theirs.
+void ready_cost(Context& context, const std::string& name, bool in_flight) {
+  if (!context.wants(name)) return;
+  constexpr int tiny_tensors = 1000;
+  const Team& team = context.team();
+  Shapes shapes(1, {8 * mib / float_bytes});
+  shapes.insert(shapes.end(), tiny_tensors, {tiny_elements});
+  if (in_flight) shapes.push_back({mib / float_bytes});
+  Model model(context, shapes);
   Replica& replica = model.replica();
-  const auto ms = context.race({[&] {
-    replica.begin({.index = context.team().rank()});
-    const std::int64_t launched = context.team().counters().buckets;
-    const double all_ms = context.time([&] {
-      for (TensorId id = tensors - 1; id > 0; --id) replica.ready(id);
-    });
-    context.check(context.team().counters().buckets == launched, "the count of launches");
-    replica.ready(0);
+  const auto finish = [&] {
     replica.finish();
     replica.clear();
-    return all_ms / (tensors - 1);
+    context.device().wait();
+  };
+  // The first step makes the connections, and teaches the team which replica may launch early.
+  replica.begin({.index = team.rank()});
+  model.ready();
+  finish();
+
+  // The bucket stays in flight because the other ranks hold theirs back. NCCL may block a launch
+  // until they join, and needs no polling, so there all go ahead.
+  const bool timed = !in_flight || team.rank() == 0 || team.transport() == TransportKind::nccl;
+  const auto ms = context.race({[&] {
+    replica.begin({.index = team.rank()});
+    const std::int64_t at_begin = team.counters().early_buckets;
+    if (timed && in_flight) replica.ready(tiny_tensors + 1);
+    const std::int64_t launched = team.counters().early_buckets;
+    // The host's clock, since these calls queue nothing on a GPU.
+    const double start = MPI_Wtime();
+    for (TensorId id = tiny_tensors; timed && id > 0; --id) replica.ready(id);
+    const double all_ms = largest(1e3 * (MPI_Wtime() - start));
+    context.check((launched > at_begin) == (timed && in_flight), "the first bucket's launch");
+    context.check(team.counters().early_buckets == launched, "the count of launches");
+    timed ? replica.ready(0) : model.ready();
+    finish();
+    return all_ms / tiny_tensors;
   }});
-  context.report({"ready", model.bytes(), ms[0], {}, {{"ns", ms[0] * 1e6}}});
+  context.report({name, model.bytes(), ms[0], {}, {{"ns", ms[0] * 1e6}}});
 }
 
 }  // namespace
 
 void growth_suite(Context& context) {
-  // Even the smaller model, with its optimizer, is past the cache.
-  const std::int64_t tensors = context.shrunk(1000), elements = 10240;
-  if (context.wants("ready")) ready_cost(context);
-  if (!context.wants("tensors") && !context.wants("bytes")) return;
-  const Cost small = cost_of(context, tensors, elements);
+  ready_cost(context, "ready", /*in_flight=*/false);
+  const bool buckets_leave_early =
+      context.team().nodes() > 1 || context.team().transport() == TransportKind::nccl;
+  if (buckets_leave_early) ready_cost(context, "ready_in_flight", /*in_flight=*/true);
+
+  const std::int64_t tensors = context.shrunk(1000);
   if (context.wants("tensors")) {
-    report_growth(context, "tensors", small, cost_of(context, factor * tensors, elements / factor));
+    const Cost few = cost_of(context, tensors, tiny_elements);
+    report_growth(context, "tensors", few, cost_of(context, factor * tensors, tiny_elements));
   }
   if (context.wants("bytes")) {
+    // Even the smaller model, with its optimizer, is past the cache.
+    constexpr std::int64_t elements = 10240;
+    const Cost small = cost_of(context, tensors, elements);
     report_growth(context, "bytes", small, cost_of(context, tensors, factor * elements));
   }
 }

@@ -1,5 +1,9 @@
 #include "model.hpp"
 
+#include <lockstep/optimizer.hpp>
+
+#include <bit>
+#include <cmath>
 #include <utility>
 
 namespace lockstep::bench {
@@ -130,6 +134,30 @@ bool Model::gradients_match(const Expected& expected) {
     if (!tensor_matches(id, replica_.gradient<float>(id), expected)) return false;
   }
   return true;
+}
+
+std::vector<std::uint32_t> Model::sample_bits() {
+  std::vector<std::uint32_t> bits;
+  for (TensorId id = 0; id < replica_.size(); ++id) {
+    for (const std::int64_t index : {std::int64_t{0}, count(id) / 2, count(id) - 1}) {
+      const float value = context_.device().read(replica_.values<float>(id) + index);
+      bits.push_back(std::bit_cast<std::uint32_t>(value));
+    }
+  }
+  return bits;
+}
+
+// With the same gradient in every step, the corrected moments are that gradient and its square.
+Expected after_adamw_steps(int ranks, std::int64_t steps, double clip_factor) {
+  return [=](std::int64_t i) {
+    constexpr AdamW rule;
+    const double gradient = Noise::mean(ranks, i) * clip_factor;
+    double value = Noise::at(Model::values_seed, i);
+    for (std::int64_t step = 0; step < steps; ++step) {
+      value -= rule.lr * (rule.weight_decay * value + gradient / (std::abs(gradient) + rule.eps));
+    }
+    return value;
+  };
 }
 
 }  // namespace lockstep::bench

@@ -41,6 +41,8 @@ class Model {
   /// Both compare a few elements of every tensor.
   bool values_match(const Expected& expected);
   bool gradients_match(const Expected& expected);
+  /// The bits of the first, the middle and the last value of every tensor.
+  std::vector<std::uint32_t> sample_bits();
 
  private:
   [[nodiscard]] std::int64_t count(TensorId id) const { return starts_[id + 1] - starts_[id]; }
@@ -52,5 +54,8 @@ class Model {
   std::vector<std::int64_t> starts_{0};
   bool checked_ = false;
 };
+
+/// A model's values after `initialise` and so many steps of the default AdamW on `add_gradients`.
+Expected after_adamw_steps(int ranks, std::int64_t steps, double clip_factor = 1);
 
 }  // namespace lockstep::bench

@@ -52,14 +52,8 @@ class SparseStep {
     });
   }
 
-  void check() {
-    std::map<std::int64_t, double> first_column;
-    for (int rank = 0; rank < context_.team().size(); ++rank) {
-      const std::vector<std::int64_t> rows = random_rows(rank, count_, table_rows_);
-      for (std::int64_t i = 0; i < count_; ++i) {
-        first_column[rows[i]] += Noise::at(rank, i * table_width);
-      }
-    }
+  void check_reduction() {
+    const std::map<std::int64_t, double> first_column = summed_first_column();
     reduce();
     const Rows sum = replica_.rows(0);
     bool right = sum.count == std::ssize(first_column);
@@ -73,7 +67,29 @@ class SparseStep {
     context_.check(right, "the sum of rows");
   }
 
+  /// The table starts as zeros, and every step subtracts the same rows.
+  void check_steps() {
+    const double rate = SGD{}.lr * static_cast<double>(optimizer_.steps());
+    const float* table = replica_.values<float>(0);
+    bool right = true;
+    std::int64_t seen = 0;
+    for (const auto& [row, sum] : summed_first_column()) {
+      if (seen++ % (count_ / 100 + 1) != 0) continue;
+      right &= std::abs(context_.device().read(table + row * table_width) / rate + sum) < 1e-3;
+    }
+    context_.check(right, "the updated table");
+  }
+
  private:
+  [[nodiscard]] std::map<std::int64_t, double> summed_first_column() const {
+    std::map<std::int64_t, double> sums;
+    for (int rank = 0; rank < context_.team().size(); ++rank) {
+      const std::vector<std::int64_t> rows = random_rows(rank, count_, table_rows_);
+      for (std::int64_t i = 0; i < count_; ++i) sums[rows[i]] += Noise::at(rank, i * table_width);
+    }
+    return sums;
+  }
+
   void reduce() {
     replica_.begin({.index = context_.team().rank()});
     replica_.add_rows(0, indices_.get(), values_.get(), count_);
@@ -95,8 +111,8 @@ void sparse_suite(Context& context) {
   const std::int64_t count = context.shrunk(100'000), bytes = count * table_width * float_bytes;
   SparseStep small(context, context.shrunk(1'000'000), count);
   SparseStep large(context, context.shrunk(10'000'000), count);
-  small.check();
-  large.check();
+  small.check_reduction();
+  large.check_reduction();
   if (context.wants("reduce")) {
     const auto ms = context.race(
         {[&] { return small.time_reduction(); }, [&] { return large.time_reduction(); }});
@@ -106,6 +122,8 @@ void sparse_suite(Context& context) {
   if (context.wants("step")) {
     const auto ms =
         context.race({[&] { return small.time_step(); }, [&] { return large.time_step(); }});
+    small.check_steps();
+    large.check_steps();
     context.report({"step_1M", bytes, ms[0]});
     context.report({"step_10M", bytes, ms[1], {{"table_of_1M", ms[0]}}});
   }

@@ -22,18 +22,6 @@ double mean_gradient_norm(int ranks, std::int64_t count) {
   return std::sqrt(squares);
 }
 
-// With the same gradient in every step, the corrected moments are that gradient and its square.
-Expected after_steps(int ranks, std::int64_t steps, double clip_factor) {
-  return [=](std::int64_t i) {
-    const double gradient = Noise::mean(ranks, i) * clip_factor;
-    double value = Noise::at(Model::values_seed, i);
-    for (std::int64_t step = 0; step < steps; ++step) {
-      value -= rule.lr * (rule.weight_decay * value + gradient / (std::abs(gradient) + rule.eps));
-    }
-    return value;
-  };
-}
-
 class LibraryUpdate {
  public:
   LibraryUpdate(Context& context, const Shapes& shapes, double clip)
@@ -63,7 +51,7 @@ class LibraryUpdate {
     const double norm = mean_gradient_norm(ranks, count());
     context_.check(std::abs(model_.replica().gradient_norm() / norm - 1) < 1e-4, "the norm");
     const double clip_factor = clip_ > 0 ? std::min(1.0, clip_ / norm) : 1;
-    context_.check(model_.values_match(after_steps(ranks, optimizer_.steps(), clip_factor)),
+    context_.check(model_.values_match(after_adamw_steps(ranks, optimizer_.steps(), clip_factor)),
                    "the update");
   }
 
@@ -116,7 +104,7 @@ class MpiUpdate {
   }
 
   void check() {
-    const Expected expected = after_steps(context_.team().size(), steps_, 1);
+    const Expected expected = after_adamw_steps(context_.team().size(), steps_, 1);
     context_.check(matches(context_.device(), values_.data(), std::ssize(values_), expected),
                    "the baseline's update");
   }

@@ -3,12 +3,14 @@
 
 Rows join FOLDER/results.json as each part ends, and replace those of an earlier run. A part that
 fails or runs out of time is reported, and the rest go on. The exit status is 1 if one did.
+A FOLDER that holds results from another machine, or with another --shrink, is refused.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -61,21 +63,25 @@ LINKS: dict[str, list[object]] = {
     "slow_link": [SUPPORT / "two-hosts", "sh", "-c", SLOW_LINK, "sh"],
 }
 GRADIENTS = ("--only", "gradients")
+READY = ("--only", "ready")
 #: For a difference of a percent or two.
 LONGER = 5
 PARTS = [
     *(part_of(suite, "cuda", 1, peer=True) for suite in ("update", "step", "checkpoint")),
     *(part_of(suite, "cuda", 2, peer=True) for suite in ("replicate", "sparse")),
-    *(part_of(suite, "cuda", 2) for suite in ("allreduce", "reproducible")),
+    Part("allreduce", "allreduce", "cuda", 2, stretch=8),
+    part_of("reproducible", "cuda", 2),
+    Part("ready", "growth", "cuda", 2, options=READY),
     Part("trace", "trace", "cuda", 1, stretch=LONGER),
-    *(Part("gradients", "allreduce", "cpu", n, True, GRADIENTS) for n in (2, 8, 16)),
+    *(Part("gradients", "allreduce", "cpu", n, True, GRADIENTS, stretch=4) for n in (2, 8, 16)),
     *(part_of("update", "cpu", ranks) for ranks in (2, 8)),
     *(part_of("step", "cpu", ranks, peer=True) for ranks in (2, 8)),
-    *(Part("buffers", "allreduce", "cpu", n, options=("--only", "buffer")) for n in (2, 8)),
+    *(Part("buffers", "allreduce", "cpu", n, options=("--only", "buffer")) for n in (2, 8, 16)),
     *(part_of("reproducible", "cpu", ranks) for ranks in (2, 8)),
     *(part_of(suite, "cpu", 2, peer=True) for suite in ("replicate", "sparse")),
     Part("trace", "trace", "cpu", 2, stretch=LONGER),
     part_of("growth", "cpu", 2),
+    Part("two_hosts-ready", "growth", "cpu", 2, options=READY, link="two_hosts"),
     *(
         Part(f"{link}-gradients", "allreduce", "cpu", n, False, GRADIENTS, link, LONGER)
         for link, n in (("two_hosts", 2), ("two_hosts", 8), ("slow_link", 2))
@@ -108,7 +114,23 @@ def describe_machine(options: argparse.Namespace) -> dict[str, object]:
         "lockstep": output_of(options.lockstep, "--version"),
         "mpi": output_of(*options.mpiexec, "--version").partition("\n")[0],
         "torch": getattr(sys.modules.get("torch"), "__version__", None),
+        "shrink": options.shrink,
     }
+
+
+def obstacle_to_merging(options: argparse.Namespace) -> str | None:
+    """Why this run's rows do not belong with those already in the folder, if they do not."""
+    if not results.load(options.folder / "results.json"):
+        return None
+    path = options.folder / "machine.json"
+    if not path.exists():
+        return "no machine.json says where they were measured"
+    theirs = {"shrink": 1, **json.loads(path.read_text(encoding="utf-8"))}
+    ours = describe_machine(options)
+    for key in ("cpu", "cores", "gpus", "shrink"):
+        if theirs.get(key) != ours[key]:
+            return f"they have {key} {theirs.get(key)!r}, and this run has {ours[key]!r}"
+    return None
 
 
 def run_lockstep(part: Part, options: argparse.Namespace, folder: Path) -> bool:
@@ -151,29 +173,44 @@ def run_peer(part: Part, options: argparse.Namespace, folder: Path) -> bool:
     return False
 
 
-def add_peer_figures(rows: list[Row], path: Path) -> None:
+def add_peer_figures(rows: list[Row], path: Path) -> bool:
+    """Whether every report found its row."""
+    all_matched = True
     by_case = {row.case: row for row in rows}
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     for report in map(json.loads, lines):
         row = by_case.get(report["case"])
         if row is None or row.bytes != report["bytes"]:
             print(f"No row of Lockstep's has the same work as PyTorch's {report}")
+            all_matched = False
             continue
         row.baselines.update(report["baselines"])
         row.figures.update(report["figures"])
+    return all_matched
 
 
 def run_part(part: Part, options: argparse.Namespace) -> tuple[list[Row], bool]:
+    with_peer = part.peer and not options.no_torch
     with tempfile.TemporaryDirectory(prefix="lockstep-bench-", dir=options.dir) as name:
         folder = Path(name).resolve()
         succeeded = run_lockstep(part, options, folder)
         rows = results.load(folder / "rows.json")
-        if rows and part.peer and not options.no_torch:
+        if rows and with_peer:
             succeeded &= run_peer(part, options, folder)
-            add_peer_figures(rows, folder / "peer.jsonl")
+            succeeded &= add_peer_figures(rows, folder / "peer.jsonl")
     for row in rows:
         row.case = "/".join(filter(None, (part.link, part.suite, row.case)))
+        if with_peer and (missing := targets.missing_peer_baselines(row)):
+            print(f"PyTorch gave no {', '.join(missing)} for {row.case}")
+            succeeded = False
     return rows, succeeded
+
+
+def seconds(text: str) -> float:
+    value = float(text)
+    if math.isnan(value) or value < 0:
+        raise argparse.ArgumentTypeError(f"{text} is not a number of seconds")
+    return value
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Part]]:
@@ -185,15 +222,17 @@ def parse_options() -> tuple[argparse.Namespace, list[Part]]:
     add("--lockstep", default="lockstep", help="the command to measure")
     add("--mpiexec", default="mpirun", type=shlex.split, help="the launcher, with its options")
     add("--dir", type=Path, default=".", help="a folder on the disk that checkpoints should use")
-    add("--seconds", type=float, default=1, help="how long each case's rounds go on")
+    add("--seconds", type=seconds, default=1, help="how long each case's rounds go on")
     add("--shrink", type=int, default=1, help="divides the sizes")
-    add("--timeout", type=float, default=120, help="seconds for each launch")
-    add("--budget", type=float, default=float("inf"), help="seconds after which no part starts")
+    add("--timeout", type=seconds, default=120, help="seconds for each launch")
+    add("--budget", type=seconds, default=math.inf, help="seconds after which no part starts")
     add("--no-torch", action="store_true", help="leave PyTorch out")
     options = parser.parse_intermixed_args()
 
     if not options.dir.is_dir():
         parser.error(f"--dir {options.dir} is not a folder")
+    if obstacle := obstacle_to_merging(options):
+        parser.error(f"cannot add to the results in {options.folder}: {obstacle}. Use a new folder")
     for pattern in options.parts:
         if not any(fnmatch(part.name, pattern) for part in PARTS):
             parser.error(f"no part matches {pattern!r}; there are: {names}")
@@ -219,9 +258,9 @@ def main() -> int:
         print(f"== {part.name}, at {elapsed:.0f} s", flush=True)
         rows, succeeded = run_part(part, options)
         measured += rows
-        results.save(path, results.merged(results.load(path), rows))
         machine = json.dumps(describe_machine(options), indent=2)
         (options.folder / "machine.json").write_text(machine + "\n", encoding="utf-8")
+        results.save(path, results.merged(results.load(path), rows))
         if not succeeded:
             unfinished.append(part.name)
     print(f"== after {time.monotonic() - start:.0f} s\n{targets.table(measured)}")

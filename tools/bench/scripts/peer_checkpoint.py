@@ -44,6 +44,9 @@ class Loop:
             self.state[f"{index}.value"] = parameter
             for slot in ("exp_avg", "exp_avg_sq"):
                 self.state[f"{index}.{slot}"] = optimizer.state[parameter][slot]
+        self.folder = peer.folder / "saved"
+        #: The state as it was at the last save.
+        self.saved: dict[str, torch.Tensor] = {}
 
     def step(self, before_update: Work = nothing) -> None:
         self.passes()
@@ -51,12 +54,15 @@ class Loop:
         self.update()
 
     def save(self, saver: Saver) -> dict[str, float]:
+        if self.peer.rank == 0 and self.folder.exists():
+            shutil.rmtree(self.folder)
         quiet = statistics.median(self.peer.time(self.step) for _ in range(15))
-        folder = self.peer.folder / "saved"
+        self.saved = {name: tensor.clone() for name, tensor in self.state.items()}
+        self.peer.time(nothing)  # Waits for the copies.
         writes = []
 
         def first_step() -> None:
-            staged, written = saver(folder)
+            staged, written = saver(self.folder)
             writes.append(written)
             self.step(staged)
 
@@ -66,10 +72,16 @@ class Loop:
             lost += self.peer.time(self.step) - quiet
         on_disk = 1e3 * (time.perf_counter() - start)
         writes[0].result()
-        if self.peer.rank == 0:
-            check((folder / ".metadata").exists(), "checkpoint")
-            shutil.rmtree(folder)
         return {"save_stall": stall, "save_lost": lost, "save_on_disk": on_disk}
+
+    def check_last_save(self) -> None:
+        import torch.distributed.checkpoint as dcp
+
+        loaded = {name: torch.zeros_like(tensor) for name, tensor in self.saved.items()}
+        dcp.load(loaded, checkpoint_id=self.folder)
+        # The ranks' states differ, and the checkpoint takes each tensor from just one of them.
+        same = [torch.equal(loaded[name], tensor) for name, tensor in self.saved.items()]
+        check(all(self.peer.largest(float(mine)) for mine in same), "checkpoint")
 
 
 def savers(peer: Peer, state: dict[str, torch.Tensor]) -> dict[str, Saver]:
@@ -112,4 +124,9 @@ def checkpoint(peer: Peer) -> None:
     for name, saver in savers(peer, loop.state).items():
         _, *saves = [loop.save(saver) for _ in range(4)]
         for case in saves[0]:
-            peer.report(case, size, name, statistics.median(save[case] for save in saves))
+            ms = statistics.median(save[case] for save in saves)
+            peer.report(case, size, name, ms)
+            # This loop's steps are graphs already, so the same saves serve both pairs of cases.
+            if peer.on_gpu and case != "save_on_disk":
+                peer.report(case.replace("save_", "captured_"), size, name, ms)
+        loop.check_last_save()

@@ -79,12 +79,13 @@ def step(peer: Peer) -> None:
         layers = nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 10)
         return nn.Sequential(*layers).to(peer.device)
 
-    def ms_a_step(model: nn.Module, captured: bool = False) -> float:
+    def ms_a_step(model: nn.Module, captured: bool = False, steps: int = 50) -> float:
         optimizer = peer.adamw(model.parameters(), captured)
 
         def loss() -> torch.Tensor:
+            # Past DDP, which takes its first forward pass for the static graph.
             with torch.no_grad():
-                return nn.functional.cross_entropy(model(inputs), labels)
+                return nn.functional.cross_entropy(getattr(model, "module", model)(inputs), labels)
 
         def train() -> None:
             optimizer.zero_grad(set_to_none=True)
@@ -93,7 +94,7 @@ def step(peer: Peer) -> None:
 
         first_loss = loss().item()
         one: Work = peer.capture(train) if captured else train
-        steps = max(peer.shrunk(50), 10)
+        steps = max(peer.shrunk(steps), 10)
         ms = peer.median(lambda: [one() for _ in range(steps)]) / steps
         check(loss() < first_loss, "loss")
         return ms
@@ -101,14 +102,24 @@ def step(peer: Peer) -> None:
     size = bytes_of(network().parameters())
     if peer.on_gpu and peer.ranks == 1:
         peer.report("network", size, "torch_graph", ms_a_step(network(), captured=True))
-    group, times = peer.group(), []
-    for threads in {1} if peer.on_gpu else {1, peer.cores}:
+    group = peer.group()
+
+    def ddp_ms(threads: int, static_graph: bool = False, steps: int = 50) -> float:
         torch.set_num_threads(threads)
         model = nn.parallel.DistributedDataParallel(
-            network(), process_group=group, gradient_as_bucket_view=True, broadcast_buffers=False
+            network(),
+            process_group=group,
+            gradient_as_bucket_view=True,
+            broadcast_buffers=False,
+            static_graph=static_graph,
         )
-        times.append(ms_a_step(model))
-    peer.report("network", size, "torch_ddp", min(times))
+        return ms_a_step(model, steps=steps)
+
+    thread_counts = {1} if peer.on_gpu else {1, peer.cores}
+    ms, best_threads = min((ddp_ms(threads), threads) for threads in thread_counts)
+    # Shorter runs, on the better number of threads alone, keep this trial to about a second.
+    static_ms = ddp_ms(best_threads, static_graph=True, steps=25)
+    peer.report("network", size, "torch_ddp", min(ms, static_ms))
 
 
 def replicate(peer: Peer) -> None:

@@ -22,16 +22,25 @@ class Speedup:
     least: float
     most: float = math.inf
     ranks: range = range(1, sys.maxsize)
+    #: Where one link sets both times, a ratio within this fraction of `least` is a tie.
+    tie: float = 0
 
     def fastest(self, row: Row) -> tuple[float, str] | None:
         times = [(ms, name) for name, ms in row.baselines.items() if fnmatch(name, self.baseline)]
         return min(times, default=None)
 
+    def is_tied(self, row: Row) -> bool:
+        baseline = self.fastest(row)
+        level = self.least * row.ms
+        return baseline is not None and abs(baseline[0] - level) < self.tie * level
+
     def judge(self, row: Row) -> tuple[str, bool | None]:
         if not (baseline := self.fastest(row)):
             return f"no figure for {self.baseline}", None
         ms, name = baseline
-        ratio = ms / row.ms if row.ms > 0 else math.inf
+        if not (ms > 0 and row.ms > 0):
+            return f"no ratio to {name} ({ms:.4g} ms): a time is not positive", False
+        ratio = ms / row.ms
         wanted = f"{self.least:.3g}" + (f" to {self.most:.3g}" if self.most < math.inf else "")
         text = f"{ratio:6.2f}x {name} ({ms:.4g} ms), wanted {wanted}"
         return text, self.least <= ratio <= self.most
@@ -48,6 +57,8 @@ class Ceiling:
     ranks: range = range(1, sys.maxsize)
 
     def judge(self, row: Row) -> tuple[str, bool | None]:
+        if not row.ms > 0:
+            return f"no {self.figure}: the time is not positive", False
         value = row.figures[self.figure]
         return f"{value:6.4g}  {self.figure}, wanted at most {self.most:g}", value <= self.most
 
@@ -68,20 +79,20 @@ TARGETS: list[Speedup | Ceiling] = [
     Speedup("allreduce/gradients", "cpu", "torch_gloo", 3),
     Speedup("allreduce/buffer_*", "cpu", "mpi_allreduce", 1),
     Speedup("two_hosts/allreduce/gradients*", "cpu", "mpi_allreduce_pieces", 1),
-    Speedup("slow_link/allreduce/gradients*", "cpu", "mpi_allreduce_pieces", 1),
+    Speedup("slow_link/allreduce/gradients*", "cpu", "mpi_allreduce_pieces", 1, tie=0.01),
     Speedup("replicate/gpt2", None, "torch_coalesced", 1),
     Ceiling("replicate/gpt2", "extra_mib", 32),
     Speedup("sparse/*_10M", None, "table_of_1M", 1 / 1.2, 1 / 0.8),
     Speedup("sparse/reduce_*", None, "torch_sparse", 1),
-    Speedup("checkpoint/save_stall", "cuda", "torch_async_save*", 2),
-    Speedup("checkpoint/save_lost", "cuda", "torch_async_save*", 2),
+    Speedup("checkpoint/*_stall", "cuda", "torch_async_save*", 2),
+    Speedup("checkpoint/*_lost", "cuda", "torch_async_save*", 2),
     Speedup("checkpoint/save_on_disk", None, "write_fsync", 1 / 1.15),
     Speedup("checkpoint/restore", None, "torch_load", 1),
     Speedup("reproducible/grains_1", None, "ordinary", 1 / 1.25),
     Speedup("trace/*", None, "untraced", 1 / 1.02),
     Speedup("growth/[bt]*", None, "linear", 1),
     Ceiling("growth/*_setup", "memory_growth", 10),
-    Ceiling("growth/ready", "ns", 200),
+    Ceiling("*growth/ready*", "ns", 200),
 ]
 
 
@@ -92,6 +103,17 @@ def targets_of(row: Row) -> list[Speedup | Ceiling]:
         if fnmatch(row.case, target.case)
         and target.device in (None, row.device)
         and row.ranks in target.ranks
+        and not (isinstance(target, Speedup) and target.is_tied(row))
+    ]
+
+
+def missing_peer_baselines(row: Row) -> list[str]:
+    """The baselines of PyTorch's that the row's targets name and the row lacks."""
+    return [
+        target.baseline
+        for target in targets_of(row)
+        if isinstance(target, Speedup) and target.baseline.startswith("torch_")
+        if not target.fastest(row)
     ]
 
 

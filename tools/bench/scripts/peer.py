@@ -57,6 +57,16 @@ def check(right: object, what: str) -> None:
 
 
 @dataclass
+class CapturedWork:
+    graph: torch.cuda.CUDAGraph
+    #: Keeps alive the tensors that the graph uses, whose memory PyTorch would give to others.
+    work: Work
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
+@dataclass
 class Peer:
     rank: int
     ranks: int
@@ -118,8 +128,7 @@ class Peer:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             work()
-        launch: Work = graph.replay
-        return launch
+        return CapturedWork(graph, work)
 
     def largest(self, value: float) -> float:
         if self.ranks == 1:

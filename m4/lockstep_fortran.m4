@@ -65,7 +65,8 @@ FORTRAN
 AC_DEFUN([_LOCKSTEP_OPENACC_LINKS], [
   AC_MSG_CHECKING([whether $FC has -fopenacc])
   printf '%s\n' 'use openacc' 'call acc_init(acc_device_host)' end >conftest.f90
-  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90])], [have_openacc=yes])
+  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90])],
+    [have_openacc=yes])
   rm -f conftest.f90 conftest
   AC_MSG_RESULT([$have_openacc])
 ])

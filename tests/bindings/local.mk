@@ -24,7 +24,8 @@ EXTRA_DIST += \
   tests/bindings/docs/context.f90 \
   tests/bindings/docs/context.h \
   tests/bindings/docs/context.hpp \
-  tests/bindings/fortran/expect.inc
+  tests/bindings/fortran/expect.inc \
+  tests/bindings/released-structs.txt
 
 if HAVE_FORTRAN
 fortran_test_needs = lib/liblockstep_fortran.la tests/bindings/fortran/expect.inc
@@ -34,6 +35,18 @@ tests_bindings_fortran_test_SOURCES = tests/bindings/fortran/module_test.f90
 tests_bindings_fortran_test_FCFLAGS = $(fortran_flags)
 tests_bindings_fortran_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_test_OBJECTS): $(fortran_test_needs)
+
+check_PROGRAMS += tests/bindings/fortran-arguments-test
+tests_bindings_fortran_arguments_test_SOURCES = tests/bindings/fortran/arguments_test.f90
+tests_bindings_fortran_arguments_test_FCFLAGS = $(fortran_flags)
+tests_bindings_fortran_arguments_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_arguments_test_OBJECTS): $(fortran_test_needs)
+
+check_PROGRAMS += tests/bindings/fortran-threads-test
+tests_bindings_fortran_threads_test_SOURCES = tests/bindings/fortran/threads_test.f90
+tests_bindings_fortran_threads_test_FCFLAGS = $(fortran_flags) -pthread
+tests_bindings_fortran_threads_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_threads_test_OBJECTS): $(fortran_test_needs)
 
 check_PROGRAMS += tests/bindings/fortran-c-ptr-test
 tests_bindings_fortran_c_ptr_test_SOURCES = tests/bindings/fortran/c_ptr_test.f90

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <lockstep/tensor.hpp>
-
 #include <array>
+
+#include "base/shape.hpp"
 
 namespace lockstep::detail::c {
 namespace {

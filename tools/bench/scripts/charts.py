@@ -41,7 +41,7 @@ def speedups(rows: list[Row]) -> Figure:
     axes.set(xlabel="The baseline's time over Lockstep's", ylim=(len(bars), -1))
     axes.set_xlim(right=1.4 * axes.get_xlim()[1])
     key = [Patch(color=MET), Patch(color=SHORT), Line2D([], [], color="k", marker="|", ls="")]
-    figure.legend(key, ["met", "short", "target"], loc="outside upper right", ncols=3)
+    axes.legend(key, ["met", "short", "target"], loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
     return figure
 
 

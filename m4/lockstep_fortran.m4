@@ -28,6 +28,7 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
       AC_FC_MODULE_EXTENSION
       AC_FC_MODULE_FLAG
       AC_FC_MODULE_OUTPUT_FLAG
+      _LOCKSTEP_OPENACC_LINKS
       # gfortran takes every assignment that allocates an array for a read of its bounds.
       AS_IF([test "$ac_cv_fc_compiler_gnu" = yes],
         [FC_WARNING_FLAGS="$WARNING_FLAGS -Wno-uninitialized -Wno-maybe-uninitialized"])

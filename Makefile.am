@@ -87,9 +87,13 @@ include lib/package/local.mk
 include lib/base/local.mk
 include lib/device/local.mk
 include lib/transport/local.mk
+include lib/control/local.mk
+include lib/trace/local.mk
 include lib/team/local.mk
+include lib/reduce/local.mk
 include lib/replica/local.mk
 include lib/optimizer/local.mk
+include lib/data/local.mk
 include lib/job/local.mk
 include lib/checkpoint/local.mk
 include lib/bindings/local.mk

@@ -29,6 +29,14 @@ Error current_error() {
   }
 }
 
+std::string encode_error(const Error& error) {
+  return static_cast<char>(error.code()) + std::string(error.message());
+}
+
+Error decode_error(std::string_view bytes) {
+  return {static_cast<ErrorCode>(bytes.front()), std::string(bytes.substr(1))};
+}
+
 void warn(std::string_view message) noexcept {
   (void)std::fprintf(stderr, "lockstep: %.*s\n", static_cast<int>(message.size()), message.data());
 }

@@ -24,6 +24,10 @@ void require(bool condition, fmt::format_string<Args...> format, Args&&... args)
 /// The exception being handled, whatever its type, as an `Error`.
 Error current_error();
 
+/// An error as bytes for another rank, and back. This is the only form in which errors travel.
+std::string encode_error(const Error& error);
+Error decode_error(std::string_view bytes);
+
 /// Writes one line to standard error, in one piece so that ranks do not interleave.
 void warn(std::string_view message) noexcept;
 

@@ -4,11 +4,16 @@ library_sources += \
   lib/base/error.cpp \
   lib/base/error.hpp \
   lib/base/hash.hpp \
+  lib/base/hooks.hpp \
   lib/base/saveable.hpp \
   lib/base/settings.cpp \
   lib/base/settings.hpp \
   lib/base/shape.cpp \
   lib/base/shape.hpp \
   lib/base/task.hpp \
+  lib/base/teardown.cpp \
+  lib/base/teardown.hpp \
   lib/base/text.cpp \
-  lib/base/text.hpp
+  lib/base/text.hpp \
+  lib/base/thread.cpp \
+  lib/base/thread.hpp

@@ -14,17 +14,18 @@ class CheckpointsState {
   CheckpointsState(std::shared_ptr<TeamState> team, const std::string& folder,
                    Sized<CheckpointOptions> given)
       : team_(std::move(team)), inventory_(*team_) {
-    const CheckpointOptions options = team_->checked([&] { return validated(folder, given); });
-    team_->enter(fmt::format("Checkpoints(keep {}{})", options.keep,
-                             options.read_only ? ", read only" : ""));
+    const CheckpointOptions options =
+        team_->collectives().checked([&] { return validated(folder, given); });
+    team_->collectives().enter(fmt::format("Checkpoints(keep {}{})", options.keep,
+                                           options.read_only ? ", read only" : ""));
     // The host program may change its working folder later.
-    team_->monitor().agree([&] { folder_ = std::filesystem::absolute(folder); });
+    team_->agreement().agree([&] { folder_ = std::filesystem::absolute(folder); });
     if (options.read_only) return;
 
     saver_.emplace(
         *team_, folder_, options.keep,
         options.staging_bytes > 0 ? options.staging_bytes : team_->settings().staging_bytes);
-    step_hook_ = team_->on_step([this] { saver_->poll(); });
+    step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
     finalize_hook_.emplace([this] { commit_if_possible(); });
   }
 
@@ -49,7 +50,7 @@ class CheckpointsState {
 
   std::vector<ArrayInfo> peek() {
     settle("Checkpoints::peek()");
-    return peek_newest(team_->monitor(), folder_);
+    return peek_newest(team_->agreement(), folder_);
   }
 
   bool restore() {
@@ -65,7 +66,7 @@ class CheckpointsState {
 
   void save(std::int64_t step) {
     const Tracer::Span span(team_->tracer(), "save");
-    team_->checked([&] {
+    team_->collectives().checked([&] {
       require(step >= 0, "cannot save step {}, which is negative", step);
       if (!saver_) fail(ErrorCode::invalid_state, "cannot save to checkpoints that are read_only");
     });
@@ -76,7 +77,7 @@ class CheckpointsState {
 
   /// Enters a collective call, and waits for the save in flight.
   void settle(std::string_view call) {
-    team_->enter(call);
+    team_->collectives().enter(call);
     if (saver_) saver_->finish();
   }
 

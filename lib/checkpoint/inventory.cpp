@@ -18,18 +18,18 @@ std::string describe_tracked(const TrackedArray& array) {
 }
 
 /// Throws on all ranks if their lists differ, and otherwise returns a hash of the list.
-std::uint64_t require_same_arrays(Monitor& monitor, const std::vector<TrackedArray>& arrays) {
+std::uint64_t require_same_arrays(Agreement& agreement, const std::vector<TrackedArray>& arrays) {
   std::vector<std::uint64_t> hashes;
   hashes.reserve(arrays.size());
   for (const TrackedArray& array : arrays) hashes.push_back(hash_text(describe_tracked(array)));
   const std::array signature = {hash_bytes(hashes.data(), std::ssize(hashes) * 8)};
-  if (monitor.first_difference(signature) < 0) return signature[0];
+  if (agreement.first_difference(signature) < 0) return signature[0];
 
-  hashes.resize(monitor.allreduce(std::ssize(hashes), MPI_MAX));
-  const std::int64_t index = monitor.first_difference(hashes);
-  monitor.require_same(fmt::format("tracked array {}", index),
-                       index < std::ssize(arrays) ? describe_tracked(arrays[index]) : "nothing",
-                       "Every rank must track the same things in the same order.");
+  hashes.resize(agreement.allreduce(std::ssize(hashes), MPI_MAX));
+  const std::int64_t index = agreement.first_difference(hashes);
+  agreement.require_same(fmt::format("tracked array {}", index),
+                         index < std::ssize(arrays) ? describe_tracked(arrays[index]) : "nothing",
+                         "Every rank must track the same things in the same order.");
   fail(ErrorCode::internal, "ranks track different arrays that read alike");
 }
 
@@ -122,8 +122,8 @@ std::vector<TrackedArray> Inventory::collect(Purpose purpose) {
 
 Inventory::Listing Inventory::list(Purpose purpose) {
   Listing listing;
-  team_.monitor().agree([&] { listing.arrays = collect(purpose); });
-  listing.signature = require_same_arrays(team_.monitor(), listing.arrays);
+  team_.agreement().agree([&] { listing.arrays = collect(purpose); });
+  listing.signature = require_same_arrays(team_.agreement(), listing.arrays);
   return listing;
 }
 

@@ -9,9 +9,9 @@
 namespace lockstep::detail {
 namespace {
 
-std::unique_ptr<Source> open_checkpoint(Monitor& monitor, const std::string& path) {
+std::unique_ptr<Source> open_checkpoint(Agreement& agreement, const std::string& path) {
   try {
-    return open_together(monitor, path);
+    return open_together(agreement, path);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::corrupt && error.code() != ErrorCode::unsupported) throw;
     fail(error.code(),
@@ -21,19 +21,20 @@ std::unique_ptr<Source> open_checkpoint(Monitor& monitor, const std::string& pat
   }
 }
 
-std::unique_ptr<Source> open_source(Monitor& monitor, const std::string& given) {
+std::unique_ptr<Source> open_source(Agreement& agreement, const std::string& given) {
   std::string path;
   bool checkpoint = false;
-  monitor.agree([&] {
-    if (monitor.rank() != 0) return;
+  agreement.agree([&] {
+    if (agreement.rank() != 0) return;
     path = file_or_newest(given);
     checkpoint = is_checkpoint(File::to_read(path));
   });
-  path = monitor.broadcast(path, 0);
-  if (monitor.allreduce(checkpoint ? 1 : 0, MPI_MAX) != 0) return open_checkpoint(monitor, path);
+  path = agreement.broadcast(path, 0);
+  if (agreement.allreduce(checkpoint ? 1 : 0, MPI_MAX) != 0)
+    return open_checkpoint(agreement, path);
 
   std::unique_ptr<Source> source;
-  monitor.agree([&] { source = std::make_unique<PlainFile>(File::to_read(path).path()); });
+  agreement.agree([&] { source = std::make_unique<PlainFile>(File::to_read(path).path()); });
   return source;
 }
 
@@ -42,11 +43,12 @@ std::unique_ptr<Source> open_source(Monitor& monitor, const std::string& given) 
 std::vector<std::string> load_parameters(Team& team, Replica& model, const std::string& path,
                                          Sized<LoadOptions> options) {
   TeamState& state = *Access::state(team);
-  const LoadOptions chosen = state.checked([&] { return unpack(options); });
+  const LoadOptions chosen = state.collectives().checked([&] { return unpack(options); });
   const auto group =
       chosen.group != nullptr ? std::optional<std::string>(chosen.group) : std::nullopt;
-  state.enter(fmt::format("load_parameters(\"{}\", {}, in {})", path,
-                          chosen.strict ? "strict" : "in part", group.value_or("any group")));
+  state.collectives().enter(fmt::format("load_parameters(\"{}\", {}, in {})", path,
+                                        chosen.strict ? "strict" : "in part",
+                                        group.value_or("any group")));
 
   Inventory inventory(state);
   inventory.add("", Access::state<Trackable>(model));
@@ -55,9 +57,9 @@ std::vector<std::string> load_parameters(Team& team, Replica& model, const std::
     return array.group != "parameters" && array.group != "buffers";
   });
 
-  const std::unique_ptr<Source> source = open_source(state.monitor(), path);
+  const std::unique_ptr<Source> source = open_source(state.agreement(), path);
   NameMatch match;
-  state.monitor().agree([&] { match = match_names(*source, arrays, group, chosen.strict); });
+  state.agreement().agree([&] { match = match_names(*source, arrays, group, chosen.strict); });
   Loader loader(state, *source, std::move(match.transfers));
   loader.check();
   loader.load([&] { inventory.announce_restored(); });

@@ -49,7 +49,7 @@ class Loader::Lane {
   }
 
   void finish() {
-    if (stream_) team_.wait_for(stream_.get());
+    if (stream_) team_.streams().wait_for(stream_.get());
   }
 
  private:
@@ -169,7 +169,7 @@ void Loader::pin_buffers() {
 
 void Loader::check() {
   const Tracer::Span span(team_.tracer(), "checkpoint verify");
-  team_.monitor().agree([&] {
+  team_.agreement().agree([&] {
     pin_buffers();
     read_chunks(false);
   });
@@ -178,7 +178,8 @@ void Loader::check() {
 void Loader::wait_for_streams() {
   std::set<Stream> streams;
   for (const auto& [from, to] : transfers_) {
-    if (to->space == Space::device && streams.insert(to->stream).second) team_.wait_for(to->stream);
+    if (to->space == Space::device && streams.insert(to->stream).second)
+      team_.streams().wait_for(to->stream);
   }
 }
 
@@ -186,12 +187,12 @@ void Loader::broadcast_shares() {
   if (team_.size() == 1) return;
   const OwnedStream stream = team_.device().make_stream();
   for (const auto& entry : shares_) {
-    team_.collective("the broadcast of loaded arrays", entry.first, stream.get(), [&](Stream on) {
-      return team_.transport(entry.first).broadcast(entry.second, on);
-    });
+    team_.collectives().run(
+        "the broadcast of loaded arrays", entry.first, stream.get(),
+        [&](Stream on) { return team_.transport(entry.first).broadcast(entry.second, on); });
   }
-  team_.wait_for(stream.get());
-  team_.drain();
+  team_.streams().wait_for(stream.get());
+  team_.streams().drain();
 }
 
 void Loader::load(const std::function<void()>& loaded) {
@@ -199,7 +200,7 @@ void Loader::load(const std::function<void()>& loaded) {
   Monitor& monitor = team_.monitor();
   wait_for_streams();
   try {
-    monitor.agree([&] { read_chunks(true); });
+    team_.agreement().agree([&] { read_chunks(true); });
     broadcast_shares();
     loaded();
   } catch (...) {

@@ -15,12 +15,12 @@ struct Damaged {
   std::string message;
 };
 
-std::vector<std::int64_t> steps_together(Monitor& monitor, const std::string& folder) {
+std::vector<std::int64_t> steps_together(Agreement& agreement, const std::string& folder) {
   Packer packer;
-  monitor.agree([&] {
-    if (monitor.rank() == 0) packer(committed_steps(folder));
+  agreement.agree([&] {
+    if (agreement.rank() == 0) packer(committed_steps(folder));
   });
-  const std::string message = monitor.broadcast(packer.take(), 0);
+  const std::string message = agreement.broadcast(packer.take(), 0);
   std::vector<std::int64_t> steps;
   Unpacker{message}(steps);
   return steps;
@@ -36,13 +36,13 @@ void require_named_step(const Reader& reader, std::int64_t named) {
 
 /// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Returns
 /// those that it passed over.
-std::vector<Damaged> with_newest_good(Monitor& monitor, const std::string& folder,
+std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& folder,
                                       const std::function<void(const Reader&)>& use) {
   std::vector<Damaged> damaged;
-  for (auto steps = steps_together(monitor, folder); !steps.empty(); steps.pop_back()) {
+  for (auto steps = steps_together(agreement, folder); !steps.empty(); steps.pop_back()) {
     const std::string path = path_in(folder, checkpoint_name(steps.back()));
     try {
-      const std::unique_ptr<Reader> reader = open_together(monitor, path);
+      const std::unique_ptr<Reader> reader = open_together(agreement, path);
       require_named_step(*reader, steps.back());
       use(*reader);
       return damaged;
@@ -72,7 +72,7 @@ void vet_arrays(const Reader& reader, const std::vector<Transfer>& transfers) {
 void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<TrackedArray>& arrays,
                      Inventory& inventory, std::vector<Memory>& pinned) {
   std::vector<Transfer> transfers;
-  team.monitor().agree([&] {
+  team.agreement().agree([&] {
     transfers = match_paths(reader, arrays);
     if (team.rank() == 0) vet_arrays(reader, transfers);
   });
@@ -97,15 +97,15 @@ void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<Tr
 
 }  // namespace
 
-std::unique_ptr<Reader> open_together(Monitor& monitor, const std::string& path) {
+std::unique_ptr<Reader> open_together(Agreement& agreement, const std::string& path) {
   File file;
   std::string packed;
-  monitor.agree([&] {
+  agreement.agree([&] {
     file = File::to_read(path);
-    if (monitor.rank() == 0) packed = pack(read_catalog(file));
+    if (agreement.rank() == 0) packed = pack(read_catalog(file));
   });
-  Catalog catalog = unpack_catalog(monitor.broadcast(packed, 0));
-  monitor.agree([&] {
+  Catalog catalog = unpack_catalog(agreement.broadcast(packed, 0));
+  agreement.agree([&] {
     if (file.size() == catalog.file_bytes) return;
     fail(ErrorCode::io,
          "\"{}\" has {} bytes here and {} on rank 0. Checkpoints need a file system that all nodes "
@@ -115,25 +115,25 @@ std::unique_ptr<Reader> open_together(Monitor& monitor, const std::string& path)
   return std::make_unique<Reader>(std::move(file), std::move(catalog));
 }
 
-std::vector<ArrayInfo> peek_newest(Monitor& monitor, const std::string& folder) {
+std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder) {
   std::vector<ArrayInfo> arrays;
-  with_newest_good(monitor, folder, [&](const Reader& reader) { arrays = reader.arrays(); });
+  with_newest_good(agreement, folder, [&](const Reader& reader) { arrays = reader.arrays(); });
   return arrays;
 }
 
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
                                        Inventory& inventory, bool read_only,
                                        std::vector<Memory>& pinned) {
-  Monitor& monitor = team.monitor();
+  Agreement& agreement = team.agreement();
   const std::vector<TrackedArray> arrays = inventory.list(Inventory::Purpose::restore).arrays;
   require_distinct_paths(arrays);
 
   std::optional<Restored> restored;
-  const auto damaged = with_newest_good(monitor, folder, [&](const Reader& reader) {
+  const auto damaged = with_newest_good(agreement, folder, [&](const Reader& reader) {
     load_checkpoint(team, reader, arrays, inventory, pinned);
     restored = {reader.catalog().step, reader.catalog().ranks};
   });
-  monitor.agree([&] {
+  agreement.agree([&] {
     if (team.rank() != 0) return;
     for (const Damaged& file : damaged) {
       warn(fmt::format("{}. Step {} was restored instead{}.", file.message, restored->step,

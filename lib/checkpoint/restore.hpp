@@ -8,10 +8,10 @@
 namespace lockstep::detail {
 
 /// Collective. Rank 0 alone reads the metadata, and shares it.
-std::unique_ptr<Reader> open_together(Monitor& monitor, const std::string& path);
+std::unique_ptr<Reader> open_together(Agreement& agreement, const std::string& path);
 
 /// Collective. The arrays of the newest checkpoint whose metadata is whole.
-std::vector<ArrayInfo> peek_newest(Monitor& monitor, const std::string& folder);
+std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder);
 
 struct Restored {
   std::int64_t step = -1;

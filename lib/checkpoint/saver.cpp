@@ -13,20 +13,20 @@ namespace {
 /// takes one broadcast.
 constexpr std::size_t verdict_bytes = 2048;
 
-void require_shared_folder(Monitor& monitor, const std::string& folder) {
+void require_shared_folder(Agreement& agreement, const std::string& folder) {
   std::optional<TemporaryFile> probe;
-  monitor.agree([&] {
-    if (monitor.rank() == 0) probe.emplace(folder, 0);
+  agreement.agree([&] {
+    if (agreement.rank() == 0) probe.emplace(folder, 0);
   });
-  const std::string name = monitor.broadcast(probe ? probe->name() : "", 0);
-  monitor.agree([&] {
+  const std::string name = agreement.broadcast(probe ? probe->name() : "", 0);
+  agreement.agree([&] {
     try {
       const File seen(path_in(folder, name), O_WRONLY);
     } catch (const Error& error) {
       fail(ErrorCode::io,
            "the folder \"{}\" on {} is not the one that rank 0 has on {}: {} Checkpoints need a "
            "file system that all nodes share.",
-           folder, monitor.hosts()[monitor.rank()], monitor.hosts()[0], error.message());
+           folder, agreement.hosts()[agreement.rank()], agreement.hosts()[0], error.message());
     }
   });
 }
@@ -59,11 +59,11 @@ void require_no_capture(Device& device, const std::vector<FilePiece>& pieces) {
 Saver::Saver(TeamState& team, std::string folder, std::int64_t keep, std::int64_t staging_bytes)
     : team_(team), folder_(std::move(folder)), keep_(keep), staging_(team, staging_bytes) {
   Monitor& monitor = team_.monitor();
-  monitor.agree([&] {
+  team_.agreement().agree([&] {
     if (team_.rank() != 0) return;
     lock_.emplace(folder_, monitor.hosts()[0], std::min(5.0, monitor.watchdog().timeout() / 8));
   });
-  require_shared_folder(monitor, folder_);
+  require_shared_folder(team_.agreement(), folder_);
   comm_ = monitor.comm().duplicate();
 }
 
@@ -86,13 +86,13 @@ std::shared_ptr<Draft> Saver::open_draft(std::int64_t step, const Inventory::Lis
   if (signature_ != listing.signature) signature_.reset();
   std::unique_ptr<TemporaryFile> temporary;
   Packer packer;
-  team_.monitor().agree([&] {
+  team_.agreement().agree([&] {
     if (team_.rank() != 0) return;
     temporary = lay_out(step, listing);
     packer(temporary->name());
     if (!signature_) packer(placements_);
   });
-  const std::string message = team_.monitor().broadcast(packer.take(), 0);
+  const std::string message = team_.agreement().broadcast(packer.take(), 0);
   Unpacker unpack(message);
   std::string name;
   unpack(name);
@@ -104,7 +104,7 @@ std::shared_ptr<Draft> Saver::open_draft(std::int64_t step, const Inventory::Lis
 void Saver::start(std::int64_t step, const Inventory::Listing& listing) {
   draft_ = open_draft(step, listing);
   try {
-    team_.monitor().agree([&] {
+    team_.agreement().agree([&] {
       const std::vector<FilePiece> pieces =
           cut_pieces(listing.arrays, placements_, team_.rank(), team_.size());
       require_no_capture(team_.device(), pieces);
@@ -114,7 +114,7 @@ void Saver::start(std::int64_t step, const Inventory::Listing& listing) {
     });
     // Proves that no update in the snapshot used a partial sum. The copies are queued by now, so
     // the GPU has work while the host waits here.
-    team_.drain();
+    team_.streams().drain();
   } catch (...) {
     drop_draft();
     throw;

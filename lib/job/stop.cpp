@@ -69,8 +69,8 @@ class FileWatch {
 class StopState {
  public:
   StopState(std::shared_ptr<TeamState> team, Sized<StopOptions> options) : team_(std::move(team)) {
-    team_->enter("Stop()");
-    team_->monitor().agree([&] { watch(unpack(options)); });
+    team_->collectives().enter("Stop()");
+    team_->agreement().agree([&] { watch(unpack(options)); });
     votes_ = team_->monitor().comm().duplicate();
     finalize_hook_.emplace([this] { close(); });
   }
@@ -85,7 +85,7 @@ class StopState {
   bool requested() {
     if (reason_ != StopReason::none) return true;
     team_->monitor().check_collective();
-    team_->require_no_open_step("Stop::requested()");
+    team_->collectives().require_no_open_step("Stop::requested()");
     reason_ = count_vote();
     if (reason_ != StopReason::none) return true;
     const std::array mine{static_cast<std::int64_t>(own_reason())};

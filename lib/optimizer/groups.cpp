@@ -114,9 +114,9 @@ void check_table(const Hyperparameters& rule, std::string_view name) {
 
 Groups::Groups(const Model& model, const std::vector<Group>& groups,
                const OptimizerOptions& options) {
-  Monitor& monitor = model.team.monitor();
+  Agreement& agreement = model.team.agreement();
   std::vector<std::string> descriptions;
-  monitor.agree([&] {
+  agreement.agree([&] {
     require_known(options.shard, Sharding::on, "choice of sharding");
     require(options.clip >= 0, "clip must not be negative, but is {}", options.clip);
     require(!groups.empty(), "an optimizer needs at least one group");
@@ -134,15 +134,15 @@ Groups::Groups(const Model& model, const std::vector<Group>& groups,
 
   constexpr std::string_view remedy = "Every rank must make the same optimizer.";
   static constexpr std::array shardings = {"automatic", "off", "on"};
-  monitor.require_same("the optimizer's option shard", shardings[static_cast<int>(options.shard)],
-                       remedy);
-  monitor.require_same("the optimizer's option clip", fmt::format("{}", options.clip), remedy);
-  monitor.require_same("the optimizer's rules", fmt::format("{}", fmt::join(descriptions, " and ")),
-                       remedy);
+  agreement.require_same("the optimizer's option shard", shardings[static_cast<int>(options.shard)],
+                         remedy);
+  agreement.require_same("the optimizer's option clip", fmt::format("{}", options.clip), remedy);
+  agreement.require_same("the optimizer's rules",
+                         fmt::format("{}", fmt::join(descriptions, " and ")), remedy);
   const std::vector<std::uint64_t> numbers(group_of.begin(), group_of.end());
-  if (const auto id = static_cast<TensorId>(monitor.first_difference(numbers)); id >= 0) {
-    monitor.require_same(fmt::format("the group of \"{}\"", model.name(id)),
-                         fmt::format("group {}", group_of[id]), remedy);
+  if (const auto id = static_cast<TensorId>(agreement.first_difference(numbers)); id >= 0) {
+    agreement.require_same(fmt::format("the group of \"{}\"", model.name(id)),
+                           fmt::format("group {}", group_of[id]), remedy);
   }
 }
 

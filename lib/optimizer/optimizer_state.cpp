@@ -10,8 +10,8 @@ namespace {
 
 const Model& enter_construction(ReplicaState& replica) {
   const Model& model = replica.model();
-  model.team.enter(fmt::format("making an Optimizer for replica {}", model.number));
-  model.team.monitor().agree([&] {
+  model.team.collectives().enter(fmt::format("making an Optimizer for replica {}", model.number));
+  model.team.agreement().agree([&] {
     if (replica.masters() == nullptr) return;
     fail(ErrorCode::invalid_state,
          "the replica already has an optimizer. Give one optimizer several groups instead.");
@@ -42,7 +42,7 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
   for (const Bucket& bucket : model_.layout.buckets()) {
     if (sharded_) value_slices_.push_back(model_.layout.value_slices(bucket));
   }
-  model_.team.monitor().agree([&] {
+  model_.team.agreement().agree([&] {
     rules_ = {model_.device(), groups_.rules, "bookkeeping"};
     members_ = {model_.device(), members, "bookkeeping"};
     late_reads_.emplace(model_);
@@ -172,16 +172,16 @@ void OptimizerState::update_and_hand_out(SharedMemory& memory) {
 
 void OptimizerState::share_values(bool frozen_too) {
   TeamState& team = model_.team;
-  const Stream side = team.side_stream(stream());
-  team.fork(stream());
+  const Stream side = team.streams().side(stream());
+  team.streams().fork(stream());
   {
     const Tracer::StreamSpan span(team.tracer(), "values", side);
     for (std::size_t index = 0; index < value_slices_.size(); ++index) {
       if (!frozen_too && model_.all_frozen(model_.layout.buckets()[index])) continue;
-      team.monitor().run(team.share(value_slices_[index], model_.device().space(), side));
+      team.monitor().run(team.transport().allgather(value_slices_[index], side));
     }
   }
-  team.join(stream());
+  team.streams().join(stream());
 }
 
 void OptimizerState::replayed() {
@@ -189,12 +189,12 @@ void OptimizerState::replayed() {
   if (model_.device().capturing(stream())) {
     fail(ErrorCode::invalid_state, "replayed belongs after a graph's launch, not in its capture");
   }
-  team.require_no_open_step("replayed");
+  team.collectives().require_no_open_step("replayed");
   replica_->take_step([&] {
     replica_->reducer().meet(describe_call("optimizer.replayed"));
     // This puts the graph's collectives under the deadline, and ahead of any commit.
-    team.fork(stream());
-    team.join(stream());
+    team.streams().fork(stream());
+    team.streams().join(stream());
     replica_->reducer().accounts().replayed();
     ++steps_;
   });

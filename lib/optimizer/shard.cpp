@@ -8,9 +8,9 @@ Shard::Shard(const Model& model, const Groups& groups, bool sharded)
     : model_(model), sharded_(sharded), spans_(model.storage.size()) {
   find_spans();
   const std::int64_t bytes = lay_out(groups);
-  Monitor& monitor = model.team.monitor();
-  monitor.agree([&] { require_room(bytes); });
-  monitor.agree([&] {
+  Agreement& agreement = model.team.agreement();
+  agreement.agree([&] { require_room(bytes); });
+  agreement.agree([&] {
     memory_ = model.device().allocate(bytes, "optimizer state");
     cut_pieces();
   });

@@ -19,7 +19,7 @@ Accounts::Accounts(const Model& model, const std::vector<TensorId>& tables)
   tensor_of_square.insert(tensor_of_square.end(), tables.begin(), tables.end());
   squares_ = model.team.allocate((std::ssize(tensor_of_square) + 1) * size_of(f64), purpose);
 
-  model.team.monitor().agree([&] {
+  model.team.agreement().agree([&] {
     Device& device = model.device();
     const int tensors = model.storage.size();
     const auto scale = static_cast<float>(scale_is_dynamic() ? model.options.loss_scale : 1);
@@ -118,14 +118,14 @@ void Accounts::discard() {
 }
 
 Verdict Accounts::wait_for_verdict() const {
-  model_.team.wait_for(model_.stream());
+  model_.team.streams().wait_for(model_.stream());
   return *data_of<Verdict>(host_verdict_);
 }
 
 bool Accounts::was_used(TensorId id) {
   if (!used_copy_is_current_) {
     model_.device().copy(used_copy_.get(), used_.data(), used_.bytes(), model_.stream());
-    model_.team.wait_for(model_.stream());
+    model_.team.streams().wait_for(model_.stream());
     used_copy_is_current_ = true;
   }
   return data_of<bool>(used_copy_)[id];
@@ -163,7 +163,7 @@ void Accounts::add_saved_arrays(std::vector<SavedArray>& arrays) const {
 }
 
 void Accounts::restored() {
-  model_.team.wait_for(model_.stream());
+  model_.team.streams().wait_for(model_.stream());
   Verdict& verdict = *std::construct_at(data_of<Verdict>(host_verdict_));
   model_.device().copy(&verdict.skipped, &history()->skipped, sizeof verdict.skipped,
                        model_.stream());

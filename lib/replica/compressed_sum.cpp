@@ -1,6 +1,6 @@
 #include "replica/compressed_sum.hpp"
 
-#include "team/parcels.hpp"
+#include "reduce/parcels.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -19,7 +19,7 @@ CompressedSum::CompressedSum(const Model& model, const History* history)
     : model_(model),
       history_(history),
       type_(model.options.compress == Compression::fp16 ? f16 : bf16) {
-  const SumPlan& plan = model.team.plan_by_rank();
+  const SumPlan& plan = model.plan_by_rank;
   const Junction& first = plan.junctions.front();
   std::int64_t most_packets = 0;
   std::int64_t most_collected = 0;
@@ -51,7 +51,7 @@ Task CompressedSum::collect(const Bucket& bucket, const Junction& junction, Stre
   Packet* out = outgoing_.data();
   Packet* in = incoming_.data();
   for (const auto& [range, collector, carriers] :
-       parcels_at(model_.team.plan_by_rank(), junction, bucket.slices)) {
+       parcels_at(model_.plan_by_rank, junction, bucket.slices)) {
     if (collector.rank != rank) {
       sends.push_back(pack(range, out, stream));
       sends.back().rank = collector.rank;
@@ -65,7 +65,7 @@ Task CompressedSum::collect(const Bucket& bucket, const Junction& junction, Stre
       in += packets_in(range);
     }
   }
-  co_await model_.team.transport().exchange(sends, receives, stream);
+  co_await model_.team.transport().alltoall(sends, receives, stream);
   const int peers = static_cast<int>(junction.branches.size()) - 1;
   for (const auto& [slice, packets] : collected) unpack(slice, packets, peers, false, stream);
 }
@@ -79,7 +79,7 @@ Task CompressedSum::gather(const Bucket& bucket, Stream stream) {
     parts.back().follows = true;
     next += packets_in(slice);
   }
-  co_await model_.team.share(parts, model_.device().space(), stream);
+  co_await model_.team.transport().allgather(parts, stream);
   for (std::size_t i = 0; i < parts.size();) {
     const Packet* const packets = as<Packet>(parts[i].data);
     Range run = bucket.slices[i];

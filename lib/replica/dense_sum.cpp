@@ -6,11 +6,11 @@ constexpr std::int64_t small_bytes = 4 * mib;
 }
 
 DenseSum::DenseSum(const Model& model, const Accounts& accounts)
-    : model_(model), accounts_(accounts), plan_(model.team.plan_by_rank()) {
+    : model_(model), accounts_(accounts), plan_(model.plan_by_rank) {
   TeamState& team = model.team;
   partial_sums_.home = as<std::byte>(model.storage.sums().data);
   if (team.size() > 1 && model.options.compress != Compression::none) {
-    team.monitor().agree([&] { compressed_.emplace(model, accounts.history()); });
+    team.agreement().agree([&] { compressed_.emplace(model, accounts.history()); });
   } else if (team.size() > 1 && team.shared_memory() != nullptr && model.storage.sums_shared() &&
              accounts.block_squares().shared) {
     shared_.emplace(model, accounts, *team.shared_memory());
@@ -34,9 +34,9 @@ void DenseSum::make_scratch() {
   // On the host, rounds that fit the cache beat fewer rounds.
   const std::int64_t most = model_.device().space() == Space::host ? 4 * mib : 32 * mib;
   const std::int64_t wanted = std::min(2 * model_.blocks.size() * checksum_block_bytes, most);
-  const TeamState& team = model_.team;
+  TeamState& team = model_.team;
   const std::int64_t bytes = SliceSum::scratch_bytes(team.size(), team.settings().fan_in, wanted);
-  team.monitor().agree([&] { scratch_ = {model_.device(), bytes, "reduction"}; });
+  team.agreement().agree([&] { scratch_ = {model_.device(), bytes, "reduction"}; });
 }
 
 void DenseSum::fold(std::int64_t first_block, std::int64_t blocks, double weight, Stream stream) {
@@ -78,7 +78,7 @@ Task DenseSum::start(Run grains, double weight) {
 }
 
 Task DenseSum::scatter(const Bucket& bucket, Stream stream) {
-  const TeamState& team = model_.team;
+  TeamState& team = model_.team;
   std::span<const Junction> junctions = plan_.junctions;
   // Later stages send f32, so that nothing is rounded again. They move far less.
   if (compresses(bucket) && junctions.front().stage == 0) {
@@ -90,7 +90,7 @@ Task DenseSum::scatter(const Bucket& bucket, Stream stream) {
 }
 
 Task DenseSum::gather(const Bucket& bucket, Stream stream) const {
-  return model_.team.share(bucket.slices, model_.device().space(), stream);
+  return model_.team.transport().allgather(bucket.slices, stream);
 }
 
 Task DenseSum::reduce(const Bucket& bucket, Run grains, double weight, Stream stream) {

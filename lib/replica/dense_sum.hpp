@@ -1,9 +1,9 @@
 #pragma once
 
+#include "reduce/slice_sum.hpp"
 #include "replica/compressed_sum.hpp"
 #include "replica/early_measure.hpp"
 #include "replica/shared_sum.hpp"
-#include "team/slice_sum.hpp"
 
 namespace lockstep::detail {
 

@@ -35,7 +35,7 @@ DriftCheck::DriftCheck(const Model& model) : model_(model) {
       tensor_of_chunk_.push_back(id);
     }
   }
-  model.team.monitor().agree([&] {
+  model.team.agreement().agree([&] {
     chunks_ = {model.device(), chunks, "bookkeeping"};
     hashes_ = model.device().allocate_pinned(chunks_.size() * size_of(u64), "bookkeeping");
   });
@@ -44,24 +44,22 @@ DriftCheck::DriftCheck(const Model& model) : model_(model) {
 void DriftCheck::run() {
   auto* const of_chunks = data_of<std::uint64_t>(hashes_);
   model_.kernels().launch(Fingerprint{chunks_.data(), of_chunks}, chunks_.size(), model_.stream());
-  model_.team.wait_for(model_.stream());
+  model_.team.streams().wait_for(model_.stream());
   std::vector<std::uint64_t> of_tensors(model_.storage.size());
   for (std::int64_t chunk = 0; chunk < chunks_.size(); ++chunk) {
     std::uint64_t& hash = of_tensors[tensor_of_chunk_[chunk]];
     hash = hash_bytes(of_chunks + chunk, sizeof hash, hash);
   }
 
-  Monitor& monitor = model_.team.monitor();
-  const std::int64_t id = monitor.first_difference(of_tensors);
+  Agreement& agreement = model_.team.agreement();
+  const std::int64_t id = agreement.first_difference(of_tensors);
   if (id < 0) return;
-  const auto hashes =
-      monitor.wait(monitor.comm().allgather(bytes_of<std::uint64_t>({&of_tensors[id], 1})))
-          .values<std::uint64_t>();
+  const auto hashes = agreement.allgather_values<std::uint64_t>({&of_tensors[id], 1});
   fail(
       ErrorCode::drift,
       "the replicas have drifted apart: \"{}\" on {} differs from the other ranks'. Call replicate "
       "after initialising, and change values in the same way on every rank.",
-      model_.name(static_cast<TensorId>(id)), describe_ranks(outliers(hashes), monitor.hosts()));
+      model_.name(static_cast<TensorId>(id)), describe_ranks(outliers(hashes), agreement.hosts()));
 }
 
 }  // namespace lockstep::detail

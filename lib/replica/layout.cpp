@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/settings.hpp"
-#include "team/slice_sum.hpp"
+#include "reduce/slice_sum.hpp"
 
 namespace lockstep::detail {
 

@@ -4,8 +4,8 @@ namespace lockstep::detail {
 namespace {
 
 std::int64_t enter_construction(TeamState& team) {
-  team.enter("making a Replica");
-  return team.step_order().next_number();
+  team.collectives().enter("making a Replica");
+  return team.steps().order.next_number();
 }
 
 }  // namespace
@@ -17,7 +17,7 @@ Model::Model(TeamState& owner, std::vector<Tensor> listed, const ReplicaOptions&
       options(agree_on_model(team, tensors, given)),
       storage(team, tensors, options),
       layout(storage, options.bucket_bytes, team.size()) {
-  team.monitor().agree([&] { blocks = {device(), layout.blocks(), "bookkeeping"}; });
+  team.agreement().agree([&] { blocks = {device(), layout.blocks(), "bookkeeping"}; });
   has_staged_gradients = std::ranges::any_of(layout.blocks(), &Block::staged);
   for (TensorId id = 0; id < storage.size(); ++id) {
     ids.emplace(name(id), id);

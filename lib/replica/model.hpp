@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "device/kernels.hpp"
+#include "reduce/sum_tree.hpp"
 #include "replica/layout.hpp"
 #include "team/team_state.hpp"
 
@@ -37,6 +38,7 @@ struct Model {
   const ReplicaOptions options;
   const Storage storage;
   const Layout layout;
+  const SumPlan plan_by_rank = SumPlan::by_rank(team.size(), team.rank(), team.settings().fan_in);
   DeviceArray<Block> blocks;
   bool has_staged_gradients = false;
   std::unordered_map<std::string_view, TensorId> ids;

@@ -50,17 +50,17 @@ Reducer::Reducer(const Model& model)
       progress_(overlaps_ && !team_.transport().queues() &&
                 team_.monitor().mpi_is_multithreaded()) {
   for (const TensorId id : tables_of(model)) tables_.emplace_back(model, id);
-  team_.step_order().enrol(model.number);
+  team_.steps().order.enrol(model.number);
 }
 
 Reducer::~Reducer() {
-  if (open_step_.launched && !team_.monitor().failed()) {
+  if (open_step_.started && !team_.monitor().failed()) {
     team_.monitor().watchdog().fail(
         {ErrorCode::peer_failed,
          fmt::format("{} destroyed a replica in the middle of a step", team_.monitor().who())});
   }
   close();
-  team_.step_order().withdraw(model_.number);
+  team_.steps().order.withdraw(model_.number);
 }
 
 const std::string& Reducer::title() {
@@ -73,22 +73,22 @@ const std::string& Reducer::title() {
   return title_;
 }
 
-void Reducer::open() { team_.open_steps().push_back(&open_step_); }
+void Reducer::open() { team_.steps().open.push_back(&open_step_); }
 
 void Reducer::close() {
-  std::erase(team_.open_steps(), &open_step_);
-  open_step_.launched = false;
+  std::erase(team_.steps().open, &open_step_);
+  open_step_.started = false;
   released_ = counted_ = 0;
 }
 
 bool Reducer::release(std::int64_t buckets, Run grains, double weight) {
   if (buckets == 0) return false;
-  if (!open_step_.launched) {
+  if (!open_step_.started) {
     // With two steps open, only the order of their `finish` calls is the same on all ranks.
-    if (team_.open_steps().size() > 1 || !team_.step_order().expects(model_.number)) return false;
+    if (team_.steps().open.size() > 1 || !team_.steps().order.expects(model_.number)) return false;
     grains_ = grains;
     weight_ = weight;
-    open_step_.launched = true;
+    open_step_.started = true;
     progress_.start(reduce_buckets(fmt::format("the reduction of {}", title())));
   }
   released_ = buckets;
@@ -130,14 +130,14 @@ Task Reducer::reduce_buckets(std::string first_call) {
     if (refusal_) co_return;
   }
 
-  const Stream side = team_.side_stream(model_.stream());
+  const Stream side = team_.streams().side(model_.stream());
   bool is_first = true;
   std::int64_t index = 0;
   for (const Bucket& bucket : model_.layout.buckets()) {
     co_await until([&] { return released_ > index; });
     ++index;
     if (model_.all_frozen(bucket)) continue;
-    team_.fork(model_.stream());
+    team_.streams().fork(model_.stream());
     other_streams_.hold(side);
     const auto span = communication_span(team_, "bucket", side);
     Task reduction = dense_.reduce(bucket, grains_, weight_, side);
@@ -150,8 +150,8 @@ Task Reducer::reduce_buckets(std::string first_call) {
 
 void Reducer::require_finishable(std::string_view call) const {
   team_.monitor().check_collective();
-  for (const OpenStep* step : team_.open_steps()) {
-    if (step == &open_step_ || !step->launched) continue;
+  for (const OpenStep* step : team_.steps().open) {
+    if (step == &open_step_ || !step->launched()) continue;
     fail(ErrorCode::invalid_state,
          "{} came while another replica of the team was already reducing, since it had been the "
          "next to finish before. Keep to one order, or turn that replica's overlap off.",
@@ -166,14 +166,14 @@ void Reducer::require_finishable(std::string_view call) const {
 }
 
 void Reducer::meet(std::string_view call) {
-  team_.meet(call, team_.transport().queues() ? CallLog::max_unchecked : 0);
+  team_.collectives().meet(call, team_.transport().queues() ? CallLog::max_unchecked : 0);
 }
 
 void Reducer::finish(Goal goal, std::string_view call, Run grains, double weight) {
   Monitor& monitor = team_.monitor();
   const Stream stream = model_.stream();
   std::optional<Task> buckets = progress_.take();
-  team_.step_order().finished(model_.number);
+  team_.steps().order.finished(model_.number);
   accounts_.restate_frozen();
   const std::shared_ptr<void> on_exit(nullptr, [this](void*) { close(); });
   if (!buckets) {
@@ -192,13 +192,13 @@ void Reducer::finish(Goal goal, std::string_view call, Run grains, double weight
   }
   if (refusal_) throw *std::exchange(refusal_, {});
 
-  team_.fork(stream);
+  team_.streams().fork(stream);
   {
-    const Stream side = team_.side_stream(stream);
+    const Stream side = team_.streams().side(stream);
     const auto span = communication_span(team_, dense_.in_shared_memory() ? "sum" : "norm", side);
     monitor.run(dense_.complete(goal, grains_, side));
   }
-  team_.join(stream);
+  team_.streams().join(stream);
   if (!tables_.empty()) reduce_tables(goal);
   accounts_.assess();
 

@@ -63,7 +63,13 @@ class Reducer {
   const bool only_queues_;
   std::string title_;
 
-  OpenStep open_step_;
+  struct Open final : OpenStep {
+    [[nodiscard]] bool launched() const override { return started; }
+    std::string flush() override {
+      fail(ErrorCode::invalid_state, "a collective call came after buckets had left");
+    }
+    bool started = false;
+  } open_step_;
   std::atomic<std::int64_t> released_ = 0;
   std::int64_t counted_ = 0;
   double next_nudge_ = 0;

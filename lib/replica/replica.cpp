@@ -109,7 +109,7 @@ Rows Replica::rows(TensorId id) const {
   if (step.phase() != Step::Phase::finished) {
     fail(ErrorCode::invalid_state, "a table's rows are there only between finish and clear");
   }
-  model_of(*this).team.wait_for(stream());
+  model_of(*this).team.streams().wait_for(stream());
   return table.rows();
 }
 

@@ -28,12 +28,12 @@ void ReplicaState::average_buffers() {
 }
 
 void ReplicaState::check_identical() {
-  team_->require_no_open_step("check_identical");
+  team_->collectives().require_no_open_step("check_identical");
   check_drift();
 }
 
 void ReplicaState::check_drift() {
-  team_->meet(fmt::format("check_identical(replica {})", model_.number));
+  team_->collectives().meet(fmt::format("check_identical(replica {})", model_.number));
   if (team_->size() == 1) return;
   if (!drift_) drift_.emplace(model_);
   drift_->run();

@@ -38,10 +38,11 @@ Task average(const Model& model, const Buffers& buffers, Stream stream) {
 
 void broadcast_values(const Model& model, Replicated what, int root, std::string_view call) {
   TeamState& team = model.team;
-  team.checked([&] {
+  team.collectives().checked([&] {
     require(root >= 0 && root < team.size(), "{} is not a valid root: the team has {} ranks", root,
             team.size());
   });
+  team.collectives().require_no_open_step(call);
   const bool everything = what == Replicated::everything;
   std::vector<Range> ranges;
   if (everything) add_parameters(model, root, ranges);
@@ -54,14 +55,15 @@ void broadcast_values(const Model& model, Replicated what, int root, std::string
     }
   }
   const Tracer::Span span(team.tracer(), "replicate");
-  team.collective(fmt::format("{}(replica {}, root {})", call, model.number, root),
-                  model.device().space(), model.stream(),
-                  [&](Stream stream) { return team.transport().broadcast(ranges, stream); });
+  team.collectives().run(fmt::format("{}(replica {}, root {})", call, model.number, root),
+                         model.device().space(), model.stream(),
+                         [&](Stream stream) { return team.transport().broadcast(ranges, stream); });
 }
 
 void average_buffers(const Model& model, DeviceArray<float>& scratch) {
   TeamState& team = model.team;
   const std::string call = fmt::format("average_buffers(replica {})", model.number);
+  team.collectives().require_no_open_step(call);
   std::vector<const Stored*> tensors;
   std::int64_t short_elements = 0;
   for (TensorId id = 0; id < model.storage.size(); ++id) {
@@ -71,8 +73,8 @@ void average_buffers(const Model& model, DeviceArray<float>& scratch) {
     if (is_16_bit_float(tensor.spec->type)) short_elements += tensor.count;
   }
   if (scratch.size() < short_elements) {
-    team.enter(call);
-    team.monitor().agree([&] { scratch = {model.device(), short_elements, "reduction"}; });
+    team.collectives().enter(call);
+    team.agreement().agree([&] { scratch = {model.device(), short_elements, "reduction"}; });
   }
 
   Buffers buffers;
@@ -93,8 +95,8 @@ void average_buffers(const Model& model, DeviceArray<float>& scratch) {
     buffers.after.push_back(
         {tensor->values, sum, tensor->count, type, Convert::from_wide, 1.0 / team.size()});
   }
-  team.collective(call, model.device().space(), model.stream(),
-                  [&](Stream stream) { return average(model, buffers, stream); });
+  team.collectives().run(call, model.device().space(), model.stream(),
+                         [&](Stream stream) { return average(model, buffers, stream); });
 }
 
 }  // namespace lockstep::detail

@@ -1,6 +1,6 @@
 #include "replica/shared_sum.hpp"
 
-#include "team/slice_sum.hpp"
+#include "reduce/slice_sum.hpp"
 
 namespace lockstep::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "reduce/sum_tree.hpp"
 #include "replica/accounts.hpp"
-#include "team/sum_tree.hpp"
 
 namespace lockstep::detail {
 

@@ -59,7 +59,7 @@ class SnapshotsState {
     require(to != nullptr, "the destination of a snapshot is a null pointer");
     Device& device = model_.device();
     const int gpu = device.gpu_of(to);
-    require(gpu < 0 || gpu == device.gpu() || model_.team.declared(gpu),
+    require(gpu < 0 || gpu == device.gpu() || model_.team.audit().declared(gpu),
             "the destination of a snapshot is on GPU {0}, but this rank is bound to GPU {1}. Call "
             "team.declare_gpu({0}) first.",
             gpu, device.gpu());

@@ -61,7 +61,7 @@ void Storage::place_values(TeamState& team) {
   // Ranks may differ in what they adopt, and the transport's memory must be alike on all.
   const auto adopted = [&](TensorId id) { return tensors_[id].spec->values.has_value(); };
   const bool pooled =
-      team.monitor().allreduce(std::ranges::any_of(parameters_, adopted) ? 1 : 0, MPI_MAX) == 0;
+      team.agreement().allreduce(std::ranges::any_of(parameters_, adopted) ? 1 : 0, MPI_MAX) == 0;
   if (pooled && !parameters_.empty()) {
     Packer pool;
     for (const TensorId id : parameters_) {
@@ -75,7 +75,7 @@ void Storage::place_values(TeamState& team) {
   for (Stored& tensor : tensors_) {
     if (tensor.values == nullptr) rest.add(tensor.values, tensor.spec->bytes());
   }
-  team.monitor().agree([&] { other_values_ = team.device().allocate(rest.bytes(), "values"); });
+  team.agreement().agree([&] { other_values_ = team.device().allocate(rest.bytes(), "values"); });
   rest.place(other_values_);
 }
 
@@ -100,7 +100,7 @@ void Storage::place_gradients(TeamState& team, const ReplicaOptions& options) {
   sums.add(ledger, entries * size_of(f64));
 
   sum_memory_ = team.allocate(sums.bytes(), "gradients");
-  team.monitor().agree(
+  team.agreement().agree(
       [&] { staged_gradients_ = team.device().allocate(staged.bytes(), "gradients"); });
   sums.place(sum_memory_.memory);
   staged.place(staged_gradients_);

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/text.hpp"
-#include "team/sum_tree.hpp"
+#include "reduce/sum_tree.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -20,7 +20,7 @@ TableSum::TableSum(const Model& model, TensorId id)
       indices_(model.team.allocate(capacity_ * size_of(i64), rows_purpose)),
       values_(
           model.team.allocate(std::max(capacity_ * row_bytes(), size_of(type_)), rows_purpose)) {
-  model.team.monitor().agree([&] {
+  model.team.agreement().agree([&] {
     allocate_own_memory();
     if (model.device().space() == Space::device) rehearse();
   });
@@ -40,7 +40,7 @@ void TableSum::allocate_own_memory() {
 void TableSum::rehearse() {
   group(1);
   group(capacity_);
-  model_.team.wait_for(model_.stream());
+  model_.team.streams().wait_for(model_.stream());
 }
 
 void TableSum::add(const std::int64_t* indices, const void* values, std::int64_t count,
@@ -103,9 +103,9 @@ void TableSum::share(std::span<const std::int64_t> counts) {
   add(values_, row_bytes());
   team.counters().reduced_bytes += added_ * (size_of(i64) + row_bytes());
   const Stream stream = model_.stream();
-  team.fork(stream);
-  team.monitor().run(team.share(ranges, model_.device().space(), team.side_stream(stream)));
-  team.join(stream);
+  team.streams().fork(stream);
+  team.monitor().run(team.transport().allgather(ranges, team.streams().side(stream)));
+  team.streams().join(stream);
 }
 
 std::int64_t TableSum::list_rows(std::span<const std::int64_t> counts, std::span<const int> order) {
@@ -132,7 +132,7 @@ void TableSum::group(std::int64_t listed) {
 
 std::int64_t TableSum::read(const std::int64_t* number) {
   model_.device().copy(host_numbers_.get(), number, sizeof *number, model_.stream());
-  model_.team.wait_for(model_.stream());
+  model_.team.streams().wait_for(model_.stream());
   return *data_of<std::int64_t>(host_numbers_);
 }
 

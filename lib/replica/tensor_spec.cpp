@@ -112,21 +112,21 @@ std::string signature(const TensorSpec& spec) {
   return text;
 }
 
-void compare_tensors(Monitor& monitor, const std::vector<Tensor>& tensors) {
-  std::vector<std::uint64_t> hashes(monitor.allreduce(std::ssize(tensors), MPI_MAX));
+void compare_tensors(Agreement& agreement, const std::vector<Tensor>& tensors) {
+  std::vector<std::uint64_t> hashes(agreement.allreduce(std::ssize(tensors), MPI_MAX));
   for (std::size_t id = 0; id < tensors.size(); ++id) {
     hashes[id] = hash_text(signature(*Access::state(tensors[id])));
   }
-  const std::int64_t id = monitor.first_difference(hashes);
+  const std::int64_t id = agreement.first_difference(hashes);
   if (id < 0) return;
-  monitor.require_same(fmt::format("tensor {}", id),
-                       id < std::ssize(tensors)
-                           ? signature(*Access::state(tensors[id]))
-                           : fmt::format("none (the list has {} tensors)", tensors.size()),
-                       "Every rank must register the same tensors in the same order.");
+  agreement.require_same(fmt::format("tensor {}", id),
+                         id < std::ssize(tensors)
+                             ? signature(*Access::state(tensors[id]))
+                             : fmt::format("none (the list has {} tensors)", tensors.size()),
+                         "Every rank must register the same tensors in the same order.");
 }
 
-void compare_options(Monitor& monitor, const ReplicaOptions& options) {
+void compare_options(Agreement& agreement, const ReplicaOptions& options) {
   static constexpr std::array reductions = {"sum", "mean"};
   static constexpr std::array compressions = {"none", "bf16", "fp16"};
   const auto text = [](auto value) { return fmt::format("{}", value); };
@@ -143,8 +143,8 @@ void compare_options(Monitor& monitor, const ReplicaOptions& options) {
       {"max_skipped", text(options.max_skipped)},
       {"check_every", text(options.check_every)}};
   for (const auto& [name, value] : values) {
-    monitor.require_same(fmt::format("the replica's option {}", name), value,
-                         "Every rank must set the same options.");
+    agreement.require_same(fmt::format("the replica's option {}", name), value,
+                           "Every rank must set the same options.");
   }
 }
 
@@ -152,12 +152,12 @@ void compare_options(Monitor& monitor, const ReplicaOptions& options) {
 
 ReplicaOptions agree_on_model(TeamState& team, const std::vector<Tensor>& tensors,
                               ReplicaOptions options) {
-  Monitor& monitor = team.monitor();
-  monitor.agree([&] {
+  Agreement& agreement = team.agreement();
+  agreement.agree([&] {
     check_options(options);
     check_tensors(tensors, team);
   });
-  compare_tensors(monitor, tensors);
+  compare_tensors(agreement, tensors);
 
   if (options.bucket_bytes == 0) options.bucket_bytes = team.settings().bucket_bytes;
   if (options.check_every == 0) options.check_every = team.settings().check_every;
@@ -167,7 +167,7 @@ ReplicaOptions agree_on_model(TeamState& team, const std::vector<Tensor>& tensor
   if (options.loss_scale == 0 && std::ranges::any_of(tensors, needs_scale)) {
     options.loss_scale = 65536;
   }
-  compare_options(monitor, options);
+  compare_options(agreement, options);
   return options;
 }
 

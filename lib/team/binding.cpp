@@ -43,7 +43,7 @@ std::vector<GpuInfo> usable_gpus(const Settings& settings) {
 
 }  // namespace
 
-Binding bind_device(Monitor& monitor, const Topology& topology, const Settings& settings,
+Binding bind_device(Agreement& agreement, const Topology& topology, const Settings& settings,
                     const TeamOptions& options) {
   // With a parent, the policy sees the sibling teams too, and needs no hint from the launcher.
   const bool has_parent = options.parent != MPI_COMM_NULL;
@@ -62,24 +62,24 @@ Binding bind_device(Monitor& monitor, const Topology& topology, const Settings& 
       has_parent ? -1 : launcher_rank([](const char* name) { return std::getenv(name); });
   std::vector<RankInventory> node;
   for (const std::string& text :
-       monitor.allgather(encode(gpus, options.gpu, launcher), &neighbours)) {
+       agreement.allgather(encode(gpus, options.gpu, launcher), &neighbours)) {
     node.push_back(decode(text));
   }
 
   int gpu = -1;
-  monitor.agree([&] {
+  agreement.agree([&] {
     if (unusable) std::rethrow_exception(unusable);
     if (!gpus.empty()) gpu = place(node)[neighbours.rank()];
   });
-  monitor.require_same("the device", gpu < 0 ? "no GPU" : "a GPU",
-                       "Give every rank a GPU, or set LOCKSTEP_DEVICE=cpu on all.");
+  agreement.require_same("the device", gpu < 0 ? "no GPU" : "a GPU",
+                         "Give every rank a GPU, or set LOCKSTEP_DEVICE=cpu on all.");
   if (gpu < 0) return {open_host()};
 
   Binding binding;
-  monitor.agree([&] { binding.device = open_gpu(gpu); });
-  const std::vector<std::string> taken = monitor.allgather(gpus[gpu].uuid, &topology.node);
+  agreement.agree([&] { binding.device = open_gpu(gpu); });
+  const std::vector<std::string> taken = agreement.allgather(gpus[gpu].uuid, &topology.node);
   const bool shared = std::set(taken.begin(), taken.end()).size() < taken.size();
-  binding.gpus_shared = monitor.allreduce(shared ? 1 : 0, MPI_MAX) == 1;
+  binding.gpus_shared = agreement.allreduce(shared ? 1 : 0, MPI_MAX) == 1;
   return binding;
 }
 

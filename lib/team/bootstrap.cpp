@@ -34,33 +34,33 @@ void require_usable(MPI_Comm comm) {
   require(is_inter == 0, "a team cannot be made from an intercommunicator. Merge it first.");
 }
 
-void notice(const Monitor& monitor, std::string_view message) {
-  if (monitor.rank() == 0) warn(message);
+void notice(const Agreement& agreement, std::string_view message) {
+  if (agreement.rank() == 0) warn(message);
 }
 
 /// The cores on which any of the node's ranks may run.
-int count_cores(Monitor& monitor, const Comm& node) {
+int count_cores(Agreement& agreement, const Comm& node) {
   cpu_set_t mine{};
   if (sched_getaffinity(0, sizeof mine, &mine) != 0) CPU_ZERO(&mine);
   const auto words = std::bit_cast<std::array<std::int64_t, sizeof mine / 8>>(mine);
-  const Pending all = monitor.wait(node.allreduce(words, MPI_BOR));
+  const Pending all = agreement.monitor().wait(node.allreduce(words, MPI_BOR));
   int cores = 0;
   for (const std::uint64_t word : all.values<std::uint64_t>()) cores += std::popcount(word);
   return cores;
 }
 
-void connect_hosts(Transports& transports, Monitor& monitor, const Topology& topology,
+void connect_hosts(Transports& transports, Agreement& agreement, const Topology& topology,
                    const Settings& settings, Device& device) {
   const bool must_share = settings.transport == TransportKind::shm;
   const bool must_send = settings.transport == TransportKind::mpi;
-  if (monitor.size() == 1 && !must_share && !must_send) {
+  if (agreement.size() == 1 && !must_share && !must_send) {
     transports.host = make_lone_transport(device);
     return;
   }
   if (must_share || (!must_send && topology.most_on_a_node > 1)) {
     ShmConnection shm;
-    monitor.run(
-        open_shm_transport(shm, device, monitor.comm(), topology.node,
+    agreement.monitor().run(
+        open_shm_transport(shm, device, agreement.monitor().comm(), topology.node,
                            {topology.nodes, topology.fewest_on_a_node, settings.piece_bytes}));
     if (shm.transport) {
       transports.host = std::move(shm.transport);
@@ -71,44 +71,47 @@ void connect_hosts(Transports& transports, Monitor& monitor, const Topology& top
     constexpr std::string_view remedy =
         "Enlarge it, as with docker run --shm-size, or set LOCKSTEP_TRANSPORT=mpi.";
     if (must_share) fail(ErrorCode::transport, "shm was asked for, but {}. {}", lack, remedy);
-    notice(monitor, fmt::format("{}, so host memory goes through MPI. {}", lack, remedy));
+    notice(agreement, fmt::format("{}, so host memory goes through MPI. {}", lack, remedy));
   }
-  transports.host = make_mpi_transport(device, monitor.comm().duplicate(), settings.piece_bytes);
+  transports.host =
+      make_mpi_transport(device, agreement.monitor().comm().duplicate(), settings.piece_bytes);
 }
 
-std::unique_ptr<Transport> connect_nccl(Monitor& monitor, Device& device) {
+std::unique_ptr<Transport> connect_nccl(Agreement& agreement, Device& device) {
   std::string id;
-  monitor.agree([&] {
-    if (monitor.rank() == 0) id = make_nccl_id();
+  agreement.agree([&] {
+    if (agreement.rank() == 0) id = make_nccl_id();
   });
-  id = monitor.broadcast(id, 0);
+  id = agreement.broadcast(id, 0);
   std::unique_ptr<Transport> transport;
-  Task opening = open_nccl_transport(transport, device, monitor.comm().duplicate(), id);
-  monitor.wait([&] { return opening.poll(); },
-               "NCCL to connect (NCCL_DEBUG=INFO shows how far it is; check NCCL_SOCKET_IFNAME)");
-  monitor.agree([] {});  // No rank goes on unless all have connected.
+  Task opening = open_nccl_transport(transport, device, agreement.monitor().comm().duplicate(), id);
+  agreement.monitor().wait(
+      [&] { return opening.poll(); },
+      "NCCL to connect (NCCL_DEBUG=INFO shows how far it is; check NCCL_SOCKET_IFNAME)");
+  agreement.agree([] {});  // No rank goes on unless all have connected.
   return transport;
 }
 
-std::unique_ptr<Transport> connect_gpus(Transport& host, Monitor& monitor, const Settings& settings,
-                                        Device& device, bool gpus_shared) {
+std::unique_ptr<Transport> connect_gpus(Transport& host, Agreement& agreement,
+                                        const Settings& settings, Device& device,
+                                        bool gpus_shared) {
   TransportKind kind = settings.transport;
   if (kind == TransportKind::automatic) {
-    if (monitor.size() == 1) return make_lone_transport(device);
-    const bool has_nccl = monitor.allreduce(nccl_version().empty() ? 0 : 1, MPI_MIN) == 1;
+    if (agreement.size() == 1) return make_lone_transport(device);
+    const bool has_nccl = agreement.allreduce(nccl_version().empty() ? 0 : 1, MPI_MIN) == 1;
     kind = has_nccl && !gpus_shared ? TransportKind::nccl : TransportKind::mpi;
     if (kind == TransportKind::mpi) {
-      notice(monitor,
+      notice(agreement,
              fmt::format("{}, so GPU memory is staged through the host, which is slower than NCCL. "
                          "LOCKSTEP_TRANSPORT=mpi does so without this notice.",
                          gpus_shared ? "ranks share a GPU" : "this build has no NCCL"));
     }
   }
-  if (kind == TransportKind::nccl) return connect_nccl(monitor, device);
+  if (kind == TransportKind::nccl) return connect_nccl(agreement, device);
   std::unique_ptr<Transport> staged;
-  monitor.agree([&] {
-    staged = make_staged_transport(device, host,
-                                   {kind, monitor.rank(), monitor.size(), settings.piece_bytes});
+  agreement.agree([&] {
+    staged = make_staged_transport(
+        device, host, {kind, agreement.rank(), agreement.size(), settings.piece_bytes});
   });
   return staged;
 }
@@ -134,9 +137,10 @@ Settings settings_for(const TeamOptions& options) {
   return settings;
 }
 
-void compare_settings(Monitor& monitor, const Settings& settings) {
+void compare_settings(Agreement& agreement, const Settings& settings) {
   for (const std::string& name : settings.unknown_names) {
-    notice(monitor, fmt::format("{} is not a setting, and is ignored. Check its spelling.", name));
+    notice(agreement,
+           fmt::format("{} is not a setting, and is ignored. Check its spelling.", name));
   }
   const std::array<std::pair<const char*, std::string>, 5> shared = {{
       {"LOCKSTEP_TRANSPORT", name_of(settings.transport)},
@@ -146,8 +150,8 @@ void compare_settings(Monitor& monitor, const Settings& settings) {
       {"LOCKSTEP_CHECK_EVERY", std::to_string(settings.check_every)},
   }};
   for (const auto& [name, value] : shared) {
-    monitor.require_same(name, value,
-                         "Set it alike on all ranks; mpirun exports a variable with -x NAME.");
+    agreement.require_same(name, value,
+                           "Set it alike on all ranks; mpirun exports a variable with -x NAME.");
   }
 }
 
@@ -179,16 +183,17 @@ Comm adopt_comm(MPI_Comm comm, double timeout) {
   }
 }
 
-Topology survey(Monitor& monitor) {
-  Topology topology{monitor.comm().split_by_node()};
-  topology.nodes = static_cast<int>(monitor.allreduce(topology.node.rank() == 0 ? 1 : 0, MPI_SUM));
-  topology.fewest_on_a_node = static_cast<int>(monitor.allreduce(topology.node.size(), MPI_MIN));
-  topology.most_on_a_node = static_cast<int>(monitor.allreduce(topology.node.size(), MPI_MAX));
-  topology.crowded = topology.node.size() > count_cores(monitor, topology.node);
+Topology survey(Agreement& agreement) {
+  Topology topology{agreement.monitor().comm().split_by_node()};
+  topology.nodes =
+      static_cast<int>(agreement.allreduce(topology.node.rank() == 0 ? 1 : 0, MPI_SUM));
+  topology.fewest_on_a_node = static_cast<int>(agreement.allreduce(topology.node.size(), MPI_MIN));
+  topology.most_on_a_node = static_cast<int>(agreement.allreduce(topology.node.size(), MPI_MAX));
+  topology.crowded = topology.node.size() > count_cores(agreement, topology.node);
   return topology;
 }
 
-Transports connect(Monitor& monitor, const Topology& topology, const Settings& settings,
+Transports connect(Agreement& agreement, const Topology& topology, const Settings& settings,
                    Device& device, bool gpus_shared) {
   if (device.gpu() < 0 && settings.transport == TransportKind::nccl) {
     fail(ErrorCode::unsupported,
@@ -196,9 +201,9 @@ Transports connect(Monitor& monitor, const Topology& topology, const Settings& s
          "LOCKSTEP_TRANSPORT.");
   }
   Transports transports;
-  connect_hosts(transports, monitor, topology, settings, device);
+  connect_hosts(transports, agreement, topology, settings, device);
   if (device.gpu() >= 0) {
-    transports.gpu = connect_gpus(*transports.host, monitor, settings, device, gpus_shared);
+    transports.gpu = connect_gpus(*transports.host, agreement, settings, device, gpus_shared);
   }
   return transports;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/settings.hpp"
-#include "team/monitor.hpp"
+#include "control/agreement.hpp"
 #include "transport/shm/shared_memory.hpp"
 
 namespace lockstep::detail {
@@ -30,17 +30,17 @@ struct Transports {
 Settings settings_for(const TeamOptions& options);
 
 /// Refuses settings that must be the same on all ranks and are not, and reports unknown names.
-void compare_settings(Monitor& monitor, const Settings& settings);
+void compare_settings(Agreement& agreement, const Settings& settings);
 
 /// Duplicates a caller's communicator, under a deadline.
 Comm adopt_comm(MPI_Comm comm, double timeout);
 
-Topology survey(Monitor& monitor);
+Topology survey(Agreement& agreement);
 
-Binding bind_device(Monitor& monitor, const Topology& topology, const Settings& settings,
+Binding bind_device(Agreement& agreement, const Topology& topology, const Settings& settings,
                     const TeamOptions& options);
 
-Transports connect(Monitor& monitor, const Topology& topology, const Settings& settings,
+Transports connect(Agreement& agreement, const Topology& topology, const Settings& settings,
                    Device& device, bool gpus_shared);
 
 }  // namespace lockstep::detail

@@ -47,15 +47,16 @@ class Buffer {
     fmt::format_to(fmt::appender(text), FMT_COMPILE("{}({}[{}]{}{})"), name,
                    lockstep::name_of(type_), count_, space_ == Space::device ? " on the GPU" : "",
                    detail);
+    text.append(team_.collectives().flush_open_steps());
     const std::string_view call(text.data(), text.size());
     const Tracer::Span span(team_.tracer(), name);
-    if (count_ == 0) return team_.enter(call);
+    if (count_ == 0) return team_.collectives().meet(call);
 
     const auto start_on = [&](Stream on) { return start(team_.transport(space_), on); };
     if (space_ == Space::host)
-      return team_.single_collective(call, space_, stream, std::ref(start_on));
-    team_.collective(call, space_, stream,
-                     [&](Stream on) { return traced(name, on, start_on(on)); });
+      return team_.collectives().run_single(call, space_, stream, std::ref(start_on));
+    team_.collectives().run(call, space_, stream,
+                            [&](Stream on) { return traced(name, on, start_on(on)); });
   }
 
  private:
@@ -99,7 +100,7 @@ TransportKind Team::transport() const { return Access::state(*this)->transport()
 
 void Team::broadcast(void* data, std::int64_t count, DType type, int root, Stream stream) {
   TeamState& team = *Access::state(*this);
-  const Buffer buffer = team.checked([&] {
+  const Buffer buffer = team.collectives().checked([&] {
     require(root >= 0 && root < team.size(), "broadcast's root is {}, but the ranks are 0 to {}",
             root, team.size() - 1);
     return Buffer(team, "broadcast's data", data, count, type);
@@ -113,7 +114,7 @@ void Team::broadcast(void* data, std::int64_t count, DType type, int root, Strea
 
 void Team::allreduce(void* data, std::int64_t count, DType type, Op op, Stream stream) {
   TeamState& team = *Access::state(*this);
-  const Buffer buffer = team.checked([&] {
+  const Buffer buffer = team.collectives().checked([&] {
     detail::require_known(op, Op::max, "reduction");
     const Buffer result(team, "allreduce's data", data, count, type);
     team.transport(result.space()).require_reducible(type);
@@ -128,7 +129,7 @@ void Team::allreduce(void* data, std::int64_t count, DType type, Op op, Stream s
 
 void Team::allgather(const void* mine, void* all, std::int64_t count, DType type, Stream stream) {
   TeamState& team = *Access::state(*this);
-  const auto [part, whole] = team.checked([&] {
+  const auto [part, whole] = team.collectives().checked([&] {
     return std::pair(Buffer(team, "allgather's input", mine, count, type),
                      Buffer(team, "allgather's output", all, count, type, team.size()));
   });
@@ -137,28 +138,32 @@ void Team::allgather(const void* mine, void* all, std::int64_t count, DType type
     if (whole.space() == Space::device) {
       team.device().copy(place, mine, bytes, stream);
       // The caller may reuse host memory as soon as the call returns.
-      if (part.space() == Space::host) team.wait_for(stream);
+      if (part.space() == Space::host) team.streams().wait_for(stream);
     } else if (part.space() == Space::device) {
       copy(place, mine, bytes, stream);
     } else {
       std::memmove(place, mine, bytes);
     }
   }
+  std::vector<detail::Range> parts(team.size());
+  for (int rank = 0; rank < team.size(); ++rank) {
+    parts[rank] = {detail::advance(all, rank * bytes), bytes, rank, false, rank > 0};
+  }
   whole.run("allgather", "", stream, [&](detail::Transport& transport, Stream on) {
-    return transport.allgather(all, bytes, team.size(), on);
+    return transport.allgather(parts, on);
   });
 }
 
 void Team::barrier() {
   TeamState& team = *Access::state(*this);
   const Tracer::Span span(team.tracer(), "barrier");
-  team.enter("barrier()");
+  team.collectives().meet("barrier()" + team.collectives().flush_open_steps());
 }
 
 void Team::wait() {
   TeamState& team = *Access::state(*this);
   const Tracer::Span span(team.tracer(), "wait");
-  team.drain();
+  team.streams().drain();
 }
 
 void Team::copy(void* to, const void* from, std::int64_t bytes, Stream stream) {
@@ -169,9 +174,9 @@ void Team::copy(void* to, const void* from, std::int64_t bytes, Stream stream) {
   std::ignore = team.device().space_of(to, "copy's destination");
   std::ignore = team.device().space_of(from, "copy's source");
   // A copy with pageable memory would wait for the stream inside CUDA, with no deadline.
-  team.wait_for(stream);
+  team.streams().wait_for(stream);
   team.device().copy(to, from, bytes, stream);
-  team.wait_for(stream);
+  team.streams().wait_for(stream);
 }
 
 void Team::fail(const std::string& reason) noexcept {
@@ -181,8 +186,8 @@ void Team::fail(const std::string& reason) noexcept {
   });
 }
 
-void Team::declare_gpu(int gpu) { Access::state(*this)->declare_gpu(gpu); }
-std::string Team::audit() const { return Access::state(*this)->audit(); }
+void Team::declare_gpu(int gpu) { Access::state(*this)->audit().declare_gpu(gpu); }
+std::string Team::audit() const { return Access::state(*this)->audit().report(); }
 
 std::vector<GpuInfo> Team::gpus() const {
   return gpu() < 0 ? std::vector<GpuInfo>() : detail::find_gpus();
@@ -194,28 +199,29 @@ Counters Team::counters() const { return Access::state(*this)->counters(); }
 
 int Team::slowest_rank() {
   TeamState& team = *Access::state(*this);
-  team.enter("slowest_rank()");
+  team.collectives().enter("slowest_rank()");
   const std::int64_t mine = std::llround(team.counters().compute_seconds * 1e9);
-  const bool slowest = mine == team.monitor().allreduce(mine, MPI_MAX);
-  return static_cast<int>(team.monitor().allreduce(slowest ? team.rank() : team.size(), MPI_MIN));
+  const bool slowest = mine == team.agreement().allreduce(mine, MPI_MAX);
+  return static_cast<int>(team.agreement().allreduce(slowest ? team.rank() : team.size(), MPI_MIN));
 }
 
 class Patience::Scope {
  public:
   Scope(std::shared_ptr<TeamState> team, double seconds)
       : team_(std::move(team)), usual_(watchdog().timeout()) {
-    team_->checked([&] {
+    team_->collectives().checked([&] {
       require(seconds > 0, "Patience needs a positive number of seconds, not {}", seconds);
     });
-    team_->enter(fmt::format("Patience({} s)", seconds));
+    team_->collectives().enter(fmt::format("Patience({} s)", seconds));
     watchdog().set_timeout(std::max(usual_, seconds));
   }
 
   ~Scope() {
     if (!unwind_.unwinding() && team_->monitor().usable()) {
       detail::warn_on_error([this] {
-        team_->enter("the end of a Patience scope");
-        team_->drain();  // Work still on the GPU has been waiting under the longer deadline.
+        team_->collectives().enter("the end of a Patience scope");
+        team_->streams()
+            .drain();  // Work still on the GPU has been waiting under the longer deadline.
       });
     }
     watchdog().set_timeout(usual_);

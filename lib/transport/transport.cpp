@@ -17,8 +17,26 @@ class LoneTransport final : public Transport {
     return {};
   }
   Task broadcast(Ranges /*ranges*/, Stream /*stream*/) override { return {}; }
-  Task exchange(Ranges /*sends*/, Ranges /*receives*/, Stream /*stream*/) override { return {}; }
+  Task reduce_scatter(Ranges /*parts*/, DType /*type*/, Op /*op*/, Stream /*stream*/) override {
+    return {};
+  }
+  Task alltoall(Ranges /*sends*/, Ranges /*receives*/, Stream /*stream*/) override { return {}; }
 };
+
+/// The parts of `owners` ranks, counted round from `first`, as messages to or from `peer`. Parts
+/// that follow each other share a message.
+std::vector<Range> messages_for(Ranges parts, int first, int owners, int ranks, int peer) {
+  std::vector<Range> messages;
+  bool took_previous = false;
+  for (const Range& part : parts) {
+    const bool takes = (part.rank - first + ranks) % ranks < owners;
+    if (takes && !(took_previous && part.follows)) messages.push_back({part.data, 0, peer});
+    if (takes)
+      messages.back().bytes = advance(part.data, part.bytes) - advance(messages.back().data, 0);
+    took_previous = takes;
+  }
+  return messages;
+}
 
 }  // namespace
 
@@ -26,10 +44,15 @@ Task Transport::sum_and_finish(Ranges /*ranges*/, DType /*type*/, const Finish& 
   fail(ErrorCode::internal, "this transport does not add on the host");
 }
 
-Task Transport::allgather(void* all, std::int64_t bytes, int ranks, Stream stream) {
-  std::vector<Range> parts(ranks);
-  for (int rank = 0; rank < ranks; ++rank) parts[rank] = {advance(all, rank * bytes), bytes, rank};
-  co_await broadcast(parts, stream);
+Task doubling_allgather(Transport& transport, Ranges parts, int rank, int ranks) {
+  for (int held = 1; held < ranks; held *= 2) {
+    const int owners = std::min(held, ranks - held);
+    const int from = (rank + held) % ranks;
+    const int to = (rank - held + ranks) % ranks;
+    const std::vector<Range> sends = messages_for(parts, rank, owners, ranks, to);
+    const std::vector<Range> receives = messages_for(parts, from, owners, ranks, from);
+    co_await transport.alltoall(sends, receives, nullptr);
+  }
 }
 
 std::unique_ptr<Transport> make_lone_transport(Device& device) {

@@ -17,7 +17,7 @@ namespace lockstep::detail {
 struct Range {
   void* data = nullptr;
   std::int64_t bytes = 0;
-  int rank = 0;  ///< The root of a broadcast, or the peer of an exchange.
+  int rank = 0;  ///< The root of a broadcast, the owner of a part, or the peer of an all-to-all.
   /// Whether every rank names the same part of one allocation that `Transport::allocate` shared.
   bool shared = false;
   /// Whether on every rank it continues the range before it, after padding that may be sent along.
@@ -53,10 +53,16 @@ class Transport {
   virtual Task sum_and_finish(Ranges ranges, DType type, const Finish& finish);
   /// Copies each range from its own root to all ranks.
   virtual Task broadcast(Ranges ranges, Stream stream) = 0;
-  /// Ranges between two ranks pair up in order. None is to this rank itself.
-  virtual Task exchange(Ranges sends, Ranges receives, Stream stream) = 0;
-  /// `all` has `bytes` for each of `ranks` ranks, with this rank's already in place.
-  virtual Task allgather(void* all, std::int64_t bytes, int ranks, Stream stream);
+  /// Reduces each part over the ranks, in place on its owner. The other ranks' copies are
+  /// unchanged.
+  virtual Task reduce_scatter(Ranges parts, DType type, Op op, Stream stream) = 0;
+  /// Copies each part from its owner to all ranks. A rank may own any number, of any sizes.
+  virtual Task allgather(Ranges parts, Stream stream) { return broadcast(parts, stream); }
+  /// Ranges between two ranks pair up in order. None is to this rank itself, and a rank that has
+  /// none need not take part.
+  virtual Task alltoall(Ranges sends, Ranges receives, Stream stream) = 0;
+  /// Collective. Prepares for all-to-alls with `peers`, each of which lists this rank in turn.
+  virtual Task connect(std::span<const int> /*peers*/) { return {}; }
 
   /// Collective. Zeroed memory of the kind that this transport moves fastest. Where that kind
   /// cannot be had, `result` stays empty on every rank.
@@ -122,7 +128,11 @@ class Batches {
   std::int64_t bytes_ = 0;
 };
 
-/// The ranges of an exchange that go to or come from `peer`.
+/// An all-gather in log2(ranks) all-to-alls, by Bruck's method: a rank starts with its own parts,
+/// and in each round doubles the number of ranks whose parts it has.
+Task doubling_allgather(Transport& transport, Ranges parts, int rank, int ranks);
+
+/// The ranges whose `rank` is `peer`.
 std::vector<Range> ranges_of(Ranges ranges, int peer);
 
 }  // namespace lockstep::detail

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <set>
 
-#include "job/dealer.hpp"
-#include "job/permutation.hpp"
+#include "data/dealer.hpp"
+#include "data/permutation.hpp"
 #include "support/dice.hpp"
 #include "support/test.hpp"
 

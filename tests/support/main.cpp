@@ -9,6 +9,7 @@
 #include <streambuf>
 #include <utility>
 
+#include "base/teardown.hpp"
 #include "support/test.hpp"
 #include "support/watchdog.hpp"
 
@@ -195,5 +196,6 @@ int main(int argc, char** argv) {
   test::referee().start(&argc, &argv);
   const int boost_status = boost::unit_test::unit_test_main(test::set_up_boost, argc, argv);
   const int status = test::referee().finish();
+  lockstep::detail::forgive_teardown_errors();  // Some cases make destructors fail.
   return boost_status == 0 ? status : EXIT_FAILURE;
 }

@@ -44,7 +44,8 @@ class StuckTransport final : public detail::Transport {
   [[nodiscard]] TransportKind kind() const override { return TransportKind::nccl; }
   detail::Task allreduce(detail::Ranges, DType, Op, Stream) override { return {}; }
   detail::Task broadcast(detail::Ranges, Stream) override { return {}; }
-  detail::Task exchange(detail::Ranges, detail::Ranges, Stream) override { return {}; }
+  detail::Task reduce_scatter(detail::Ranges, DType, Op, Stream) override { return {}; }
+  detail::Task alltoall(detail::Ranges, detail::Ranges, Stream) override { return {}; }
   std::string background_error() override { return broken ? "the link is down" : ""; }
   void abort() noexcept override { aborted = true; }
 
@@ -123,7 +124,7 @@ BOOST_AUTO_TEST_CASE(a_transfer_that_is_cut_off_never_writes_later) {
   const std::array ranges = {detail::Range{value.data(), sizeof value, 1 - rank()}};
   if (rank() == 0) BOOST_TEST(!state.transport().exchange({}, ranges, nullptr).poll());
   MPI_Barrier(MPI_COMM_WORLD);
-  if (rank() == 1) state.monitor().run(state.transport().exchange(ranges, {}, nullptr));
+  if (rank() == 1) state.monitor().run(state.transport().alltoall(ranges, {}, nullptr));
   team.barrier();
   BOOST_TEST(value[0] == rank());
 }

@@ -3,9 +3,9 @@
 #include <deque>
 #include <map>
 
+#include "reduce/slice_sum.hpp"
 #include "support/dice.hpp"
 #include "support/test.hpp"
-#include "team/slice_sum.hpp"
 
 TEST_LAUNCHES("serial");
 
@@ -36,11 +36,14 @@ class PlayedTransport final : public Transport {
   Task allreduce(Ranges /*ranges*/, DType /*type*/, Op /*op*/, Stream /*stream*/) override {
     throw std::logic_error("allreduce");
   }
+  Task reduce_scatter(Ranges /*parts*/, DType /*type*/, Op /*op*/, Stream /*stream*/) override {
+    throw std::logic_error("reduce_scatter");
+  }
   Task broadcast(Ranges /*ranges*/, Stream /*stream*/) override {
     throw std::logic_error("broadcast");
   }
 
-  Task exchange(Ranges sends, Ranges receives, Stream /*stream*/) override {
+  Task alltoall(Ranges sends, Ranges receives, Stream /*stream*/) override {
     int unfinished = static_cast<int>(sends.size());
     for (const Range& range : sends) {
       mail_[{rank_, range.rank}].push_back({range, &unfinished});
@@ -113,8 +116,8 @@ class Player {
       : job_(job),
         rank_(rank),
         transport_(device, mail, rank),
-        spreading_(SumPlan::by_rank(job.ranks(), rank, job.fan_in)),
-        plan_(job.by_rank ? spreading_ : SumPlan::by_index(job.runs, rank, job.fan_in)),
+        plan_(job.by_rank ? SumPlan::by_rank(job.ranks(), rank, job.fan_in)
+                          : SumPlan::by_index(job.runs, rank, job.fan_in)),
         arrays_(job.runs[rank].count + 1, std::vector<float>(job.length())),
         scratch_(job.scratch_bytes) {
     sums_.home = as<std::byte>(arrays_[0].data());
@@ -134,7 +137,7 @@ class Player {
     }
     const SliceSum sum{transport_, host_kernels(), scratch_, rank_};
     co_await sum.run(plan_, plan_.junctions, sums_, slices, f32, nullptr);
-    co_await spread_slices(transport_, spreading_, rank_, slices, nullptr);
+    co_await doubling_allgather(transport_, slices, rank_, job_.ranks());
   }
 
   [[nodiscard]] const std::vector<float>& result() const { return arrays_[0]; }
@@ -157,7 +160,6 @@ class Player {
   const Job& job_;
   int rank_;
   PlayedTransport transport_;
-  SumPlan spreading_;
   SumPlan plan_;
   std::vector<std::vector<float>> arrays_;
   std::vector<std::byte> scratch_;

@@ -126,7 +126,7 @@ void check_exchange(Team& team, Transport& transport, int seed) {
       receives.push_back({in.data(), 8 * in.count(), peer});
     }
   }
-  detail::Access::state(team)->monitor().run(transport.exchange(sends, receives, nullptr));
+  detail::Access::state(team)->monitor().run(transport.alltoall(sends, receives, nullptr));
   for (std::size_t i = 0; i < incoming.size(); ++i) {
     BOOST_CHECK(equal(incoming[i].numbers(), expected[i]));
   }

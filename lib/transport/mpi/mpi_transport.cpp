@@ -45,11 +45,11 @@ class MpiTransport final : public Transport {
   Task sum_and_finish(Ranges ranges, DType type, const Finish& finish) override {
     const Batches* batch = nullptr;
     const Finish finish_packed = [&](std::byte* data, std::int64_t bytes) {
-      const std::int64_t begin = data - parcel();
-      batch->unpack(parcel(), begin, begin + bytes);
+      const std::int64_t begin = data - package();
+      batch->unpack(package(), begin, begin + bytes);
       batch->for_each(begin, begin + bytes,
                       [&](std::byte* home, auto /*offset*/, auto length) { finish(home, length); });
-      batch->pack(parcel(), begin, begin + bytes);
+      batch->pack(package(), begin, begin + bytes);
     };
     co_await in_messages(ranges, true, true, [&](Bytes data, const Batches* packed) {
       batch = packed;
@@ -68,28 +68,36 @@ class MpiTransport final : public Transport {
     }
   }
 
-  Task exchange(Ranges sends, Ranges receives, Stream /*stream*/) override {
+  Task alltoall(Ranges sends, Ranges receives, Stream /*stream*/) override {
     Messages messages(comm_, piece_);
     for (const Range& range : receives) messages.receive(range.data, range.bytes, range.rank);
     for (const Range& range : sends) messages.send(range.data, range.bytes, range.rank);
     co_await messages;
   }
 
-  // Bruck's rounds, in place: a rank holds the parts from its own onwards, and doubles them.
-  Task allgather(void* all, std::int64_t bytes, int ranks, Stream /*stream*/) override {
-    Messages messages(comm_, piece_);
-    const int me = comm_.rank();
-    for (int held = 1; held < ranks; held *= 2) {
-      const int parts = std::min(held, ranks - held);
-      const int from = (me + held) % ranks;
-      const int to = (me - held + ranks) % ranks;
-      const auto before_wrap = [&](int first) { return std::min(parts, ranks - first); };
-      messages.receive(advance(all, from * bytes), before_wrap(from) * bytes, from);
-      messages.receive(all, (parts - before_wrap(from)) * bytes, from);
-      messages.send(advance(all, me * bytes), before_wrap(me) * bytes, to);
-      messages.send(all, (parts - before_wrap(me)) * bytes, to);
-      co_await messages;
+  // In round `shift` a rank sends that far to its right, and adds what comes from its left.
+  Task reduce_scatter(Ranges parts, DType type, Op op, Stream /*stream*/) override {
+    const int size = comm_.size();
+    const std::vector<Range> own = ranges_of(parts, comm_.rank());
+    for (int shift = 1; shift < size; ++shift) {
+      const int from = (comm_.rank() - shift + size) % size;
+      Messages sends(comm_, piece_);
+      for (const Range& part : ranges_of(parts, (comm_.rank() + shift) % size)) {
+        sends.send(part.data, part.bytes, part.rank);
+      }
+      for (const Range& part : own) {
+        co_await trade({}, Bytes(advance(part.data, 0), part.bytes), from, {type, op});
+      }
+      co_await sends;
     }
+  }
+
+  Task allgather(Ranges parts, Stream stream) override {
+    // A broadcast packs small ranges together, which pays when each rank has many.
+    const auto scattered = std::ranges::count_if(
+        parts, [](const Range& part) { return !part.follows && part.bytes < packing_limit; });
+    if (scattered > std::int64_t{4} * comm_.size()) return broadcast(parts, stream);
+    return doubling_allgather(*this, parts, comm_.rank(), comm_.size());
   }
 
  private:
@@ -109,7 +117,7 @@ class MpiTransport final : public Transport {
   [[nodiscard]] std::byte* inbox(std::size_t number) const {
     return buffers_.get() + (number % 2 * piece_);
   }
-  [[nodiscard]] std::byte* parcel() const { return buffers_.get() + (2 * piece_); }
+  [[nodiscard]] std::byte* package() const { return buffers_.get() + (2 * piece_); }
   [[nodiscard]] Bytes piece_of(Bytes data, std::size_t number) const {
     const Bytes rest = data.subspan(std::min(number * piece_, data.size()));
     return rest.first(std::min<std::size_t>(piece_, rest.size()));
@@ -128,9 +136,9 @@ class MpiTransport final : public Transport {
       }
     }
     for (Batches batch(small, piece_); batch.next();) {
-      if (reads) batch.pack(parcel(), 0, batch.bytes());
-      co_await collective(Bytes(parcel(), batch.bytes()), &batch);
-      if (writes) batch.unpack(parcel(), 0, batch.bytes());
+      if (reads) batch.pack(package(), 0, batch.bytes());
+      co_await collective(Bytes(package(), batch.bytes()), &batch);
+      if (writes) batch.unpack(package(), 0, batch.bytes());
     }
   }
 
@@ -239,7 +247,7 @@ class MpiTransport final : public Transport {
 
   Comm comm_;
   std::int64_t piece_;
-  Memory buffers_;  ///< Two inboxes and a parcel, of one piece each.
+  Memory buffers_;  ///< Two inboxes and the package of small ranges, of one piece each.
 };
 
 }  // namespace

@@ -85,7 +85,7 @@ class NcclTransport final : public Transport {
   }
 
   // One group whatever its length: a send in one group could wait for a receive in the next.
-  Task exchange(Ranges sends, Ranges receives, Stream stream) override {
+  Task alltoall(Ranges sends, Ranges receives, Stream stream) override {
     const DeviceScope scope = device().enter();
     const auto add = [&](ncclComm_t comm, std::size_t index) {
       const bool sending = index < sends.size();
@@ -98,12 +98,25 @@ class NcclTransport final : public Transport {
     co_return;
   }
 
-  Task allgather(void* all, std::int64_t bytes, int /*ranks*/, Stream stream) override {
-    const DeviceScope scope = device().enter();
-    nccl_->call("ncclAllGather", [&](ncclComm_t comm) {
-      return ncclAllGather(advance(all, comm_.rank() * bytes), all, bytes, ncclUint8, comm, stream);
-    });
+  Task reduce_scatter(Ranges parts, DType type, Op op, Stream stream) override {
+    const ncclDataType_t element = nccl_type(type);
+    const bool even = is_even(parts);
+    launch("ncclReduceScatter", even ? parts.subspan(comm_.rank(), 1) : parts,
+           [&](ncclComm_t comm, const Range& part) {
+             const std::size_t count = part.bytes / size_of(type);
+             return even ? ncclReduceScatter(parts[0].data, part.data, count, element, nccl_op(op),
+                                             comm, stream)
+                         : ncclReduce(part.data, part.data, count, element, nccl_op(op), part.rank,
+                                      comm, stream);
+           });
     co_return;
+  }
+
+  Task allgather(Ranges parts, Stream stream) override {
+    if (!is_even(parts)) co_return co_await broadcast(parts, stream);
+    launch("ncclAllGather", parts.subspan(comm_.rank(), 1), [&](ncclComm_t comm, const Range& own) {
+      return ncclAllGather(own.data, parts[0].data, own.bytes, ncclUint8, comm, stream);
+    });
   }
 
   Task allocate(Allocation& result, std::int64_t bytes, std::string_view purpose) override {
@@ -122,6 +135,20 @@ class NcclTransport final : public Transport {
   }
 
  private:
+  /// Whether the ranks own equal parts of one array, in order, as NCCL's own reduce-scatter and
+  /// all-gather need. Other parts take one grouped reduce or broadcast each, as they do in PyTorch.
+  [[nodiscard]] bool is_even(Ranges parts) const {
+    if (std::ssize(parts) != comm_.size()) return false;
+    for (int rank = 0; rank < comm_.size(); ++rank) {
+      const Range& part = parts[rank];
+      if (part.rank != rank || part.bytes != parts[0].bytes || (rank > 0 && !part.follows) ||
+          part.data != advance(parts[0].data, rank * part.bytes)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   template <class Add>
   void launch(const char* name, Ranges ranges, Add add) {
     const DeviceScope scope = device().enter();

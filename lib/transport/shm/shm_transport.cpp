@@ -64,14 +64,17 @@ class ShmTransport final : public Transport {
     return all_shared(ranges) ? copy_from_roots(ranges) : broadcast_through_slots(ranges);
   }
 
-  Task allgather(void* all, std::int64_t bytes, int ranks, Stream stream) override {
-    return lane_ ? messages_->allgather(all, bytes, ranks, stream)
-                 : Transport::allgather(all, bytes, ranks, stream);
+  Task reduce_scatter(Ranges parts, DType type, Op op, Stream stream) override {
+    return messages_->reduce_scatter(parts, type, op, stream);
+  }
+
+  Task allgather(Ranges parts, Stream stream) override {
+    return lane_ ? messages_->allgather(parts, stream) : broadcast(parts, stream);
   }
 
   // MPI moves a message within a node in one copy, where slots would take two.
-  Task exchange(Ranges sends, Ranges receives, Stream stream) override {
-    return messages_->exchange(sends, receives, stream);
+  Task alltoall(Ranges sends, Ranges receives, Stream stream) override {
+    return messages_->alltoall(sends, receives, stream);
   }
 
   Task allocate(Allocation& result, std::int64_t bytes, std::string_view purpose) override {

@@ -83,8 +83,15 @@ class StagedTransport final : public Transport {
                     [this](Ranges staged) { return host_.broadcast(staged, nullptr); });
   }
 
+  Task reduce_scatter(Ranges parts, DType type, Op op, Stream stream) override {
+    const auto own = [this](const Range& part) { return part.rank == plan_.rank; };
+    return pipeline(parts, stream, every_range, own, [this, type, op](Ranges staged) {
+      return host_.reduce_scatter(staged, type, op, nullptr);
+    });
+  }
+
   // In round `shift` every rank sends that far to its right, so each sender has a receiver.
-  Task exchange(Ranges sends, Ranges receives, Stream stream) override {
+  Task alltoall(Ranges sends, Ranges receives, Stream stream) override {
     refuse_capture(stream);
     Chunk& outbox = chunks_[0];
     Chunk& inbox = chunks_[1];
@@ -105,7 +112,7 @@ class StagedTransport final : public Transport {
         co_await outbox.ready();
         const std::vector<Range> leaving = outbox.ranges(out);
         const std::vector<Range> arriving = inbox.ranges(in);
-        co_await host_.exchange(leaving, arriving, nullptr);
+        co_await host_.alltoall(leaving, arriving, nullptr);
         inbox.deliver(in, stream, every_range);
       }
     }

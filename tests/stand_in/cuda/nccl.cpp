@@ -81,6 +81,23 @@ std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
   return count * lockstep::size_of(element_of(type));
 }
 
+void reduce(ncclComm& comm, const void* from, void* to, std::size_t count, ncclDataType_t type,
+            ncclRedOp_t op, int root) {
+  using lockstep::Op;
+  const std::map<ncclRedOp_t, Op> ops = {
+      {ncclSum, Op::sum}, {ncclMin, Op::min}, {ncclMax, Op::max}};
+  const std::size_t bytes = bytes_of(count, type);
+  if (comm.rank != root) return comm.send(root, from, bytes);
+  std::memmove(to, from, bytes);
+  std::vector<std::byte> term(bytes);
+  for (int peer = 0; peer < comm.size; ++peer) {
+    if (peer == root) continue;
+    comm.receive(peer, term.data(), bytes);
+    lockstep::detail::combine(to, std::array<const void*, 2>{to, term.data()},
+                              static_cast<std::int64_t>(count), element_of(type), ops.at(op));
+  }
+}
+
 ncclResult_t as_nccl(cudaError_t status) {
   return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
 }
@@ -187,22 +204,26 @@ ncclResult_t ncclAllGather(const void* mine, void* all, std::size_t count, ncclD
   return comm->enqueue(stream, [=] { comm->allgather(mine, all, bytes_of(count, type)); });
 }
 
+ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  return comm->enqueue(stream, [=] { reduce(*comm, from, to, count, type, op, root); });
+}
+
+ncclResult_t ncclReduceScatter(const void* all, void* mine, std::size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return comm->enqueue(stream, [=] {
+    for (int root = 0; root < comm->size; ++root) {
+      const char* const part = static_cast<const char*>(all) + (root * bytes_of(count, type));
+      reduce(*comm, part, mine, count, type, op, root);
+    }
+  });
+}
+
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  using lockstep::Op;
-  const std::map<ncclRedOp_t, Op> ops = {
-      {ncclSum, Op::sum}, {ncclMin, Op::min}, {ncclMax, Op::max}};
-  return comm->enqueue(stream, [=, rule = ops.at(op)] {
-    const std::size_t bytes = bytes_of(count, type);
-    std::memmove(to, from, bytes);
-    if (comm->rank != 0) comm->send(0, to, bytes);
-    std::vector<std::byte> term(comm->rank == 0 ? bytes : 0);
-    for (int peer = 1; comm->rank == 0 && peer < comm->size; ++peer) {
-      comm->receive(peer, term.data(), bytes);
-      lockstep::detail::combine(to, std::array<const void*, 2>{to, term.data()},
-                                static_cast<std::int64_t>(count), element_of(type), rule);
-    }
-    comm->broadcast(to, to, bytes, 0);
+  return comm->enqueue(stream, [=] {
+    reduce(*comm, from, to, count, type, op, 0);
+    comm->broadcast(to, to, bytes_of(count, type), 0);
   });
 }
 

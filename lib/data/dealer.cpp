@@ -1,8 +1,8 @@
-#include "job/dealer.hpp"
+#include "data/dealer.hpp"
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
-#include "job/permutation.hpp"
+#include "data/permutation.hpp"
 
 namespace lockstep::detail {
 namespace {

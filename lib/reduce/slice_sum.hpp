@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/kernels.hpp"
-#include "team/sum_tree.hpp"
+#include "reduce/sum_tree.hpp"
 #include "transport/transport.hpp"
 
 namespace lockstep::detail {
@@ -40,11 +40,6 @@ struct SliceSum {
   std::span<std::byte> scratch;  ///< As large on every rank.
   int rank;
 };
-
-/// Collective. Gives every rank the slices that the others own, by the way of a sum in reverse.
-/// `plan` has one term a rank.
-Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges slices,
-                   Stream stream);
 
 /// Cuts an array into a slice for each rank, leaving out the empty ones.
 std::vector<Range> even_slices(Range whole, DType type, int ranks);

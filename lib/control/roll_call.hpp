@@ -5,7 +5,7 @@
 #include <list>
 #include <optional>
 
-#include "team/call_log.hpp"
+#include "control/call_log.hpp"
 
 namespace lockstep::detail {
 

@@ -5,9 +5,9 @@
 #include <functional>
 #include <mutex>
 
-#include "team/call_log.hpp"
-#include "team/roll_call.hpp"
-#include "team/watchdog.hpp"
+#include "control/call_log.hpp"
+#include "control/roll_call.hpp"
+#include "control/watchdog.hpp"
 
 namespace lockstep::detail {
 
@@ -59,20 +59,6 @@ class Monitor {
   void wait(const std::function<bool()>& done, std::string_view what = {});
   void run(Task task);
   Pending wait(Pending pending);
-
-  // Collective, inside a call that has been entered.
-
-  /// Runs `action`; if it throws on any rank, throws the lowest such rank's error on all.
-  void agree(const std::function<void()>& action);
-  /// Throws on all ranks unless `value` is the same on all: "ranks disagree on WHAT: ... REMEDY".
-  void require_same(std::string_view what, std::string_view value, std::string_view remedy);
-  /// The first index at which the ranks' equally long lists differ, or -1.
-  std::int64_t first_difference(std::span<const std::uint64_t> values);
-  std::int64_t allreduce(std::int64_t value, MPI_Op op);
-  /// The root's bytes, of any length.
-  std::string broadcast(std::string_view bytes, int root);
-  /// Every rank's bytes, of any lengths, on `among` or else the whole team.
-  std::vector<std::string> allgather(std::string_view mine, const Comm* among = nullptr);
 
  private:
   void wait_slowly(const std::function<bool()>& done, std::string_view what);

@@ -1,4 +1,4 @@
-#include "team/roll_call.hpp"
+#include "control/roll_call.hpp"
 
 #include <fmt/core.h>
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "team/relay.hpp"
+#include "reduce/relay.hpp"
 
 namespace lockstep::detail {
 

@@ -1,4 +1,4 @@
-#include "team/sum_tree.hpp"
+#include "reduce/sum_tree.hpp"
 
 #include <algorithm>
 #include <array>

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "base/settings.hpp"
+#include "control/agreement.hpp"
 #include "device/device.hpp"
-#include "team/monitor.hpp"
 
 namespace lockstep::detail {
 
@@ -53,7 +53,7 @@ class Tracer {
   /// Finds out at the start of a job, rather than at its end, that the file cannot be written.
   void require_writable() const;
   /// Collective. Rank 0 writes the file, taking one rank's spans at a time.
-  void write(Monitor& monitor);
+  void write(Agreement& agreement);
 
  private:
   struct Record {

@@ -1,6 +1,6 @@
 // Team::ordered_sum. It works through the arrays a stretch at a time, in a workspace of fixed size.
 #include "base/access.hpp"
-#include "team/slice_sum.hpp"
+#include "reduce/slice_sum.hpp"
 #include "team/team_state.hpp"
 
 namespace lockstep {
@@ -67,7 +67,7 @@ class OrderedSum {
       const std::vector<Range> slices =
           even_slices({sums_.home, bytes}, request_.type, team_.size());
       co_await slices_.run(plan_, plan_.junctions, sums_, slices, request_.type, stream);
-      co_await team_.share(slices, space_, stream);
+      co_await team_.transport(space_).allgather(slices, stream);
       copy(advance(request_.sum, done), sums_.home, bytes, stream);
     }
   }
@@ -116,19 +116,18 @@ void Team::ordered_sum(const void* data, std::int64_t first, std::int64_t terms,
   using namespace detail;
   TeamState& team = *Access::state(*this);
   const Request request{data, {first, terms}, sum, count, type};
-  const Space space = team.checked([&] { return check(team, request); });
+  const Space space = team.collectives().checked([&] { return check(team, request); });
   const std::string call = fmt::format("ordered_sum({}[{}] in {} memory)", name_of(type), count,
                                        space == Space::host ? "host" : "device");
-  team.enter(call);
-  Monitor& monitor = team.monitor();
-  const auto runs =
-      monitor.wait(monitor.comm().allgather(bytes_of<Run>({&request.run, 1}))).values<Run>();
-  require_disjoint(runs, "term", monitor.hosts());
+  team.collectives().meet(call + team.collectives().flush_open_steps());
+  const auto runs = team.agreement().allgather_values<Run>({&request.run, 1});
+  require_disjoint(runs, "term", team.monitor().hosts());
   if (count == 0) return;
   OrderedSum ordered(team, request, space, runs);
-  team.collective(call, space, stream, [&](Stream on) { return ordered.run(on); });
+  team.collectives().run(call, space, stream, [&](Stream on) { return ordered.run(on); });
   // Without a side stream, nothing else keeps the next call, on another stream, off the workspace.
-  if (space == Space::device && team.side_stream(stream) == stream) team.wait_for(stream);
+  if (space == Space::device && team.streams().side(stream) == stream)
+    team.streams().wait_for(stream);
 }
 
 }  // namespace lockstep

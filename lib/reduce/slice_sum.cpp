@@ -1,10 +1,10 @@
-#include "team/slice_sum.hpp"
+#include "reduce/slice_sum.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "base/settings.hpp"
-#include "team/parcels.hpp"
+#include "reduce/parcels.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -39,7 +39,7 @@ class Meeting {
     while (next_round()) {
       const std::vector<Range> sends = outgoing();
       const std::vector<Range> receives = incoming();
-      co_await sum_.transport.exchange(sends, receives, stream);
+      co_await sum_.transport.alltoall(sends, receives, stream);
       for (const Part& part : own_parts()) {
         sum_.kernels.add(additions(part), part.range.bytes / size_of(type), type, stream);
       }
@@ -166,22 +166,6 @@ Task SliceSum::run(const SumPlan& plan, std::span<const Junction> junctions,
   for (const Junction& junction : junctions) {
     Meeting meeting(*this, plan, junction, sums, slices);
     co_await meeting.run(type, stream);
-  }
-}
-
-Task spread_slices(Transport& transport, const SumPlan& plan, int rank, Ranges slices,
-                   Stream stream) {
-  for (std::size_t index = plan.junctions.size(); index-- > 0;) {
-    std::vector<Range> sends;
-    std::vector<Range> receives;
-    for (const auto& [range, from, carriers] : parcels_at(plan, plan.junctions[index], slices)) {
-      for (const SumPlan::Term to : carriers) {
-        if (to.rank == from.rank) continue;
-        if (from.rank == rank) sends.push_back({range.data, range.bytes, to.rank});
-        if (to.rank == rank) receives.push_back({range.data, range.bytes, from.rank});
-      }
-    }
-    co_await transport.exchange(sends, receives, stream);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "team/parcels.hpp"
+#include "reduce/parcels.hpp"
 
 namespace lockstep::detail {
 

@@ -1,7 +1,7 @@
 #include <lockstep/sampler.hpp>
 
 #include "base/access.hpp"
-#include "job/dealer.hpp"
+#include "data/dealer.hpp"
 #include "team/team_state.hpp"
 
 namespace lockstep {
@@ -11,14 +11,14 @@ using detail::Access;
 using detail::Dealer;
 
 std::shared_ptr<Dealer> make_dealer(detail::TeamState& team, detail::Sized<SamplerOptions> given) {
-  team.enter("Sampler()");
+  team.collectives().enter("Sampler()");
   SamplerOptions options;
   std::shared_ptr<Dealer> dealer;
-  team.monitor().agree([&] {
+  team.agreement().agree([&] {
     options = detail::unpack(given);
     dealer = std::make_shared<Dealer>(options, team.rank(), team.size());
   });
-  team.monitor().require_same(
+  team.agreement().require_same(
       "the sampler's options",
       fmt::format("samples={} batch={} grain={} shuffle={} seed={}", options.samples, options.batch,
                   options.grain, options.shuffle, options.seed),

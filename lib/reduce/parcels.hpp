@@ -1,7 +1,7 @@
 // What travels through one junction: runs of slices that go the same way, as one message each.
 #pragma once
 
-#include "team/sum_tree.hpp"
+#include "reduce/sum_tree.hpp"
 #include "transport/transport.hpp"
 
 namespace lockstep::detail {

@@ -1,4 +1,4 @@
-#include "team/watchdog.hpp"
+#include "control/watchdog.hpp"
 
 #include <algorithm>
 #include <cstdlib>

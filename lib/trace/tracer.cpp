@@ -1,4 +1,4 @@
-#include "team/tracer.hpp"
+#include "trace/tracer.hpp"
 
 #include <fmt/format.h>
 #include <sys/file.h>
@@ -221,11 +221,12 @@ std::string Tracer::to_json(int rank, std::string_view host) const {
 
 void Tracer::require_writable() const { const TraceFile file(path_); }
 
-void Tracer::write(Monitor& monitor) {
+void Tracer::write(Agreement& agreement) {
   if (!enabled_) return;
+  Monitor& monitor = agreement.monitor();
   std::string json;
   std::optional<TraceFile> file;
-  monitor.agree([&] {
+  agreement.agree([&] {
     const std::scoped_lock lock(mutex_);
     collect_gpu_records();
     json = to_json(monitor.rank(), monitor.hosts()[monitor.rank()]);

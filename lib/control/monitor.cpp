@@ -1,5 +1,4 @@
-// Waiting and failing. What ranks agree on while all is well is in agreement.cpp.
-#include "team/monitor.hpp"
+#include "control/monitor.hpp"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "team/call_log.hpp"
+#include "control/call_log.hpp"
 
 #include <bit>
 

@@ -1,10 +1,10 @@
-#include "team/relay.hpp"
+#include "reduce/relay.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <map>
 
-#include "team/sum_tree.hpp"
+#include "reduce/sum_tree.hpp"
 
 namespace lockstep::detail {
 namespace {

@@ -1,0 +1,11 @@
+library_sources += \
+  lib/control/agreement.cpp \
+  lib/control/agreement.hpp \
+  lib/control/call_log.cpp \
+  lib/control/call_log.hpp \
+  lib/control/monitor.cpp \
+  lib/control/monitor.hpp \
+  lib/control/roll_call.cpp \
+  lib/control/roll_call.hpp \
+  lib/control/watchdog.cpp \
+  lib/control/watchdog.hpp

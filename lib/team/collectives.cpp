@@ -1,0 +1,58 @@
+#include "team/collectives.hpp"
+
+namespace lockstep::detail {
+
+void Collectives::enter(std::string_view call) {
+  require_no_open_step(call);
+  meet(call);
+}
+
+void Collectives::meet(std::string_view call, std::int64_t unchecked) {
+  monitor_.check_collective();
+  on_call_.run();
+  CallLog& calls = monitor_.calls();
+  calls.record(call);
+  monitor_.wait([&] { return calls.checked(unchecked); });
+}
+
+void Collectives::require_no_open_step(std::string_view call) const {
+  if (steps_.open.empty()) return;
+  fail(ErrorCode::invalid_state,
+       "{} is collective, and came between a replica's begin and its finish. Call it after finish, "
+       "or after the optimizer's step.",
+       call);
+}
+
+std::string Collectives::flush_open_steps() {
+  const auto step = std::ranges::find_if(steps_.open, &OpenStep::launched);
+  if (step == steps_.open.end()) return {};
+  monitor_.check_collective();
+  return (*step)->flush();
+}
+
+void Collectives::run(std::string_view call, Space space, Stream stream, const Start& start) {
+  if (space == Space::host || gpu_transport_ != TransportKind::nccl) {
+    meet(call);
+    monitor_.run(start(stream));
+    return;
+  }
+  meet(call, CallLog::max_unchecked);
+  streams_.fork(stream);
+  // NCCL blocks while it makes a connection that it has not needed before.
+  monitor_.watchdog().guard(std::string(call), [&] { monitor_.run(start(streams_.side(stream))); });
+  streams_.join(stream);
+}
+
+void Collectives::run_single(std::string_view call, Space space, Stream stream,
+                             const Start& start) {
+  if (space != Space::host || !monitor_.calls().checks_in_memory()) {
+    run(call, space, stream, start);
+    return;
+  }
+  monitor_.check_collective();
+  on_call_.run();
+  monitor_.calls().record_for_next_barrier(call);
+  monitor_.run(start(stream));
+}
+
+}  // namespace lockstep::detail

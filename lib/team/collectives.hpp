@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/error.hpp"
+#include "team/steps.hpp"
+#include "team/streams.hpp"
+
+namespace lockstep::detail {
+
+/// The way into a collective call. Each rank describes its call in words, such as "save(step 5)",
+/// which hold whatever must match, and the ranks compare their descriptions.
+class Collectives {
+ public:
+  /// Makes the task of a collective, for the stream that it is to run on.
+  using Start = std::function<Task(Stream)>;
+
+  /// `gpu_transport` is what moves device memory.
+  Collectives(Monitor& monitor, Streams& streams, const Steps& steps, TransportKind gpu_transport)
+      : monitor_(monitor), streams_(streams), steps_(steps), gpu_transport_(gpu_transport) {}
+
+  /// Starts a call that belongs between steps, and waits until every rank has made the same one.
+  void enter(std::string_view call);
+  /// The same for a call that may come during a step. It leaves up to `unchecked` calls to be
+  /// compared later.
+  void meet(std::string_view call, std::int64_t unchecked = 0);
+  /// Refuses `call` while a replica is between `begin` and `finish`.
+  void require_no_open_step(std::string_view call) const;
+  /// Collective. Lets a call come in mid-step, by sending the buckets that `ready` has released
+  /// ahead of it. Returns what to append to the call's description.
+  [[nodiscard]] std::string flush_open_steps();
+
+  /// A whole call on memory in `space`. On NCCL it waits for nothing, and is compared later.
+  void run(std::string_view call, Space space, Stream stream, const Start& start);
+  /// The same for a task that is one allreduce, broadcast or allgather of at least one byte. In
+  /// shared memory the task's first barrier then compares the call too.
+  void run_single(std::string_view call, Space space, Stream stream, const Start& start);
+
+  /// These run at the start of every collective call, to advance work in the background, such as a
+  /// checkpoint's commit. They may call MPI, but must not wait, call CUDA, or throw.
+  [[nodiscard]] Hooks<>& on_call() { return on_call_; }
+
+  /// Runs `check` on the arguments of a call. What it throws reaches every rank.
+  template <class Check>
+  auto checked(Check&& check) {
+    try {
+      return std::forward<Check>(check)();
+    } catch (const Error& error) {
+      meet(fmt::format("a call refused because {}{}", error.message(), flush_open_steps()));
+      throw;
+    }
+  }
+
+ private:
+  Monitor& monitor_;
+  Streams& streams_;
+  const Steps& steps_;
+  TransportKind gpu_transport_;
+  Hooks<> on_call_;
+};
+
+}  // namespace lockstep::detail

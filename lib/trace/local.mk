@@ -1,0 +1,3 @@
+library_sources += \
+  lib/trace/tracer.cpp \
+  lib/trace/tracer.hpp

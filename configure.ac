@@ -45,6 +45,7 @@ LOCKSTEP_PACKAGE([JSON], [nlohmann_json], [nlohmann-json3-dev], [],
 LOCKSTEP_PACKAGE([ZLIB], [zlib], [zlib1g-dev], [-lz], [#include <zlib.h>], [return !zlibVersion();])
 LOCKSTEP_PACKAGE([OPENBLAS], [openblas], [libopenblas-dev], [-lopenblas],
   [#include <cblas.h>], [openblas_set_num_threads(1);])
+LOCKSTEP_CUBLAS
 LOCKSTEP_TORCH
 
 LOCKSTEP_TEST_TOOLS
@@ -66,6 +67,7 @@ $PACKAGE_STRING
   LZF          $lzf_summary
   CUDA         $cuda_summary
   NCCL         $nccl_summary
+  cuBLAS       $cublas_summary
   Fortran      $fortran_summary
   libtorch     $torch_summary
   tests        $tests_summary

@@ -2,7 +2,7 @@
 # Takes the paths and libraries from a compiler wrapper, and leaves its compiler and its tuning.
 AC_DEFUN([LOCKSTEP_MPI_WRAPPER], [
   AS_IF([test -n "$1" && test -z "$[]$2$[]$3"], [
-    for lockstep_flag in `$1 -show 2>&AS_MESSAGE_LOG_FD | tr -d '"'`; do
+    for lockstep_flag in `$1 -show 2>&AS_MESSAGE_LOG_FD | tr -d '"' | sed 's/-Xlinker  */-Wl,/g'`; do
       AS_CASE([$lockstep_flag],
         [-I* | -D*], [$2="${$2:+$[]$2 }$lockstep_flag"],
         [-Wl,-z,* | -Wl,-B*], [],

@@ -10,21 +10,28 @@ nodist_pkgconfig_DATA += lib/package/lockstep-fortran.pc
 endif
 nodist_cmake_DATA = lib/package/lockstep-config.cmake lib/package/lockstep-config-version.cmake
 
-package_files = \
-  lib/package/lockstep-config-version.cmake \
-  lib/package/lockstep-config.cmake \
-  lib/package/lockstep-fortran.pc \
-  lib/package/lockstep.pc
-CLEANFILES += $(package_files)
-EXTRA_DIST += $(package_files:=.in)
+package_files = lockstep-config-version.cmake lockstep-config.cmake lockstep-fortran.pc lockstep.pc
+CLEANFILES += $(package_files:%=lib/package/%)
+EXTRA_DIST += $(package_files:%=lib/package/%.in) lib/package/run-paths.sed
 
-$(package_files): %: %.in Makefile
+link_flags = $(strip $(shell echo '$(1)' | sed -E -f $(srcdir)/lib/package/run-paths.sed))
+run_path_flag = -Wl,-rpath,%
+## Whether a run path is recorded as RPATH or as RUNPATH is left to the program's own linker.
+run_path_tags = -Wl,--enable-new-dtags -Wl,--disable-new-dtags
+mpi_link_flags = $(call link_flags,$(MPI_LIBS))
+mpi_run_paths = $(patsubst $(run_path_flag),:%,$(filter $(run_path_flag),$(mpi_link_flags)))
+
+## A test sets this, to see the files that other flags would give.
+package_folder = lib/package
+$(package_files:%=$(package_folder)/%): $(package_folder)/%: lib/package/%.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed \
 	  -e 's|@version[@]|$(PACKAGE_VERSION)|' \
 	  -e 's|@includedir[@]|$(call relative_path,$(libdir),$(includedir))|' \
 	  -e 's|@fmoddir[@]|$(call relative_path,$(libdir),$(fmoddir))|' \
 	  -e 's|@mpi_cppflags[@]|$(strip $(MPI_PUBLIC_CPPFLAGS))|' \
-	  -e 's|@mpi_libs[@]|$(strip $(MPI_LIBS))|' \
+	  -e 's|@mpi_libs[@]|$(mpi_link_flags)|' \
+	  -e 's|@mpi_run_paths[@]|$(subst $() ,,$(mpi_run_paths))|' \
+	  -e 's|@mpi_libs_without_run_paths[@]|$(filter-out $(run_path_flag) $(run_path_tags),$(mpi_link_flags))|' \
 	  -e 's|@mpi_fcflags[@]|$(strip $(MPI_FCFLAGS))|' \
-	  -e 's|@mpi_fclibs[@]|$(strip $(MPI_FCLIBS))|' \
-	  -e 's|@private_libs[@]|$(strip $(library_libs) $(LIBS)) -lstdc++ -lm|' $< >$@
+	  -e 's|@mpi_fclibs[@]|$(call link_flags,$(MPI_FCLIBS))|' \
+	  -e 's|@private_libs[@]|$(call link_flags,$(library_libs) $(LIBS)) -lstdc++ -lm|' $< >$@

@@ -1,11 +1,24 @@
 """What lockstep-train should compute, in one process of PyTorch and in f64."""
 
+import contextlib
 import itertools
 
 import numpy as np
 import torch
 
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+#: Over ten times the rounding error of a pre-activation in f32.
+KINK_MARGIN = 2e-6
+
+
+class NearKink(AssertionError):
+    """A ReLU's input is so close to 0 that the BLAS's rounding would decide its gradient."""
+
+
+def require_off_kink(_relu, inputs):
+    distance = inputs[0].abs().min().item()
+    if distance < KINK_MARGIN:
+        raise NearKink(distance)
 
 
 def scramble(x):
@@ -45,8 +58,8 @@ def batches(count, batch, seed):
 
 
 class Oracle:
-    def __init__(self, images, hidden):
-        torch.manual_seed(0)
+    def __init__(self, images, hidden, seed=0):
+        torch.manual_seed(seed)
         torch.set_num_threads(1)
         self.data = {
             name: torch.tensor(values.reshape(len(values), -1) / 255)
@@ -61,9 +74,12 @@ class Oracle:
             if number > 1:
                 self.model.add_module(f"relu{number}", torch.nn.ReLU())
             self.model.add_module(f"fc{number}", torch.nn.Linear(inputs, outputs).double())
-        # Values that every precision holds exactly.
-        for parameter in self.model.parameters():
-            parameter.data = (parameter.data * 256).round() / 256
+        # Values that every precision holds exactly. Weights times pixels then sum to a multiple of
+        # 1 / (256 * 255), which a bias that is an odd multiple of 1 / 512 cannot cancel.
+        for name, parameter in self.model.named_parameters():
+            half = 0.5 if name == "fc1.bias" else 0
+            parameter.data = ((parameter.data * 256).round() + half) / 256
+        self.start = self.parameters()
 
     def parameters(self):
         return {name: values.numpy().copy() for name, values in self.model.state_dict().items()}
@@ -77,6 +93,8 @@ class Oracle:
         return (guesses == self.data["test/y"]).double().mean().item()
 
     def train(self, steps, batch, seed, optimizer, lr, clip=None):
+        relus = [layer for layer in self.model if isinstance(layer, torch.nn.ReLU)]
+        checks = [relu.register_forward_pre_hook(require_off_kink) for relu in relus]
         rule = OPTIMIZERS[optimizer](self.model.parameters(), lr=lr)
         for samples in itertools.islice(batches(len(self.data["train/y"]), batch, seed), steps):
             rule.zero_grad()
@@ -84,3 +102,15 @@ class Oracle:
             if clip:
                 assert torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip) > clip
             rule.step()
+        for check in checks:
+            check.remove()
+
+
+def trained_off_the_kink(images, hidden, *training):
+    """The oracle after `train(*training)`, from the first start that keeps clear of every kink."""
+    for seed in range(200):
+        oracle = Oracle(images, hidden, seed)
+        with contextlib.suppress(NearKink):
+            oracle.train(*training)
+            return oracle
+    raise NearKink("from every start: use fewer samples or steps")

@@ -8,7 +8,7 @@ from train.trainer import also_on_gpu
 
 torch = pytest.importorskip("torch")
 
-from train.oracle import Oracle  # noqa: E402
+from train.oracle import NearKink, Oracle, trained_off_the_kink  # noqa: E402
 
 RATES = {"adamw": 0.01, "adam": 0.01, "sgd": 0.2}
 ROUNDING = 2e-5
@@ -21,8 +21,10 @@ def compare(train, images, tmp_path):
     def run(
         ranks, optimizer, *flags, within=ROUNDING, arrays=images, batch=25, clip=None, env=None
     ):
-        oracle = Oracle(arrays, hidden=(33, 9))
-        start = oracle.parameters()
+        oracle = trained_off_the_kink(
+            arrays, (33, 9), 20, batch, 11, optimizer, RATES[optimizer], clip
+        )
+        start = oracle.start
         result = train(
             ranks,
             *("--data", trainer.write_hdf5(tmp_path / "data.h5", arrays)),
@@ -33,7 +35,6 @@ def compare(train, images, tmp_path):
             *("--checkpoint-dir", tmp_path / "run"),
             env=env,
         )
-        oracle.train(20, batch, 11, optimizer, RATES[optimizer], clip)
         saved = trainer.saved_state(tmp_path / "run")
         errors = {
             name: np.linalg.norm(saved[f"parameters/{name}"] - expected)
@@ -70,6 +71,19 @@ def test_more_ranks_than_samples(compare):
 @pytest.mark.gpu
 def test_a_batch_of_many_hundreds_and_many_classes(compare):
     compare(1, "sgd", arrays=trainer.make_images(train=1500, test=300, classes=70), batch=600)
+
+
+def test_the_same_with_the_kernels_for_an_unknown_cpu(compare):
+    arrays = trainer.make_images(train=1500, test=300, classes=70)
+    compare(1, "sgd", arrays=arrays, batch=600, env={"OPENBLAS_CORETYPE": "Prescott"})
+
+
+def test_the_oracle_refuses_data_on_a_kink(images):
+    oracle = Oracle(images, hidden=(33, 9))
+    with torch.no_grad():
+        oracle.model.fc1.bias[5] -= oracle.model.fc1(oracle.data["train/x"][17])[5]
+    with pytest.raises(NearKink):
+        oracle.train(1, 103, 11, "sgd", 0.2)
 
 
 @pytest.mark.gpu

@@ -5,6 +5,7 @@ include tests/transport/local.mk
 include tests/team/local.mk
 include tests/replica/local.mk
 include tests/optimizer/local.mk
+include tests/data/local.mk
 include tests/job/local.mk
 include tests/checkpoint/local.mk
 include tests/bindings/local.mk

@@ -13,22 +13,22 @@ struct SamplerOptions {
   std::uint64_t seed = 0;
 };
 
-/// Deals out a seeded shuffle in constant memory: each sample once an epoch, in global batches that
-/// are the same on any number of ranks.
+/// Splits a seeded shuffle among the ranks, in constant memory. Each sample comes once an epoch, in
+/// global batches that are the same on any number of ranks.
 ///
-/// Restoring brings back its place, `seed` and `shuffle`. `batch` and `grain` may differ from the
-/// saved run's; `samples` may not.
+/// Restoring brings back its position, `seed` and `shuffle`. `batch` and `grain` may differ from
+/// the saved run's; `samples` may not.
 class LOCKSTEP_API Sampler : public Trackable {
  public:
   /// Collective.
   Sampler(Team& team, const SamplerOptions& options) : Sampler(team, detail::sized(options)) {}
 
-  /// This rank's run of the next batch's grains: none, one or many. Valid until the next call.
+  /// This rank's grains of the next batch: none, one or many. Valid until the next call.
   /// Every rank calls it once a step; it does not communicate.
   const std::vector<Grain>& next();
-  /// Epochs whose every batch has been dealt.
+  /// Epochs whose every batch has been drawn.
   [[nodiscard]] std::int64_t epoch() const;
-  /// Batches dealt since the start of the run.
+  /// Batches drawn since the start of the run.
   [[nodiscard]] std::int64_t batches() const;
   [[nodiscard]] std::int64_t batches_per_epoch() const;
 

@@ -1,5 +1,5 @@
 library_sources += \
-  lib/data/dealer.cpp \
-  lib/data/dealer.hpp \
+  lib/data/batch_sampler.cpp \
+  lib/data/batch_sampler.hpp \
   lib/data/permutation.hpp \
   lib/data/sampler.cpp

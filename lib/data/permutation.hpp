@@ -15,7 +15,7 @@ constexpr std::uint64_t scramble(std::uint64_t x) {
   return x ^ (x >> 31);
 }
 
-/// The `index`th of the independent seeds that stem from `seed`.
+/// The `index`th of the independent seeds that are derived from `seed`.
 constexpr std::uint64_t derive_seed(std::uint64_t seed, std::uint64_t index) {
   constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
   return scramble(scramble(seed) + ((index + 1) * golden_ratio));
@@ -36,16 +36,16 @@ class Permutation {
   }
 
   std::int64_t operator()(std::int64_t position) const {
-    std::uint64_t value = encipher(static_cast<std::uint64_t>(position));
-    while (value >= size_) value = encipher(value);
+    std::uint64_t value = feistel(static_cast<std::uint64_t>(position));
+    while (value >= size_) value = feistel(value);
     return static_cast<std::int64_t>(value);
   }
 
  private:
-  /// A narrower network favours some orders.
+  /// With fewer bits, some orders would be more likely than others.
   static constexpr int fewest_bits = 6;
 
-  [[nodiscard]] std::uint64_t encipher(std::uint64_t value) const {
+  [[nodiscard]] std::uint64_t feistel(std::uint64_t value) const {
     std::uint64_t low = value & low_mask_;
     std::uint64_t high = value >> low_bits_;
     for (std::size_t round = 0; round < keys_.size(); round += 2) {

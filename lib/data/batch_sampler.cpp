@@ -1,4 +1,6 @@
-#include "data/dealer.hpp"
+#include "data/batch_sampler.hpp"
+
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "base/shape.hpp"
@@ -9,8 +11,8 @@ namespace {
 
 constexpr std::int64_t max_samples = std::int64_t{1} << 60;
 
-/// Keep the seeds of the shuffles apart from those of the grains.
-enum SeedUse : std::uint64_t { for_shuffles, for_grains };
+/// The shuffles and the grains derive their seeds from separate streams.
+enum SeedStream : std::uint64_t { for_shuffles, for_grains };
 
 template <class T>
 SavedArray scalar(const char* name, T& value) {
@@ -28,12 +30,12 @@ void require_same_data(std::int64_t saved, std::int64_t samples) {
 
 }  // namespace
 
-Dealer::Dealer(const SamplerOptions& options, int rank, int ranks)
+BatchSampler::BatchSampler(const SamplerOptions& options, int rank, int ranks)
     : batch_(std::min(options.batch, options.samples)),
       grain_(std::min(options.grain, batch_)),
       rank_(rank),
       ranks_(ranks),
-      place_{.samples = options.samples, .seed = options.seed, .shuffle = options.shuffle} {
+      state_{.samples = options.samples, .seed = options.seed, .shuffle = options.shuffle} {
   require(options.samples > 0, "a sampler needs at least 1 sample, not {}", options.samples);
   require(options.batch > 0, "a sampler's batch must be at least 1, not {}", options.batch);
   require(options.grain >= 0, "a sampler's grain must be 0 or more, not {}", options.grain);
@@ -41,74 +43,74 @@ Dealer::Dealer(const SamplerOptions& options, int rank, int ranks)
     fail(ErrorCode::limit, "a sampler takes at most 2^60 samples, not {}", options.samples);
   }
   // Enough for any batch, so that a step allocates nothing.
-  const std::int64_t most_grains = grain_ == 0 ? 1 : share(divide_up(batch_, grain_)).count;
+  const std::int64_t most_grains = grain_ == 0 ? 1 : partition(divide_up(batch_, grain_)).count;
   grains_.reserve(most_grains);
-  indices_.reserve(grain_ == 0 ? share(batch_).count : most_grains * grain_);
+  indices_.reserve(grain_ == 0 ? partition(batch_).count : most_grains * grain_);
 }
 
-std::int64_t Dealer::batches_per_epoch() const { return divide_up(place_.samples, batch_); }
+std::int64_t BatchSampler::batches_per_epoch() const { return divide_up(state_.samples, batch_); }
 
-const std::vector<Grain>& Dealer::next() {
-  const std::int64_t size = std::min(batch_, place_.samples - place_.position);
-  const Run mine = samples_of(size);
+const std::vector<Grain>& BatchSampler::next() {
+  const std::int64_t size = std::min(batch_, state_.samples - state_.position);
+  const Range mine = samples_of(size);
   draw(mine);
   cut_into_grains(mine);
 
-  ++place_.batches;
-  place_.position += size;
-  if (place_.position == place_.samples) {
-    place_.position = 0;
-    ++place_.epoch;
+  ++state_.batches;
+  state_.position += size;
+  if (state_.position == state_.samples) {
+    state_.position = 0;
+    ++state_.epoch;
   }
   return grains_;
 }
 
-Dealer::Run Dealer::share(std::int64_t total) const {
+BatchSampler::Range BatchSampler::partition(std::int64_t total) const {
   const std::int64_t each = total / ranks_;
   const std::int64_t spare = total % ranks_;
   return {(each * rank_) + std::min<std::int64_t>(rank_, spare), each + (rank_ < spare ? 1 : 0)};
 }
 
-Dealer::Run Dealer::samples_of(std::int64_t size) const {
-  if (grain_ == 0) return share(size);
-  const Run grains = share(divide_up(size, grain_));
+BatchSampler::Range BatchSampler::samples_of(std::int64_t size) const {
+  if (grain_ == 0) return partition(size);
+  const Range grains = partition(divide_up(size, grain_));
   const std::int64_t first = std::min(grains.first * grain_, size);
   return {first, std::min(grains.count * grain_, size - first)};
 }
 
-void Dealer::draw(Run run) {
-  const Permutation order(place_.samples,
-                          derive_seed(derive_seed(place_.seed, for_shuffles), place_.epoch));
-  indices_.resize(run.count);
-  for (std::int64_t i = 0; i < run.count; ++i) {
-    const std::int64_t position = place_.position + run.first + i;
-    indices_[i] = place_.shuffle != 0 ? order(position) : position;
+void BatchSampler::draw(Range range) {
+  const Permutation order(state_.samples,
+                          derive_seed(derive_seed(state_.seed, for_shuffles), state_.epoch));
+  indices_.resize(range.count);
+  for (std::int64_t i = 0; i < range.count; ++i) {
+    const std::int64_t position = state_.position + range.first + i;
+    indices_[i] = state_.shuffle != 0 ? order(position) : position;
   }
 }
 
-void Dealer::cut_into_grains(Run run) {
-  const std::uint64_t step_seed = derive_seed(derive_seed(place_.seed, for_grains), place_.batches);
-  const std::int64_t size = grain_ == 0 ? run.count : grain_;
-  std::int64_t index = grain_ == 0 ? rank_ : run.first / grain_;
+void BatchSampler::cut_into_grains(Range range) {
+  const std::uint64_t step_seed = derive_seed(derive_seed(state_.seed, for_grains), state_.batches);
+  const std::int64_t size = grain_ == 0 ? range.count : grain_;
+  std::int64_t index = grain_ == 0 ? rank_ : range.first / grain_;
   grains_.clear();
-  for (std::int64_t offset = 0; offset < run.count; offset += size, ++index) {
-    const std::int64_t count = std::min(size, run.count - offset);
+  for (std::int64_t offset = 0; offset < range.count; offset += size, ++index) {
+    const std::int64_t count = std::min(size, range.count - offset);
     grains_.push_back({.index = index,
                        .weight = static_cast<double>(count),
-                       .last = offset + count == run.count,
+                       .last = offset + count == range.count,
                        .seed = derive_seed(step_seed, index),
                        .samples = indices_.data() + offset,
                        .count = count});
   }
 }
 
-std::vector<SavedArray> Dealer::arrays() {
-  const std::int64_t ours = place_.samples;
-  SavedArray samples = scalar("samples", place_.samples);
+std::vector<SavedArray> BatchSampler::arrays() {
+  const std::int64_t ours = state_.samples;
+  SavedArray samples = scalar("samples", state_.samples);
   samples.vet = [ours](const void* saved) {
     require_same_data(*static_cast<const std::int64_t*>(saved), ours);
   };
-  SavedArray position = scalar("position", place_.position);
+  SavedArray position = scalar("position", state_.position);
   position.vet = [ours](const void* saved) {
     const std::int64_t at = *static_cast<const std::int64_t*>(saved);
     if (at >= 0 && at < ours) return;
@@ -117,10 +119,10 @@ std::vector<SavedArray> Dealer::arrays() {
   };
   return {samples,
           position,
-          scalar("epoch", place_.epoch),
-          scalar("batches", place_.batches),
-          scalar("seed", place_.seed),
-          scalar("shuffle", place_.shuffle)};
+          scalar("epoch", state_.epoch),
+          scalar("batches", state_.batches),
+          scalar("seed", state_.seed),
+          scalar("shuffle", state_.shuffle)};
 }
 
 }  // namespace lockstep::detail

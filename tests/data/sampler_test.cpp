@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "data/dealer.hpp"
+#include "data/batch_sampler.hpp"
 #include "data/permutation.hpp"
 #include "support/dice.hpp"
 #include "support/test.hpp"
@@ -17,34 +17,35 @@ TEST_LAUNCHES("cpu:1,3 two-hosts:4");
 namespace lockstep::test {
 namespace {
 
-using detail::Dealer;
+using detail::BatchSampler;
 using detail::Permutation;
 using Indices = std::vector<std::int64_t>;
 
 /// A grain, with its samples copied out.
-struct Dealt {
+struct GrainCopy {
   std::int64_t index;
   std::uint64_t seed;
   Indices samples;
 
-  bool operator==(const Dealt&) const = default;
+  bool operator==(const GrainCopy&) const = default;
 };
 
-/// The dealers of a whole team, in one process.
-class Table {
+/// The samplers of a whole team, in one process.
+class SimulatedTeam {
  public:
-  Table(const SamplerOptions& options, int ranks) {
-    for (int r = 0; r < ranks; ++r) dealers_.push_back(std::make_unique<Dealer>(options, r, ranks));
+  SimulatedTeam(const SamplerOptions& options, int ranks) {
+    for (int r = 0; r < ranks; ++r)
+      samplers_.push_back(std::make_unique<BatchSampler>(options, r, ranks));
   }
 
-  Dealer& first() { return *dealers_.front(); }
+  BatchSampler& first() { return *samplers_.front(); }
 
   /// The next batch's grains in rank order, checked for what every batch promises.
-  std::vector<Dealt> next() {
-    std::vector<Dealt> all;
+  std::vector<GrainCopy> next() {
+    std::vector<GrainCopy> all;
     std::set<std::size_t> loads;
-    for (const auto& dealer : dealers_) {
-      const std::vector<Grain>& grains = dealer->next();
+    for (const auto& sampler : samplers_) {
+      const std::vector<Grain>& grains = sampler->next();
       loads.insert(grains.size());
       for (const Grain& grain : grains) {
         BOOST_REQUIRE(grain.index == std::ssize(all));
@@ -59,7 +60,7 @@ class Table {
 
   Indices next_batch() {
     Indices batch;
-    for (const Dealt& grain : next()) {
+    for (const GrainCopy& grain : next()) {
       batch.insert(batch.end(), grain.samples.begin(), grain.samples.end());
     }
     return batch;
@@ -74,10 +75,10 @@ class Table {
   }
 
   /// What a checkpoint does.
-  void restore_from(Dealer& source) {
+  void restore_from(BatchSampler& source) {
     const auto saved = source.arrays();
-    for (const auto& dealer : dealers_) {
-      const auto arrays = dealer->arrays();
+    for (const auto& sampler : samplers_) {
+      const auto arrays = sampler->arrays();
       for (std::size_t i = 0; i < arrays.size(); ++i) {
         if (arrays[i].vet) arrays[i].vet(saved[i].extents[0].data);
       }
@@ -88,7 +89,7 @@ class Table {
   }
 
  private:
-  std::vector<std::unique_ptr<Dealer>> dealers_;
+  std::vector<std::unique_ptr<BatchSampler>> samplers_;
 };
 
 SamplerOptions random_options(Dice& dice) {
@@ -126,11 +127,11 @@ BOOST_AUTO_TEST_CASE(every_epoch_has_each_sample_once) {
   for (int trial = 0; trial < 150; ++trial) {
     Dice dice(trial, rank(), size());
     const SamplerOptions options = random_options(dice);
-    Table table(options, dice.between(1, 9));
+    SimulatedTeam team(options, dice.between(1, 9));
     for (int epoch = 1; epoch <= 2; ++epoch) {
-      const Indices order = table.rest_of_epoch();
+      const Indices order = team.rest_of_epoch();
       BOOST_REQUIRE((options.shuffle ? sorted(order) : order) == counting(options.samples));
-      BOOST_REQUIRE(table.first().batches() == epoch * table.first().batches_per_epoch());
+      BOOST_REQUIRE(team.first().batches() == epoch * team.first().batches_per_epoch());
     }
   }
 }
@@ -139,8 +140,8 @@ BOOST_AUTO_TEST_CASE(batches_and_fixed_grains_are_the_same_on_any_number_of_rank
   for (int trial = 0; trial < 150; ++trial) {
     Dice dice(trial, rank(), size());
     const SamplerOptions options = random_options(dice);
-    Table alone(options, 1);
-    Table many(options, dice.between(2, 40));
+    SimulatedTeam alone(options, 1);
+    SimulatedTeam many(options, dice.between(2, 40));
     for (std::int64_t step = 0, left = options.samples; step < 12; ++step) {
       if (options.grain > 0 && step % 2 == 0) {
         BOOST_REQUIRE(many.next() == alone.next());
@@ -157,9 +158,9 @@ BOOST_AUTO_TEST_CASE(batches_and_fixed_grains_are_the_same_on_any_number_of_rank
 BOOST_AUTO_TEST_CASE(grain_seeds_differ_by_step_grain_and_seed) {
   std::set<std::uint64_t> seeds;
   for (const std::uint64_t seed : {0, 1, 2}) {
-    Table table({.samples = 64, .batch = 16, .grain = 2, .seed = seed}, 3);
+    SimulatedTeam team({.samples = 64, .batch = 16, .grain = 2, .seed = seed}, 3);
     for (int step = 0; step < 50; ++step) {
-      for (const Dealt& grain : table.next()) seeds.insert(grain.seed);
+      for (const GrainCopy& grain : team.next()) seeds.insert(grain.seed);
     }
   }
   BOOST_TEST(seeds.size() == 3 * 50 * 8U);
@@ -168,8 +169,8 @@ BOOST_AUTO_TEST_CASE(grain_seeds_differ_by_step_grain_and_seed) {
 BOOST_AUTO_TEST_CASE(each_seed_and_epoch_has_its_own_order) {
   std::set<Indices> orders;
   for (const std::uint64_t seed : {0, 1, 2, 3}) {
-    Table table({.samples = 30, .batch = 7, .seed = seed}, 1);
-    for (int epoch = 0; epoch < 4; ++epoch) orders.insert(table.rest_of_epoch());
+    SimulatedTeam team({.samples = 30, .batch = 7, .seed = seed}, 1);
+    for (int epoch = 0; epoch < 4; ++epoch) orders.insert(team.rest_of_epoch());
   }
   BOOST_TEST(orders.size() == 16U);
 }
@@ -187,9 +188,9 @@ BOOST_AUTO_TEST_CASE(all_orders_of_a_few_samples_are_equally_likely) {
 BOOST_AUTO_TEST_CASE(ten_billion_samples_are_drawn_evenly_and_without_repeats) {
   constexpr std::int64_t samples = 10'000'000'000;
   constexpr int batch = 100'000;
-  Table table({.samples = samples, .batch = batch, .grain = 4096, .seed = 5}, 3);
-  BOOST_TEST(table.first().batches_per_epoch() == 100'000);
-  const Indices drawn = table.next_batch();
+  SimulatedTeam team({.samples = samples, .batch = batch, .grain = 4096, .seed = 5}, 3);
+  BOOST_TEST(team.first().batches_per_epoch() == 100'000);
+  const Indices drawn = team.next_batch();
   std::map<std::pair<std::int64_t, std::int64_t>, int> neighbours;
   for (int i = 0; i < batch; i += 2) {
     ++neighbours[{drawn[i] / (samples / 10), drawn[i + 1] / (samples / 10)}];
@@ -201,16 +202,16 @@ BOOST_AUTO_TEST_CASE(ten_billion_samples_are_drawn_evenly_and_without_repeats) {
 }
 
 BOOST_AUTO_TEST_CASE(an_epoch_of_ten_billion_samples_ends_on_a_short_batch) {
-  Dealer source({.samples = 10'000'000'000, .batch = 4, .shuffle = false}, 0, 1);
+  BatchSampler source({.samples = 10'000'000'000, .batch = 4, .shuffle = false}, 0, 1);
   for (const auto& array : source.arrays()) {
     if (array.name != "position") continue;
     *static_cast<std::int64_t*>(array.extents[0].data) = 9'999'999'994;
   }
-  Table table({.samples = 10'000'000'000, .batch = 4}, 3);
-  table.restore_from(source);
-  BOOST_TEST(table.next_batch().size() == 4U);
-  BOOST_TEST(table.next_batch() == (Indices{9'999'999'998, 9'999'999'999}));
-  BOOST_TEST(table.first().epoch() == 1);
+  SimulatedTeam team({.samples = 10'000'000'000, .batch = 4}, 3);
+  team.restore_from(source);
+  BOOST_TEST(team.next_batch().size() == 4U);
+  BOOST_TEST(team.next_batch() == (Indices{9'999'999'998, 9'999'999'999}));
+  BOOST_TEST(team.first().epoch() == 1);
 }
 
 BOOST_AUTO_TEST_CASE(a_restored_sampler_goes_on_whatever_its_ranks_batch_and_seed) {
@@ -219,9 +220,9 @@ BOOST_AUTO_TEST_CASE(a_restored_sampler_goes_on_whatever_its_ranks_batch_and_see
     const SamplerOptions before = random_options(dice);
     SamplerOptions after = random_options(dice);
     after.samples = before.samples;
-    Table unbroken(before, dice.between(1, 5));
+    SimulatedTeam unbroken(before, dice.between(1, 5));
     for (int step = dice.between(0, 20); step > 0; --step) unbroken.next();
-    Table resumed(after, dice.between(1, 5));
+    SimulatedTeam resumed(after, dice.between(1, 5));
     resumed.restore_from(unbroken.first());
     BOOST_REQUIRE(resumed.first().batches() == unbroken.first().batches());
     BOOST_REQUIRE(resumed.rest_of_epoch() == unbroken.rest_of_epoch());
@@ -230,11 +231,12 @@ BOOST_AUTO_TEST_CASE(a_restored_sampler_goes_on_whatever_its_ranks_batch_and_see
 }
 
 BOOST_AUTO_TEST_CASE(a_checkpoint_of_other_data_is_refused_and_changes_nothing) {
-  Table saved({.samples = 50, .batch = 8, .seed = 1}, 1);
+  SimulatedTeam saved({.samples = 50, .batch = 8, .seed = 1}, 1);
   saved.next();
-  Table refusing({.samples = 60, .batch = 8}, 1);
+  SimulatedTeam refusing({.samples = 60, .batch = 8}, 1);
   CHECK_ERROR(refusing.restore_from(saved.first()), mismatch, "50 samples, and this one has 60");
-  BOOST_TEST(refusing.rest_of_epoch() == Table({.samples = 60, .batch = 8}, 1).rest_of_epoch());
+  BOOST_TEST(refusing.rest_of_epoch() ==
+             SimulatedTeam({.samples = 60, .batch = 8}, 1).rest_of_epoch());
 }
 
 BOOST_AUTO_TEST_CASE(a_team_shares_out_each_epoch) {

@@ -1,0 +1,57 @@
+// The sampler's arithmetic, which needs no team: which samples a rank gets at each step.
+#pragma once
+
+#include <lockstep/sampler.hpp>
+
+#include <cstdint>
+#include <vector>
+
+#include "base/saveable.hpp"
+
+namespace lockstep::detail {
+
+class BatchSampler : public Saveable {
+ public:
+  BatchSampler(const SamplerOptions& options, int rank, int ranks);
+
+  const std::vector<Grain>& next();
+  [[nodiscard]] std::int64_t epoch() const { return state_.epoch; }
+  [[nodiscard]] std::int64_t batches() const { return state_.batches; }
+  [[nodiscard]] std::int64_t batches_per_epoch() const;
+
+  [[nodiscard]] std::vector<SavedArray> arrays() override;
+
+ private:
+  /// What a checkpoint holds. The position counts samples rather than batches, so that a resumed
+  /// run may change its batch size and still see each sample once an epoch.
+  struct State {
+    std::int64_t samples = 0;
+    std::uint64_t seed = 0;
+    std::uint8_t shuffle = 0;
+    std::int64_t epoch = 0;
+    std::int64_t position = 0;  ///< Samples drawn in this epoch.
+    std::int64_t batches = 0;
+  };
+
+  struct Range {
+    std::int64_t first = 0;
+    std::int64_t count = 0;
+  };
+
+  /// This rank's part of `total` items. The remainder goes to the lowest ranks, one each.
+  [[nodiscard]] Range partition(std::int64_t total) const;
+  /// This rank's part of a batch of `size` samples.
+  [[nodiscard]] Range samples_of(std::int64_t size) const;
+  void draw(Range range);
+  void cut_into_grains(Range range);
+
+  std::int64_t batch_;
+  std::int64_t grain_;
+  int rank_;
+  int ranks_;
+  State state_;
+  std::vector<std::int64_t> indices_;
+  std::vector<Grain> grains_;
+};
+
+}  // namespace lockstep::detail

@@ -6,6 +6,7 @@ pkginclude_HEADERS += \
   include/lockstep/export.h \
   include/lockstep/lockstep.hpp \
   include/lockstep/optimizer.hpp \
+  include/lockstep/parse.hpp \
   include/lockstep/replica.hpp \
   include/lockstep/sampler.hpp \
   include/lockstep/snapshots.hpp \

@@ -6,6 +6,7 @@
 #include <lockstep/diagnostics.hpp>
 #include <lockstep/error.hpp>
 #include <lockstep/optimizer.hpp>
+#include <lockstep/parse.hpp>
 #include <lockstep/replica.hpp>
 #include <lockstep/sampler.hpp>
 #include <lockstep/snapshots.hpp>

@@ -2,7 +2,9 @@
 
 #include <lockstep/team.hpp>
 
+#include <array>
 #include <csignal>
+#include <memory>
 
 namespace lockstep {
 
@@ -10,12 +12,16 @@ namespace detail {
 class StopState;
 }
 
+/// Signals, such as `{SIGTERM, SIGINT}`. Entries that are 0 are ignored.
+using Signals = std::array<int, 8>;
+
 struct StopOptions {
   const char* file = nullptr;  ///< Stop once rank 0 sees this file. LOCKSTEP_STOP_FILE
   int signal = SIGUSR1;        ///< Stop when any rank gets it. 0 installs no handler.
   double time_limit = 0;       ///< Seconds from now by which the job must end. LOCKSTEP_TIME_LIMIT
   /// Seconds of those to leave for the last save. By default a tenth, and at most 5 minutes.
   double reserve = 0;
+  Signals signals = {};  ///< Further signals that act as `signal` does, such as SIGTERM.
 };
 
 enum class StopReason : int { none, caller, signal, file, time_limit };
@@ -34,7 +40,8 @@ class LOCKSTEP_API Stop {
   Stop& operator=(const Stop&) = delete;
 
   /// Collective, once between steps. It reads the vote that the previous call started, so it does
-  /// not make ranks wait for each other. Once true, it stays true.
+  /// not make ranks wait for each other. Once true, it stays true. It also advances the commit of a
+  /// checkpoint that is being saved.
   bool requested();
   /// Asks for a stop from this rank, on any thread.
   void request();

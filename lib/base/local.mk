@@ -5,6 +5,7 @@ library_sources += \
   lib/base/error.hpp \
   lib/base/hash.hpp \
   lib/base/hooks.hpp \
+  lib/base/parse.cpp \
   lib/base/saveable.hpp \
   lib/base/settings.cpp \
   lib/base/settings.hpp \

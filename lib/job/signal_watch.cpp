@@ -45,7 +45,7 @@ bool install(int signal, Slot& slot) {
   return sigaction(signal, &action, nullptr) == 0;
 }
 
-/// Fails if the host has since put a handler on top of ours, which may chain to it.
+/// If the host has installed another handler since, that one may call ours, so both stay in place.
 bool uninstall(int signal, const Slot& slot) {
   Action current{};
   sigaction(signal, nullptr, &current);

@@ -3,7 +3,7 @@
 namespace lockstep::detail {
 
 /// Notes the arrival of a signal, and still calls the handler that the host program had for it.
-/// Any number may watch one signal; the last to go puts the host's handler back.
+/// Several objects may watch one signal. The last one's destructor puts the host's handler back.
 class SignalWatch {
  public:
   explicit SignalWatch(int signal);

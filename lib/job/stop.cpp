@@ -4,11 +4,18 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <limits>
+#include <list>
+#include <optional>
+#include <string>
 
 #include "base/access.hpp"
 #include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "base/teardown.hpp"
 #include "job/signal_watch.hpp"
 #include "team/team_state.hpp"
 
@@ -33,7 +40,7 @@ class TimeLimit {
     const double time = now();
     if (last_call_) longest_step_ = std::max(longest_step_, time - *last_call_);
     last_call_ = time;
-    // The next chance to ask is a step away, and the vote takes another.
+    // The next call comes one step from now, and its vote is read one step after that.
     return time + (2 * longest_step_) >= save_by_;
   }
 
@@ -76,13 +83,14 @@ class StopState {
   }
 
   ~StopState() {
-    if (!unwind_.unwinding()) warn_on_error([this] { close(); });
+    if (!unwind_.unwinding()) close();
   }
 
   StopState(const StopState&) = delete;
   StopState& operator=(const StopState&) = delete;
 
   bool requested() {
+    if (team_->monitor().usable()) team_->collectives().on_call().run();
     if (reason_ != StopReason::none) return true;
     team_->monitor().check_collective();
     team_->collectives().require_no_open_step("Stop::requested()");
@@ -102,15 +110,18 @@ class StopState {
     time_limit_ = {options.time_limit != 0 ? options.time_limit : settings.time_limit,
                    options.reserve};
     if (team_->rank() == 0) {
-      file_ = FileWatch(options.file != nullptr ? options.file : settings.stop_file);
+      file_ = FileWatch(options.file != nullptr ? absolute_path(options.file) : settings.stop_file);
     }
-    if (options.signal != 0) signal_.emplace(options.signal);
+    if (options.signal != 0) signals_.emplace_back(options.signal);
+    for (const int signal : options.signals) {
+      if (signal != 0) signals_.emplace_back(signal);
+    }
   }
 
   StopReason own_reason() {
     if (time_limit_.is_near()) return StopReason::time_limit;
     if (file_.found()) return StopReason::file;
-    if (signal_ && signal_->arrived()) return StopReason::signal;
+    if (std::ranges::any_of(signals_, &SignalWatch::arrived)) return StopReason::signal;
     return asked_ ? StopReason::caller : StopReason::none;
   }
 
@@ -124,16 +135,16 @@ class StopState {
     return outcome;
   }
 
-  /// MPI cannot cancel the last vote, so it has to end before its communicator does.
-  void close() {
-    if (vote_ && team_->monitor().usable()) count_vote();
+  /// MPI cannot cancel an allreduce, so the last vote must finish before its communicator is freed.
+  void close() noexcept {
+    if (vote_ && team_->monitor().usable()) tear_down([this] { count_vote(); });
   }
 
   std::shared_ptr<TeamState> team_;
   UnwindDetector unwind_;
   TimeLimit time_limit_;
   FileWatch file_;
-  std::optional<SignalWatch> signal_;
+  std::list<SignalWatch> signals_;
   std::atomic<bool> asked_ = false;
   Comm votes_;
   std::optional<Pending> vote_;

@@ -1,3 +1,11 @@
+#include <pwd.h>
+
+#include <lockstep/lockstep.h>
+#include <lockstep/parse.hpp>
+
+#include <filesystem>
+#include <map>
+
 #include "base/settings.hpp"
 #include "base/shape.hpp"
 #include "base/task.hpp"
@@ -43,11 +51,66 @@ BOOST_AUTO_TEST_CASE(settings_take_units_and_ignore_case_and_spaces) {
   BOOST_TEST(settings.unknown_names.empty());
 }
 
-BOOST_AUTO_TEST_CASE(paths_in_settings_stay_as_written) {
+BOOST_AUTO_TEST_CASE(paths_in_settings_keep_their_letters_and_become_absolute) {
   const Settings settings =
-      parse_settings({"LOCKSTEP_TRACE=Mes Données/a=b {}.json", "LOCKSTEP_STOP_FILE=STOP"});
-  BOOST_TEST(settings.trace == "Mes Données/a=b {}.json");
-  BOOST_TEST(settings.stop_file == "STOP");
+      parse_settings({"LOCKSTEP_TRACE=/Mes Données/a=b {}.json", "LOCKSTEP_STOP_FILE=STOP\r"});
+  BOOST_TEST(settings.trace == "/Mes Données/a=b {}.json");
+  BOOST_TEST(settings.stop_file == std::filesystem::current_path() / "STOP");
+}
+
+BOOST_AUTO_TEST_CASE(a_switch_is_not_the_name_of_a_file) {
+  const Settings off = parse_settings({"LOCKSTEP_TRACE=Off\r", "LOCKSTEP_STOP_FILE=none"});
+  BOOST_TEST(off.trace + off.stop_file == "");
+  BOOST_TEST(parse_settings({"LOCKSTEP_TRACE=1"}).trace ==
+             std::filesystem::current_path() / "lockstep-trace.json");
+}
+
+BOOST_AUTO_TEST_CASE(times_are_spelled_with_units_or_as_in_slurm) {
+  const std::map<std::string, double> times = {
+      {"90", 90},        {"1e-3", 1e-3},    {" 2 Hours\r", 7200},
+      {"5M", 300},       {"90:05", 5405},   {"4:00:01", 14401},
+      {"2-12", 216000},  {"1-0:30", 88200}, {"1-01:01:01", 90061},
+      {"UNLIMITED", 1e9}};
+  for (const auto& [text, seconds] : times) {
+    BOOST_TEST(parse_seconds(text) == seconds);
+    BOOST_TEST(parse_settings({"LOCKSTEP_TIME_LIMIT=" + text}).time_limit == seconds);
+  }
+  for (const char* text :
+       {"", "-5", "1:", ":30", "1:2:3:4", "1-", "1-2-3", "1:-2", "1h30", "1 5", "inf"}) {
+    CHECK_ERROR(parse_seconds(text), invalid_argument, "expected a time");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(counts_are_exact_and_in_base_10) {
+  BOOST_TEST(parse_count("010") == 10);
+  BOOST_TEST(parse_count("1E6\r") == 1'000'000);
+  BOOST_TEST(parse_count("9223372036854775807") == INT64_MAX);
+  BOOST_TEST(parse_settings({"LOCKSTEP_TRACE_EVENTS=1 000"}).trace_events == 1000);
+  for (const char* text : {"", "0x10", "1.5", "-1", "1 000", "nan", "9223372036854775808"}) {
+    CHECK_ERROR(parse_count(text), invalid_argument, "0 or more");
+  }
+  CHECK_ERROR(parse_count("9", 1, 8), invalid_argument, "from 1 to 8");
+}
+
+BOOST_AUTO_TEST_CASE(a_tilde_is_expanded_as_a_shell_would) {
+  const passwd* root = getpwuid(0);
+  BOOST_TEST(parse_path(std::string("~") + root->pw_name + "/a~") ==
+             std::string(root->pw_dir) + "/a~");
+  BOOST_TEST(parse_path("~/run").starts_with("/"));
+  BOOST_TEST(parse_path("~draft.h5") == "~draft.h5");
+  CHECK_ERROR(parse_path("~no-such-user/run"), invalid_argument, "name of a user");
+  CHECK_ERROR(parse_path(" \r"), invalid_argument, "not empty");
+}
+
+BOOST_AUTO_TEST_CASE(c_has_the_same_parser) {
+  BOOST_TEST(lockstep_parse_seconds("1:30") == 90);
+  BOOST_TEST(lockstep_parse_bytes("2 kB") == 2000);
+  BOOST_TEST(lockstep_parse_count("7", 1, 7) == 7);
+  BOOST_TEST(lockstep_parse_switch("Yes"));
+  BOOST_TEST(lockstep_parse_choice("CUDA", "auto|cpu|cuda") == 2);
+  BOOST_TEST(lockstep_parse_path("run\r") == "run");
+  BOOST_TEST(lockstep_parse_seconds(nullptr) == -1);
+  BOOST_TEST(lockstep_last_status() == LOCKSTEP_ERROR_INVALID_ARGUMENT);
 }
 
 BOOST_AUTO_TEST_CASE(blank_and_foreign_variables_are_ignored_and_unknown_ones_listed) {

@@ -1,11 +1,19 @@
+#include <lockstep/lockstep.h>
 #include <lockstep/replica.hpp>
 #include <lockstep/stop.hpp>
 
 #include <cmath>
+#include <cstddef>
 #include <fstream>
+#include <optional>
 #include <thread>
 
+#include "base/access.hpp"
+#include "base/teardown.hpp"
 #include "support/test.hpp"
+#include "team/team_state.hpp"
+
+TEST_LAUNCHES("cpu:1,3 two-hosts:4");
 
 namespace lockstep::test {
 namespace {
@@ -89,6 +97,34 @@ BOOST_AUTO_TEST_CASE(a_signal_to_one_rank_stops_all_its_teams_and_no_later_one) 
   BOOST_TEST(steps_until(later, [](int) {}) == never);
 }
 
+BOOST_AUTO_TEST_CASE(any_of_several_signals_stops_all) {
+  Team team(MPI_COMM_WORLD);
+  const DefaultAction unhandled(SIGTERM);
+  for (const int signal : {SIGUSR1, SIGTERM, SIGUSR2}) {
+    Stop stop(team, {.signals = {SIGTERM, 0, SIGUSR2, SIGTERM}});
+    if (is_last_rank()) std::raise(signal);
+    BOOST_TEST(steps_until(stop, [](int) {}) == 1);
+    BOOST_TEST(name_of(stop.reason()) == "signal");
+  }
+  BOOST_TEST((action_for(SIGTERM).sa_handler == SIG_DFL));
+}
+
+BOOST_AUTO_TEST_CASE(c_passes_signals_unless_its_header_predates_them) {
+  const DefaultAction unhandled(SIGTERM);
+  lockstep_team* team = nullptr;
+  BOOST_REQUIRE(lockstep_team_create(MPI_COMM_WORLD, nullptr, &team) == LOCKSTEP_OK);
+  lockstep_stop_options options = lockstep_stop_defaults();
+  options.signals[7] = SIGTERM;
+  for (const std::size_t bytes : {sizeof options, offsetof(lockstep_stop_options, signals)}) {
+    options.size = bytes;
+    lockstep_stop* stop = nullptr;
+    BOOST_TEST(lockstep_stop_create(team, &options, &stop) == LOCKSTEP_OK);
+    BOOST_TEST((action_for(SIGTERM).sa_handler != SIG_DFL) == (bytes == sizeof options));
+    lockstep_stop_destroy(&stop);
+  }
+  lockstep_team_destroy(&team);
+}
+
 BOOST_AUTO_TEST_CASE(the_hosts_handler_still_runs_and_is_put_back) {
   Team team(MPI_COMM_WORLD);
   host_calls = 0;
@@ -140,6 +176,43 @@ BOOST_AUTO_TEST_CASE(a_file_stops_the_run) {
   BOOST_TEST(name_of(stop.reason()) == "file");
 }
 
+BOOST_AUTO_TEST_CASE(a_relative_file_does_not_follow_chdir) {
+  const std::filesystem::path before = std::filesystem::current_path();
+  Team team(MPI_COMM_WORLD);
+  std::filesystem::current_path(scratch());
+  std::ofstream("STOP") << "";
+  Stop stop(team, {.file = "STOP"});
+  std::filesystem::current_path(before);
+  BOOST_TEST(steps_until(stop, [](int) {}) == 1);
+}
+
+BOOST_AUTO_TEST_CASE(every_call_advances_work_in_the_background) {
+  Team team(MPI_COMM_WORLD);
+  Stop stop(team);
+  int runs = 0;
+  const auto hook = detail::Access::state(team)->collectives().on_call().add([&] { ++runs; });
+  stop.request();
+  for (int call = 1; call <= 3; ++call) {
+    BOOST_TEST(stop.requested() == (call > 1));
+    BOOST_TEST(runs == call);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_last_vote_that_fails_is_a_teardown_error) {
+  if (size() == 1) return skip("needs 2 ranks");
+  {
+    Team team(MPI_COMM_WORLD);
+    std::optional<Stop> stop(team);
+    if (!is_last_rank()) stop->requested();
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (is_last_rank()) team.fail("it never votes");
+    stop.reset();
+    BOOST_TEST(detail::take_teardown_error().has_value() == !is_last_rank());
+  }
+  detail::take_teardown_error();
+  detail::forgive_teardown_errors();
+}
+
 BOOST_AUTO_TEST_CASE(a_time_limit_leaves_its_reserve) {
   Team team(MPI_COMM_WORLD);
   Stop stop(team, {.time_limit = 1000, .reserve = 999.8});
@@ -184,6 +257,7 @@ BOOST_AUTO_TEST_CASE(bad_stop_options_on_one_rank_are_refused_on_all) {
   };
   CHECK_ERROR(make({.signal = SIGKILL}), invalid_argument, "cannot be caught");
   CHECK_ERROR(make({.signal = 1000}), invalid_argument, "1000 is not a signal");
+  CHECK_ERROR(make({.signals = {SIGUSR2, SIGSTOP}}), invalid_argument, "cannot be caught");
   CHECK_ERROR(make({.time_limit = -1}), invalid_argument, "time limit");
   CHECK_ERROR(make({.time_limit = 10, .reserve = NAN}), invalid_argument, "reserve");
   BOOST_TEST((action_for(SIGUSR1).sa_handler == SIG_DFL));

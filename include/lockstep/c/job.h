@@ -1,4 +1,4 @@
-/* The sampler, and requests to stop. */
+/* The sampler, requests to stop, and the parser of settings. */
 #ifndef LOCKSTEP_C_JOB_H
 #define LOCKSTEP_C_JOB_H
 
@@ -32,26 +32,30 @@ LOCKSTEP_API lockstep_status lockstep_sampler_create(lockstep_team* team,
                                                      const lockstep_sampler_options* options,
                                                      lockstep_sampler** sampler);
 LOCKSTEP_API lockstep_status lockstep_sampler_destroy(lockstep_sampler** sampler);
-/** This rank's run of the next batch's grains: none, one or many. Valid until the next call. Every
+/** This rank's grains of the next batch: none, one or many. Valid until the next call. Every
  *  rank calls it once a step; it does not communicate. */
 LOCKSTEP_API lockstep_status lockstep_sampler_next(lockstep_sampler* sampler,
                                                    const lockstep_grain** grains, int64_t* count);
-/** Epochs whose every batch has been dealt. */
+/** Epochs whose every batch has been drawn. */
 LOCKSTEP_API int64_t lockstep_sampler_epoch(const lockstep_sampler* sampler);
-/** Batches dealt since the start of the run. */
+/** Batches drawn since the start of the run. */
 LOCKSTEP_API int64_t lockstep_sampler_batches(const lockstep_sampler* sampler);
 LOCKSTEP_API int64_t lockstep_sampler_batches_per_epoch(const lockstep_sampler* sampler);
 
+/** Signals, such as SIGTERM and SIGINT. Entries that are 0 are ignored. */
+typedef int lockstep_signals[8];
+
 typedef struct lockstep_stop_options {
   size_t size;
-  const char* file;  /**< Stop once this file exists. LOCKSTEP_STOP_FILE */
-  int signal;        /**< Stop when any rank gets it. 0 installs no handler. */
-  double time_limit; /**< Seconds from now by which the job must end. LOCKSTEP_TIME_LIMIT */
-  double reserve;    /**< Seconds of those to leave for the last save; 0 for an estimate. */
+  const char* file;         /**< Stop once this file exists. LOCKSTEP_STOP_FILE */
+  int signal;               /**< Stop when any rank gets it. 0 installs no handler. */
+  double time_limit;        /**< Seconds from now by which the job must end. LOCKSTEP_TIME_LIMIT */
+  double reserve;           /**< Seconds of those to leave for the last save; 0 for an estimate. */
+  lockstep_signals signals; /**< Further signals that act as `signal` does. */
 } lockstep_stop_options;
 
 static inline lockstep_stop_options lockstep_stop_defaults(void) {
-  const lockstep_stop_options options = {sizeof options, NULL, SIGUSR1, 0, 0};
+  const lockstep_stop_options options = {sizeof options, NULL, SIGUSR1, 0, 0, {0}};
   return options;
 }
 
@@ -76,6 +80,17 @@ LOCKSTEP_API lockstep_status lockstep_stop_requested(lockstep_stop* stop, bool* 
 /** Asks for a stop from this rank, on any thread. */
 LOCKSTEP_API lockstep_status lockstep_stop_request(lockstep_stop* stop);
 LOCKSTEP_API lockstep_reason lockstep_stop_reason(const lockstep_stop* stop);
+
+/* The parser of the LOCKSTEP_* variables, as <lockstep/parse.hpp> describes it. For bad text these
+   return -1, false or NULL, and set lockstep_last_status() and lockstep_last_message(). */
+LOCKSTEP_API double lockstep_parse_seconds(const char* text);
+LOCKSTEP_API int64_t lockstep_parse_bytes(const char* text);
+LOCKSTEP_API int64_t lockstep_parse_count(const char* text, int64_t least, int64_t most);
+LOCKSTEP_API bool lockstep_parse_switch(const char* text);
+/** The index of the text among `choices`, such as "auto|cpu|cuda". */
+LOCKSTEP_API int lockstep_parse_choice(const char* text, const char* choices);
+/** The result is valid until this thread's next call of this function. */
+LOCKSTEP_API const char* lockstep_parse_path(const char* text);
 
 #ifdef __cplusplus
 }

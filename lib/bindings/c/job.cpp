@@ -1,3 +1,8 @@
+#include <lockstep/parse.hpp>
+
+#include <array>
+#include <string>
+
 #include "bindings/c/handles.hpp"
 
 using namespace lockstep;
@@ -22,7 +27,8 @@ StopOptions convert(const lockstep_stop_options* options) {
   return {.file = given.file,
           .signal = given.signal,
           .time_limit = given.time_limit,
-          .reserve = given.reserve};
+          .reserve = given.reserve,
+          .signals = std::to_array(given.signals)};
 }
 
 }  // namespace
@@ -46,14 +52,14 @@ lockstep_status lockstep_sampler_next(lockstep_sampler* sampler, const lockstep_
   return call(__func__, [&] {
     int64_t& length = result(count, "count");
     const lockstep_grain*& first = result(grains, "grains");
-    auto& dealt = open(sampler).grains;
-    dealt.clear();
+    auto& drawn = open(sampler).grains;
+    drawn.clear();
     for (const Grain& grain : sampler->sampler.next()) {
-      dealt.push_back(
+      drawn.push_back(
           {grain.index, grain.weight, grain.last, grain.seed, grain.samples, grain.count});
     }
-    first = dealt.data();
-    length = std::ssize(dealt);
+    first = drawn.data();
+    length = std::ssize(drawn);
   });
 }
 
@@ -96,4 +102,30 @@ lockstep_status lockstep_stop_request(lockstep_stop* stop) {
 
 lockstep_reason lockstep_stop_reason(const lockstep_stop* stop) {
   return get(__func__, [&] { return static_cast<int>(open(stop).stop.reason()); });
+}
+
+double lockstep_parse_seconds(const char* text) {
+  return get(__func__, [&] { return parse_seconds(not_null(text, "text")); });
+}
+
+int64_t lockstep_parse_bytes(const char* text) {
+  return get(__func__, [&] { return parse_bytes(not_null(text, "text")); });
+}
+
+int64_t lockstep_parse_count(const char* text, int64_t least, int64_t most) {
+  return get(__func__, [&] { return parse_count(not_null(text, "text"), least, most); });
+}
+
+bool lockstep_parse_switch(const char* text) {
+  return get(__func__, [&] { return parse_switch(not_null(text, "text")); });
+}
+
+int lockstep_parse_choice(const char* text, const char* choices) {
+  return get(__func__,
+             [&] { return parse_choice(not_null(text, "text"), not_null(choices, "choices")); });
+}
+
+const char* lockstep_parse_path(const char* text) {
+  thread_local std::string path;
+  return get(__func__, [&] { return (path = parse_path(not_null(text, "text"))).c_str(); });
 }

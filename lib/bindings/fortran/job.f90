@@ -1,4 +1,4 @@
-!> The sampler, and requests to stop.
+!> The sampler, requests to stop, and the parser of settings.
 module lockstep_job_m
   use, intrinsic :: iso_c_binding
   use lockstep_calls_m
@@ -8,8 +8,10 @@ module lockstep_job_m
   implicit none
   private
   public :: lockstep_sampler, lockstep_stop
+  public :: lockstep_parse_seconds, lockstep_parse_bytes, lockstep_parse_count
+  public :: lockstep_parse_switch, lockstep_parse_choice, lockstep_parse_path
 
-  !> Deals out each sample once an epoch, in batches that are the same on any number of ranks.
+  !> Draws each sample once an epoch, in batches that are the same on any number of ranks.
   type :: lockstep_sampler
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
   contains
@@ -25,7 +27,8 @@ module lockstep_job_m
   type :: lockstep_stop
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
   contains
-    procedure :: create => stop_create
+    procedure, private :: stop_create, stop_create_with_signals
+    generic :: create => stop_create, stop_create_with_signals
     procedure :: destroy => stop_destroy
     procedure :: requested => stop_requested
     procedure :: request => stop_request
@@ -44,6 +47,7 @@ module lockstep_job_m
     type(c_ptr) :: file
     integer(c_int) :: signal
     real(c_double) :: time_limit, reserve
+    integer(c_int) :: signals(8)
   end type
 
   interface
@@ -101,6 +105,32 @@ module lockstep_job_m
       type(c_stop_options), intent(in) :: options
       type(c_ptr), intent(out) :: stop
     end function
+    real(c_double) function c_parse_seconds(text) bind(c, name="lockstep_parse_seconds")
+      import
+      character(kind=c_char), intent(in) :: text(*)
+    end function
+    integer(c_int64_t) function c_parse_bytes(text) bind(c, name="lockstep_parse_bytes")
+      import
+      character(kind=c_char), intent(in) :: text(*)
+    end function
+    integer(c_int64_t) function c_parse_count(text, least, most) &
+        bind(c, name="lockstep_parse_count")
+      import
+      character(kind=c_char), intent(in) :: text(*)
+      integer(c_int64_t), value :: least, most
+    end function
+    logical(c_bool) function c_parse_switch(text) bind(c, name="lockstep_parse_switch")
+      import
+      character(kind=c_char), intent(in) :: text(*)
+    end function
+    integer(c_int) function c_parse_choice(text, choices) bind(c, name="lockstep_parse_choice")
+      import
+      character(kind=c_char), intent(in) :: text(*), choices(*)
+    end function
+    type(c_ptr) function c_parse_path(text) bind(c, name="lockstep_parse_path")
+      import
+      character(kind=c_char), intent(in) :: text(*)
+    end function
   end interface
 
 contains
@@ -153,7 +183,7 @@ contains
     end do
   end subroutine
 
-  !> Epochs whose every batch has been dealt.
+  !> Epochs whose every batch has been drawn.
   integer(c_int64_t) function sampler_epoch(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
@@ -175,10 +205,22 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective.
+  !> Collective. Compiled programs rely on these arguments, so `signals` has a procedure of its own.
   subroutine stop_create(stop, team, file, signal, time_limit, reserve, stat)
     class(lockstep_stop), intent(out) :: stop
     type(lockstep_team), intent(in) :: team
+    character(*), intent(in), optional :: file
+    integer, intent(in), optional :: signal
+    class(*), intent(in), optional :: time_limit, reserve
+    integer, intent(out), optional :: stat
+    call stop_create_with_signals(stop, team, [0], file, signal, time_limit, reserve, stat)
+  end subroutine
+
+  !> Collective. `signals` act as `signal` does, such as 15 for SIGTERM.
+  subroutine stop_create_with_signals(stop, team, signals, file, signal, time_limit, reserve, stat)
+    class(lockstep_stop), intent(out) :: stop
+    type(lockstep_team), intent(in) :: team
+    integer, intent(in) :: signals(:)
     character(*), intent(in), optional :: file
     integer, intent(in), optional :: signal
     class(*), intent(in), optional :: time_limit, reserve
@@ -193,6 +235,8 @@ contains
       options%file = c_loc(path)
     end if
     if (present(signal)) options%signal = signal
+    call require(size(signals) <= size(options%signals), "`signals` has more than 8", complaint)
+    if (complaint == "") options%signals(:size(signals)) = signals
     call take(options%time_limit, time_limit, "time_limit", complaint)
     call take(options%reserve, reserve, "reserve", complaint)
     if (refused_by_any(team, complaint, stat)) return
@@ -226,6 +270,62 @@ contains
     class(lockstep_stop), intent(in) :: stop
     integer, intent(out), optional :: stat
     stop_reason = lockstep_stop_reason(stop%handle)
+    call check_last(stat)
+  end function
+
+  !> These read text as the LOCKSTEP_* variables are read.
+  real(c_double) function lockstep_parse_seconds(text, stat)
+    character(*), intent(in) :: text
+    integer, intent(out), optional :: stat
+    lockstep_parse_seconds = c_parse_seconds(to_c(text))
+    call check_last(stat)
+  end function
+
+  integer(c_int64_t) function lockstep_parse_bytes(text, stat)
+    character(*), intent(in) :: text
+    integer, intent(out), optional :: stat
+    lockstep_parse_bytes = c_parse_bytes(to_c(text))
+    call check_last(stat)
+  end function
+
+  logical function lockstep_parse_switch(text, stat)
+    character(*), intent(in) :: text
+    integer, intent(out), optional :: stat
+    lockstep_parse_switch = c_parse_switch(to_c(text))
+    call check_last(stat)
+  end function
+
+  integer(c_int64_t) function lockstep_parse_count(text, least, most, stat) result(count)
+    character(*), intent(in) :: text
+    class(*), intent(in), optional :: least, most
+    integer, intent(out), optional :: stat
+    integer(c_int64_t) :: bounds(2)
+    character(complaint_length) :: complaint
+    complaint = ""
+    count = -1
+    bounds = [0_c_int64_t, huge(count)]
+    call take(bounds(1), least, "least", complaint)
+    call take(bounds(2), most, "most", complaint)
+    if (refused(complaint, stat)) return
+    count = c_parse_count(to_c(text), bounds(1), bounds(2))
+    call check_last(stat)
+  end function
+
+  !> The index, from 1, of the text among `choices`, such as "auto|cpu|cuda".
+  integer function lockstep_parse_choice(text, choices, stat)
+    character(*), intent(in) :: text, choices
+    integer, intent(out), optional :: stat
+    lockstep_parse_choice = c_parse_choice(to_c(text), to_c(choices)) + 1
+    call check_last(stat)
+  end function
+
+  function lockstep_parse_path(text, stat) result(path)
+    character(*), intent(in) :: text
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: path
+    type(c_ptr) :: address
+    address = c_parse_path(to_c(text))
+    path = from_c(address)
     call check_last(stat)
   end function
 end module

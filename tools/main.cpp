@@ -3,13 +3,16 @@
 
 #include <lockstep/diagnostics.hpp>
 #include <lockstep/error.hpp>
+#include <lockstep/parse.hpp>
 
 #include <cstdlib>
 #include <iostream>
-#include <map>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "../examples/train/flags.hpp"
 #include "bench/bench.hpp"
 #include "commands.hpp"
 
@@ -17,6 +20,14 @@ namespace lockstep::tools {
 namespace {
 
 constexpr int wrong_usage = 2;
+
+/// A required path, which the command's callback reads from the result.
+std::shared_ptr<const std::string> require_path(CLI::App& command, const std::string& name,
+                                                const std::string& help) {
+  const auto path = std::make_shared<std::string>();
+  flags::add_path(command, name, *path, "", help)->required();
+  return path;
+}
 
 // Each `add_` function declares one subcommand, whose callback runs it and sets `status`.
 
@@ -29,54 +40,58 @@ void add_doctor(CLI::App& app, int& status) {
 
 void add_inspect(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand("inspect", "Describe a checkpoint, or a folder of them");
-  const CLI::Option* path = command->add_option("PATH", "A file or a folder")->required();
+  const auto path = require_path(*command, "PATH", "A file or a folder");
   const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
-  command->callback([=, &status] { status = inspect(path->as<std::string>(), json->count() > 0); });
+  command->callback([=, &status] { status = inspect(*path, json->count() > 0); });
 }
 
 void add_verify(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand("verify", "Exit with 0 only if every checksum holds");
-  const CLI::Option* path = command->add_option("PATH", "A checkpoint, or a folder")->required();
-  command->callback([=, &status] { status = verify(path->as<std::string>()); });
+  const auto path = require_path(*command, "PATH", "A checkpoint, or a folder");
+  command->callback([=, &status] { status = verify(*path); });
 }
 
 void add_diff(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand(
       "diff", "Exit with 0 only if parameters, buffers and optimizer state are bit-identical");
-  const CLI::Option* a = command->add_option("A", "A checkpoint, or a folder's newest")->required();
-  const CLI::Option* b = command->add_option("B", "Likewise")->required();
-  command->callback([=, &status] { status = diff(a->as<std::string>(), b->as<std::string>()); });
+  const auto a = require_path(*command, "A", "A checkpoint, or a folder's newest");
+  const auto b = require_path(*command, "B", "Likewise");
+  command->callback([=, &status] { status = diff(*a, *b); });
 }
 
 void add_bench(CLI::App& app) {
   CLI::App* command = app.add_subcommand("bench", "Time the library against its baselines");
   const auto options = std::make_shared<bench::Options>();
-  const std::map<std::string, DeviceKind> devices{
-      {"auto", DeviceKind::automatic}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}};
-  command->add_option("SUITE", options->suite)
-      ->required()
-      ->check(CLI::IsMember(bench::suite_names()));
-  command->add_option("--json", options->json, "Write the results to this file");
-  command->add_option("--only", options->only, "Run the cases whose names start with this");
-  const CLI::Option* device =
-      command->add_option("--device")->default_val("auto")->check(CLI::IsMember(devices));
-  command->add_option("--dir", options->folder, "Where to write temporary checkpoints")
-      ->check(CLI::ExistingDirectory);
-  command->add_option("--seconds", options->seconds, "How long each case's rounds go on")
-      ->capture_default_str()
-      ->check(CLI::Range(0.0, 3600.0));
-  command->add_option("--shrink", options->shrink, "Divide the sizes by this")
-      ->check(CLI::Range(1, 1'000'000));
+  std::vector<std::pair<std::string, std::string>> suites;
+  for (const std::string& name : bench::suite_names()) suites.emplace_back(name, name);
+  flags::add_choice(*command, "SUITE", options->suite, suites, "")->required();
+  flags::add_path(*command, "--json", options->json, "FILE", "Write the results to this file");
+  flags::add(*command, "--only", "TEXT", "Run the cases whose names start with this",
+             [=](const std::string& text) { options->only = text; });
+  flags::add_choice(
+      *command, "--device", options->device,
+      {{"auto", DeviceKind::automatic}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}},
+      "[auto: a GPU if there is one]");
+  flags::add(*command, "--dir", "DIR", "Where to write temporary checkpoints",
+             [=](const std::string& text) {
+               options->folder = parse_path(text);
+               const std::string problem = CLI::ExistingDirectory(options->folder);
+               if (!problem.empty()) throw CLI::ValidationError(problem);
+             });
+  flags::add(*command, "--seconds", "TIME", "How long each case's rounds go on [1s]",
+             [=](const std::string& text) {
+               options->seconds = parse_seconds(text);
+               if (options->seconds > 3600) throw CLI::ValidationError("expected at most 1h");
+             });
+  flags::add_count(*command, "--shrink", options->shrink, "Divide the sizes by this", 1, 1'000'000);
   command->add_flag("--thread-multiple", options->thread_multiple, "Ask for MPI_THREAD_MULTIPLE");
-  command->callback([=] {
-    options->device = devices.at(device->as<std::string>());
-    bench::run(*options);
-  });
+  command->callback([=] { bench::run(*options); });
 }
 
 int run(int argc, char** argv) {
   CLI::App app("Tools for Lockstep, data-parallel training for MPI programs", "lockstep");
   app.set_version_flag("--version", [] { return "lockstep " + versions().lockstep; });
+  app.ignore_case()->option_defaults()->ignore_case();
   app.require_subcommand(1);
   app.failure_message(CLI::FailureMessage::help);
 
@@ -87,7 +102,7 @@ int run(int argc, char** argv) {
   add_diff(app, status);
   add_bench(app);
   try {
-    app.parse(argc, argv);
+    flags::parse(app, argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : wrong_usage;
   }

@@ -27,15 +27,21 @@ bin_PROGRAMS += examples/train/lockstep-train
 examples_train_lockstep_train_SOURCES = \
   examples/train/console.cpp \
   examples/train/console.hpp \
+  examples/train/flags.hpp \
   examples/train/input/array.cpp \
   examples/train/input/array.hpp \
   examples/train/input/hdf5_file.cpp \
   examples/train/input/hdf5_file.hpp \
+  examples/train/input/hdf5_handle.hpp \
+  examples/train/input/hdf5_sources.cpp \
+  examples/train/input/hdf5_sources.hpp \
   examples/train/input/idx.cpp \
   examples/train/input/idx.hpp \
   examples/train/input/load.cpp \
   examples/train/input/load.hpp \
   examples/train/input/lzf.hpp \
+  examples/train/input/netcdf.cpp \
+  examples/train/input/netcdf.hpp \
   examples/train/input/samples.cpp \
   examples/train/input/samples.hpp \
   examples/train/main.cpp \

@@ -1,13 +1,19 @@
 // lockstep-train: the life of the process, around the loop in training.cpp.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <lockstep/diagnostics.hpp>
 #include <lockstep/error.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <stdexcept>
+#include <string_view>
 #include <thread>
 
+#include "blas_threads.hpp"
+#include "input/hdf5_file.hpp"
 #include "training.hpp"
 
 namespace train {
@@ -16,16 +22,20 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-std::atomic<bool> signalled = false;
+std::atomic<int> early_signal = 0;
 
 ExitStatus run_job(const Options& options, Clock::time_point start) {
+  // SIGTERM announces preemption. A run with nowhere to save has no reason to outlive it.
+  const bool saves = !options.checkpoint_dir.empty();
+  if (!saves) std::signal(SIGTERM, SIG_DFL);
   ls::Team team(MPI_COMM_WORLD, {.device = options.device,
                                  .timeout = options.timeout,
-                                 .trace = options.trace.empty() ? nullptr : options.trace.c_str()});
+                                 .trace = options.trace ? options.trace->c_str() : nullptr});
   const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
   const double time_left = std::max(options.time_limit - elapsed, 1e-3);
-  ls::Stop stop(team, {.time_limit = options.time_limit > 0 ? time_left : 0});
-  if (signalled) std::raise(SIGUSR1);
+  ls::Stop stop(team, {.time_limit = options.time_limit > 0 ? time_left : 0,
+                       .signals = {saves ? SIGTERM : 0}});
+  if (early_signal != 0) std::raise(early_signal);
   try {
     return run_training(team, stop, options);
   } catch (const std::exception& error) {
@@ -73,13 +83,26 @@ ExitStatus run_command(int argc, char** argv, Clock::time_point start) {
   return ExitStatus::error;
 }
 
+void print_libraries() {
+  fmt::print("mpi: {}\nblas: {}\n", ls::versions().mpi, describe_blas());
+  if (const std::string advice = blas_advice(); !advice.empty())
+    fmt::print("warning: {}\n", advice);
+}
+
 }  // namespace
 }  // namespace train
 
 int main(int argc, char** argv) {
   const auto start = train::Clock::now();
-  // By default the stop signal kills, and it may come before `Stop` exists or after it has gone.
-  std::signal(SIGUSR1, [](int) { train::signalled = true; });
+  if (std::find(argv, argv + argc, std::string_view(train::libraries_flag)) != argv + argc) {
+    train::print_libraries();
+    return 0;
+  }
+  // By default these signals kill, and they may come before `Stop` exists or after it has gone.
+  for (const int signal : {SIGUSR1, SIGTERM}) {
+    std::signal(signal, [](int number) { train::early_signal = number; });
+  }
+  train::disable_hdf5_locks();
   int provided = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   const train::ExitStatus status = train::run_command(argc, argv, start);

@@ -5,69 +5,52 @@
 #include <CLI/Formatter.hpp>
 #include <charconv>
 #include <limits>
+#include <memory>
+
+#include "flags.hpp"
 
 namespace train {
 namespace {
 
+using flags::add_choice;
+using flags::add_count;
+using flags::add_path;
+
 /// Without a fixed grain, the grains would follow the number of ranks.
 constexpr std::int64_t reproducible_grain = 32;
-constexpr std::int64_t max_size = std::numeric_limits<std::int32_t>::max();
 
-/// Reads a number in base 10. CLI11 alone would take 010 for 8, and lets a NaN pass for positive.
-template <class T>
-CLI::Validator number(T least, T most, const std::string& expected) {
-  const auto check = [=](std::string& text) -> std::string {
-    T value{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    const bool in_range = value >= least && value <= most;
-    if (error != std::errc{} || end != text.data() + text.size() || !in_range) {
-      return "expected " + expected + ", not \"" + text + "\"";
-    }
-    if (std::is_integral_v<T>) text = std::to_string(value);
-    return {};
-  };
-  return {check, ""};
+[[noreturn]] void refuse(const std::string& text, const std::string& expected) {
+  throw CLI::ValidationError("\"" + text + "\" is not valid: expected " + expected);
 }
 
-template <class T>
-CLI::Option* add_count(CLI::App& app, const std::string& flag, T& value, const std::string& help,
-                       std::int64_t least, std::int64_t most = std::int64_t{1} << 60) {
-  std::string expected = "a whole number from " + std::to_string(least);
-  if (most == max_size) expected += " to " + std::to_string(most);
-  return app.add_option(flag, value, help)
-      ->type_name("N")
-      ->transform(number(least, most, expected));
+template <class Number>
+bool read_number(const std::string& text, Number& value) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} && end == text.data() + text.size();
 }
 
-CLI::Option* add_positive(CLI::App& app, const std::string& flag, double& value,
-                          const std::string& unit, const std::string& help) {
-  return app.add_option(flag, value, help)
-      ->type_name(unit)
-      ->check(number(1e-30, 1e30, "a positive number"));
-}
-
-CLI::Option* add_path(CLI::App& app, const std::string& flag, std::string& value,
-                      const std::string& kind, const std::string& help) {
-  // An unset variable in a batch script must not turn checkpoints off in silence.
-  return app.add_option(flag, value, help)->type_name(kind)->check([](const std::string& text) {
-    return std::string(text.empty() ? "the path is empty" : "");
+void add_real(CLI::App& app, const std::string& flag, double& value, const std::string& kind,
+              const std::string& help, double least) {
+  flags::add(app, flag, kind, help, [=, &value](const std::string& text) {
+    const bool valid = read_number(text, value) && value >= least && value <= 1e30;
+    if (!valid) refuse(text, least > 0 ? "a positive number" : "a number from 0");
   });
 }
 
-template <class T>
-void add_choice(CLI::App& app, const std::string& flag, T& value,
-                const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
-  std::string names;
-  for (const auto& choice : choices) names += (names.empty() ? "" : "|") + choice.first;
-  const auto choose = [=, &value](const std::string& text) {
-    for (const auto& [name, meaning] : choices) {
-      if (name != text) continue;
-      value = meaning;
-      return;
-    }
-    throw CLI::ValidationError(flag, "expected " + names + ", not \"" + text + "\"");
-  };
-  app.add_option_function<std::string>(flag, choose, help)->type_name(names);
+void add_time(CLI::App& app, const std::string& flag, double& seconds, const std::string& help) {
+  flags::add(app, flag, "SECONDS", help, [&seconds](const std::string& text) {
+    seconds = ls::parse_seconds(text);
+    if (seconds == 0) refuse(text, "a time of more than 0");
+  });
+}
+
+/// A trace is a path or a switch, as in LOCKSTEP_TRACE. Empty if it is switched off.
+std::string trace_file(const std::string& text) {
+  try {
+    return ls::parse_switch(text) ? "lockstep-trace.json" : "";
+  } catch (const ls::Error&) {
+    return ls::parse_path(text);
+  }
 }
 
 void add_training(CLI::App& app, Options& options) {
@@ -81,20 +64,27 @@ void add_training(CLI::App& app, Options& options) {
   add_count(app, "--steps", options.steps, "Steps, counted across resumes", 0)->excludes(epochs);
   add_count(app, "--batch", network.batch, "Samples in a step, over all ranks [256]", 1);
   add_count(app, "--grain", network.grain, "Samples in a micro-batch [a rank's share]", 1);
-  add_count(app, "--hidden", network.hidden, "Widths of the hidden layers [512,256]", 1, max_size)
-      ->type_name("N,N")
+  flags::add(
+      app, "--hidden", "N,N", "Widths of the hidden layers [512,256]",
+      [&network, given = std::make_shared<std::vector<std::int64_t>>()](const std::string& text) {
+        given->push_back(ls::parse_count(text, 1, std::numeric_limits<std::int32_t>::max()));
+        network.hidden = *given;
+      })
+      ->expected(1, -1)
+      ->allow_extra_args()
       ->delimiter(',')
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  app.add_option("--seed", options.seed, "For the first parameters and the shuffle [0]")
-      ->type_name("N")
-      ->transform(number<std::uint64_t>(0, -1, "a whole number from 0"));
+  flags::add(app, "--seed", "N", "For the first parameters and the shuffle [0]",
+             [&options](const std::string& text) {
+               // A seed may use all 64 bits, which a count cannot.
+               if (!read_number(text, options.seed)) options.seed = ls::parse_count(text);
+             });
   add_choice(app, "--optimizer", options.rule,
              {{"adamw", RuleName::adamw}, {"adam", RuleName::adam}, {"sgd", RuleName::sgd}},
              "With PyTorch's defaults [adamw]");
-  app.add_option("--lr", options.lr, "The learning rate [1e-3]")
-      ->type_name("RATE")
-      ->check(number(0.0, 1e30, "a number from 0"));
-  add_positive(app, "--clip", options.optimizer.clip, "NORM", "The largest norm of the gradient");
+  add_real(app, "--lr", options.lr, "RATE", "The learning rate [1e-3]", 0);
+  add_real(app, "--clip", options.optimizer.clip, "NORM", "The largest norm of the gradient",
+           1e-30);
 }
 
 void add_modes(CLI::App& app, Options& options) {
@@ -129,10 +119,11 @@ void add_job(CLI::App& app, Options& options) {
   add_count(app, "--keep", options.keep, "Checkpoints to keep, or 0 for all [3]", 0);
   add_path(app, "--init-from", options.init_from, "FILE",
            "Start from the parameters in a checkpoint or an HDF5 file");
-  add_positive(app, "--timeout", options.timeout, "SECONDS", "The longest wait for a rank [600]");
-  add_positive(app, "--time-limit", options.time_limit, "SECONDS",
-               "Save and stop within this time");
-  add_path(app, "--trace", options.trace, "FILE", "Write a trace for Perfetto");
+  add_time(app, "--timeout", options.timeout, "The longest wait for a rank [10min]");
+  add_time(app, "--time-limit", options.time_limit,
+           "Save and stop within this time, such as 90, 1.5h or 4:00:00");
+  flags::add(app, "--trace", "FILE", "Write a trace for Perfetto",
+             [&options](const std::string& text) { options.trace = trace_file(text); });
 }
 
 void settle(Options& options) {
@@ -142,7 +133,7 @@ void settle(Options& options) {
   }
   if (network.replica.reproducible && network.grain == 0) network.grain = reproducible_grain;
   // A replayed step would leave no spans.
-  network.graph = options.trace.empty();
+  network.graph = options.trace.value_or("").empty();
 }
 
 }  // namespace
@@ -151,6 +142,9 @@ std::variant<Options, ExitStatus> parse_command_line(int argc, char** argv, bool
   CLI::App app("Trains a ReLU network to classify, on all ranks of an MPI job.", "lockstep-train");
   app.footer("Exit status: 0 done, 75 stopped early with a checkpoint, 2 wrong usage, 1 an error.");
   app.set_version_flag("--version", "lockstep-train " + ls::versions().lockstep);
+  app.option_defaults()->ignore_case();
+  app.add_flag(libraries_flag)
+      ->description("Name the MPI and the BLAS kernels, without starting MPI");
   app.get_formatter()->column_width(34);
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
@@ -161,7 +155,7 @@ std::variant<Options, ExitStatus> parse_command_line(int argc, char** argv, bool
   add_modes(app, options);
   add_job(app, options);
   try {
-    app.parse(argc, argv);
+    flags::parse(app, argc, argv);
     settle(options);
     return options;
   } catch (const CLI::ParseError& error) {

@@ -13,6 +13,9 @@ enum class ExitStatus : int { done = 0, error = 1, usage = 2, stopped = 75 };
 
 enum class RuleName : int { adamw, adam, sgd };
 
+/// `main` answers this flag before it starts MPI, so that scripts can ask before they launch.
+inline constexpr const char* libraries_flag = "--libraries";
+
 struct Options {
   std::string data;
   std::int64_t epochs = 10;
@@ -32,7 +35,7 @@ struct Options {
   ls::DeviceKind device = ls::DeviceKind::automatic;
   double timeout = 0;
   double time_limit = 0;
-  std::string trace;
+  std::optional<std::string> trace;  ///< Empty if it is switched off.
 };
 
 /// The options, or the status to exit with after --help or wrong usage. Prints only if `speak`.

@@ -1,12 +1,15 @@
 // The training loop. It is the same on any device and in every mode.
 #include "training.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/lockstep.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
+#include <stdexcept>
 
 #include "blas_threads.hpp"
 #include "console.hpp"
@@ -74,6 +77,7 @@ class Run {
     console_.line(fmt::format("team: ranks={} nodes={} device={} transport={}{}", team_.size(),
                               team_.nodes(), name_of(team_.device()), name_of(team_.transport()),
                               on_cpu ? " " + describe_blas() : ""));
+    if (on_cpu) warn_of_slow_blas(team_);
   }
 
   void start_or_resume() {

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from support import launch
 from train import trainer
+from train.trainer import BRIEF
 
 
 @pytest.fixture(scope="session")
@@ -34,5 +36,37 @@ def train(mpirun, device):
             transport = {**os.environ, **env}.get("LOCKSTEP_TRANSPORT", "auto")
             assert transport == "auto" or f" transport={transport}" in result.stdout
         return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def outcome(train, tmp_path_factory):
+    """outcome(data) is what a short run on that data prints, and the bits that it saves."""
+
+    def run(data, **options):
+        folder = tmp_path_factory.mktemp("run")
+        output = train(1, "--data", data, *BRIEF, "--checkpoint-dir", folder, **options).stdout
+        return output, trainer.saved_bits(folder)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def clean(outcome, data):
+    return outcome(data)
+
+
+@pytest.fixture(scope="session")
+def refusal(train):
+    """refusal(data) is the one line with which a run refuses that data."""
+
+    def run(data, ranks=1):
+        env = launch.NO_HDF5_PLUGINS
+        result = train(ranks, "--data", data, *BRIEF, env=env, status=1, timeout=30)
+        (line,) = (line for line in result.stderr.splitlines() if line.startswith("lockstep"))
+        assert str(data) in line
+        assert "HDF5-DIAG" not in result.stderr
+        return line
 
     return run

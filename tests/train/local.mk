@@ -2,14 +2,18 @@ python_tests += \
   tests/train/test_against_pytorch.py \
   tests/train/test_command.py \
   tests/train/test_input.py \
+  tests/train/test_netcdf.py \
+  tests/train/test_quickstart.py \
   tests/train/test_reproducible.py \
   tests/train/test_resume.py \
-  tests/train/test_slurm.py
+  tests/train/test_slurm.py \
+  tests/train/test_sources.py
 test_files += \
   examples/slurm/mpirun.sbatch \
   examples/slurm/srun.sbatch \
   tests/train/accuracy.py \
   tests/train/conftest.py \
+  tests/train/interrupt-array \
   tests/train/interrupt-job \
   tests/train/oracle.py \
   tests/train/trainer.py

@@ -23,13 +23,53 @@ from train import trainer
         "--checkpoint-dir ''",
         "--reproducible --compress bf16",
         "--shuffle",
+        "--checkpoint-dir --reproducible",
+        "--checkpoint-dir= --lr=0.1",
+        "--trace --help",
+        "--init-from ~no-such-user/start.h5",
+        "--hidden '8 4'",
+        "--time-limit 0:00",
     ],
 )
-def test_wrong_usage(train, data, flags):
+def test_wrong_usage(train, data, tmp_path, flags):
     ranks = 3 if flags == "--shuffle" else 1
-    result = train(ranks, "--data", data, *shlex.split(flags), status=2)
+    result = train(ranks, "--data", data, *shlex.split(flags), status=2, cwd=tmp_path)
     (line,) = (line for line in result.stderr.splitlines() if line.startswith("lockstep"))
-    assert flags.split()[0] in line
+    assert re.match(r"[a-z-]+", flags)[0] in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_flags_are_spelled_as_variables_are(train, data, small, tmp_path):
+    train(1, *small, "--steps", 10, "--optimizer", "sgd", "--checkpoint-dir", tmp_path / "plain")
+    flags = ("--data", data, "--hidden", 33, "--HIDDEN=9", "--batch", " 25", "--steps", "1E1")
+    flags += ("--optimizer", "SGD", "--timeout", "2 Min", "--time-limit", "1-12:00:00")
+    flags += ("--trace", "Off", "--checkpoint-dir=~/run\r")
+    env = {"HOME": tmp_path, "LOCKSTEP_TRACE": "trace.json"}
+    train(1, *flags, env=env, cwd=tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["plain", "run"]
+    assert trainer.differences(tmp_path / "run", tmp_path / "plain") == []
+
+
+@pytest.mark.parametrize("name", ["~/run", "run\r"])
+def test_a_run_under_a_literal_name_still_resumes(train, small, tmp_path, name):
+    train(1, *small, "--steps", 2, "--checkpoint-dir", tmp_path / "old")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / "old").rename(tmp_path / name)
+    flags = ("--steps", 3, "--checkpoint-dir", name)
+    result = train(1, *small, *flags, env={"HOME": tmp_path}, cwd=tmp_path)
+    assert "resumed at step 2" in result.stdout
+    assert "a literal ~ or a carriage return" in result.stderr
+
+
+def test_the_lockstep_command_reads_flags_alike(run, train, small, tmp_path):
+    train(1, *small, "--steps", 1, "--checkpoint-dir", tmp_path / "run")
+    run("lockstep", "Verify", "~/run\r", env={"HOME": tmp_path})
+    assert "not empty" in run("lockstep", "inspect", " ", status=2).stderr
+    refusal = run("lockstep", "bench", "update", "--json", "--thread-multiple", status=2).stderr
+    assert "--json: expected a value" in refusal
+    flags = ("--device", "CPU", "--seconds", "1ms", "--shrink", "1e6", "--dir", "~")
+    run("lockstep", "bench", "Update", *flags, "--json=~/u.json", "\r", env={"HOME": tmp_path})
+    assert json.loads((tmp_path / "u.json").read_text())
 
 
 def test_help_needs_no_launcher(run):
@@ -61,6 +101,17 @@ def test_ranks_share_the_cores(train, small, ranks, flags):
     output = train(ranks, *small, "--steps", 0, *flags, env=env).stdout
     threads = int(re.search(r"threads=(\d+)", output)[1])
     assert 1 <= threads <= (1 if flags else max(1, cores // ranks))
+
+
+@trainer.needs_avx
+def test_slow_blas_kernels_draw_one_warning_whose_remedy_works(train, small):
+    def warnings(kernels):
+        result = train(2, *small, "--steps", 1, env={"OPENBLAS_CORETYPE": kernels})
+        assert f"openblas={kernels}" in result.stdout
+        return re.findall(r"(?m)^warning: .* Set OPENBLAS_CORETYPE=(\w+)", result.stderr)
+
+    (remedy,) = warnings("Prescott")
+    assert warnings(remedy) == []
 
 
 def test_the_seed_decides_the_start(train, small, tmp_path):

@@ -7,11 +7,9 @@ import h5py
 import numpy as np
 import pytest
 
-from support import launch
 from train import trainer
 from train.trainer import write_hdf5, write_idx
 
-FLAGS = ("--hidden", 6, "--batch", 40, "--epochs", 1)
 IMAGES = "train-images-idx3-ubyte"
 
 
@@ -70,21 +68,6 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def outcome(train, tmp_path_factory):
-    def run(data):
-        folder = tmp_path_factory.mktemp("run")
-        output = train(1, "--data", data, *FLAGS, "--checkpoint-dir", folder).stdout
-        return output, trainer.saved_bits(folder)
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def clean(outcome, data):
-    return outcome(data)
-
-
 def marked(name):
     if name in ("lzf, one-hot booleans", "cannot read /train/x"):
         return pytest.param(name, marks=pytest.mark.with_lzf)
@@ -124,6 +107,11 @@ def test_the_test_set_is_optional(outcome, clean, images, tmp_path, empty):
     output, bits = outcome(write_hdf5(tmp_path / "data.h5", arrays))
     assert output.endswith(" test_accuracy=nan\n")
     assert bits == clean[1]
+
+
+def test_zeros_that_may_be_unwritten_draw_a_warning(train, images, tmp_path):
+    data = unwritten((103, 20), rows=50)(tmp_path / "data.h5", images)
+    assert "from sample 50 on" in train(1, "--data", data, "--steps", 0).stderr
 
 
 def edited_idx(edit, suffix=""):
@@ -209,6 +197,7 @@ BAD = {
     "neither integers nor floating-point": replacing("train/y", lambda y: y.astype("S3")),
     "never written": unwritten((103, 20)),
     "some or all of it": unwritten((103, 20), rows=50, chunks=(10, 20)),
+    "from sample 50 on": unwritten((103, 20), rows=50, fillvalue=7),
     "more than this machine's": unwritten((2**31, 2**31), chunks=(1, 1)),
     "cannot read /train/x": bad_lzf,
     "Install liblzf-dev": hdf5_of(compression="lzf"),
@@ -216,11 +205,6 @@ BAD = {
 
 
 @pytest.mark.parametrize("message", [marked(message) for message in BAD])
-def test_bad_input(train, images, tmp_path, message):
+def test_bad_input(refusal, images, tmp_path, message):
     ranks = 3 if list(BAD).index(message) % 6 == 0 else 1
-    data = BAD[message](tmp_path / "bad input", images)
-    result = train(ranks, "--data", data, *FLAGS, env=launch.NO_HDF5_PLUGINS, status=1, timeout=30)
-    (line,) = (line for line in result.stderr.splitlines() if line.startswith("lockstep"))
-    assert message in line
-    assert str(data) in line
-    assert "HDF5-DIAG" not in result.stderr
+    assert message in refusal(BAD[message](tmp_path / "bad input", images), ranks)

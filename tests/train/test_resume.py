@@ -118,17 +118,26 @@ def test_another_model_or_data_set_is_refused(train, small, tmp_path):
     assert trainer.newest_step(tmp_path / "run") == 2
 
 
-@pytest.mark.gpu
-def test_a_signal_to_one_rank(mpistart, small, ends_unbroken, tmp_path):
+@pytest.mark.parametrize("number", [also_on_gpu(signal.SIGUSR1), signal.SIGTERM])
+def test_a_signal_to_one_rank(mpistart, small, ends_unbroken, tmp_path, number):
     flags = ("--steps", ENDLESS, "--checkpoint-dir", tmp_path / "run", "--checkpoint-every", 10)
     with mpistart(2, "lockstep-train", *small, *flags) as job:
         trainer.wait_until(lambda: trainer.checkpoints(tmp_path / "run"), job)
-        os.kill(trainer.rank_processes(job)[-1], signal.SIGUSR1)
+        os.kill(trainer.rank_processes(job)[-1], number)
         output, errors = job.communicate(timeout=60)
     assert job.returncode == 75, errors
     assert "stopped early (signal)" in output
     assert trainer.last_line(output)[0] == trainer.newest_step(tmp_path / "run")
     ends_unbroken(2, tmp_path / "run")
+
+
+def test_sigterm_ends_a_run_that_has_nowhere_to_save(mpistart, small):
+    with mpistart(1, "lockstep-train", *small, "--steps", ENDLESS) as job:
+        assert any(line.startswith("epoch=") for line in job.stdout)
+        os.kill(trainer.rank_processes(job)[0], signal.SIGTERM)
+        _, errors = job.communicate(timeout=60)
+    assert job.returncode not in (0, 75)
+    assert "stopped early" not in errors
 
 
 def test_a_time_limit(train, small, tmp_path):

@@ -14,8 +14,11 @@ import pytest
 from support import launch
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+BRIEF = ("--hidden", 6, "--batch", 40, "--epochs", 1)
 ENDLESS = 10**9
 IDX_TYPES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
+
+needs_avx = pytest.mark.skipif(" avx " not in Path("/proc/cpuinfo").read_text(), reason="needs AVX")
 
 
 def also_on_gpu(*values):

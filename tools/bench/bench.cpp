@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <stdexcept>
 
 #include "suites.hpp"
@@ -39,7 +38,6 @@ std::vector<std::string> suite_names() {
 void run(const Options& options) {
   const auto* suite = std::ranges::find(suites, options.suite, &Suite::name);
   if (suite == suites.end()) throw std::invalid_argument("there is no suite " + options.suite);
-  if (std::isnan(options.seconds)) throw std::invalid_argument("--seconds is not a number");
 
   const int wanted = options.thread_multiple ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED;
   int provided = 0;

@@ -1,6 +1,7 @@
 #include "array.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 namespace train {
@@ -8,6 +9,16 @@ namespace train {
 std::string describe_shape(const Array& array) {
   return fmt::format("[{}]", fmt::join(array.shape, ", "));
 }
+
+std::string describe_index(const std::vector<std::int64_t>& shape, std::int64_t offset) {
+  std::vector<std::int64_t> index(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) {
+    index[axis] = offset % shape[axis];
+  }
+  return fmt::format("[{}]", fmt::join(index, ", "));
+}
+
+void warn(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
 
 std::int64_t element_count(const Array& array, int element_bytes) {
   const std::int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);

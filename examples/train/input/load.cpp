@@ -1,5 +1,7 @@
 #include "load.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "hdf5_file.hpp"
@@ -40,8 +42,8 @@ struct Pair {
 
 /// Nothing for an optional pair that is absent or has no samples.
 std::optional<Pair> read_hdf5_pair(const fs::path& file, const std::string& group, bool required) {
-  std::optional<Array> inputs = read_hdf5(file, group + "/x");
-  std::optional<Array> labels = read_hdf5(file, group + "/y");
+  std::optional<Array> inputs = read_hdf5(file, group + "/x", Content::inputs);
+  std::optional<Array> labels = read_hdf5(file, group + "/y", Content::labels);
   if (!required && (!inputs || inputs->empty()) && (!labels || labels->empty())) return {};
   if (!inputs || !labels) {
     throw InputError(

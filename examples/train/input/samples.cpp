@@ -40,8 +40,9 @@ std::int32_t class_number(const Array& labels, std::int64_t sample) {
   if (label >= 0 && label < max_classes && label == std::floor(label)) {
     return static_cast<std::int32_t>(label);
   }
-  throw InputError("{} gives sample {} the label {}: labels must be whole numbers from 0 to {}",
-                   labels.name, sample, label, max_classes - 1);
+  throw InputError("{} gives sample {} the label {}{}: labels must be whole numbers from 0 to {}",
+                   labels.name, sample, label, std::isnan(label) ? ", a missing value" : "",
+                   max_classes - 1);
 }
 
 std::int32_t hot_class(const Array& labels, const LabelLayout& layout, std::int64_t sample) {
@@ -87,9 +88,25 @@ void require_finite(const Array& inputs, std::int64_t features) {
   const auto bad = std::ranges::find_if(inputs.floats, [](float x) { return !std::isfinite(x); });
   if (bad == inputs.floats.end()) return;
   const std::int64_t at = bad - inputs.floats.begin();
-  throw InputError("{} has {} at sample {}, feature {}. Mend or remove that sample.", inputs.name,
+  throw InputError("{} has {} at sample {}, feature {}{}. Mend or remove that sample.", inputs.name,
                    std::isnan(*bad) ? "a NaN" : "a value too large for f32", at / features,
-                   at % features);
+                   at % features, std::isnan(*bad) ? ", which is a missing value" : "");
+}
+
+/// A writer that stops half way through storage that is already allocated leaves no other trace
+/// than samples of nothing but the fill value. Zeros may also be real, as may a single such sample.
+void check_last_samples(const Array& inputs, std::int64_t count, std::int64_t features) {
+  if (!inputs.fill || features == 1) return;
+  std::int64_t written = count * features;
+  while (written > 0 && inputs[written - 1] == *inputs.fill) --written;
+  const std::int64_t blank = ((count * features) - written) / features;
+  if (blank == 0) return;
+  const std::string finding = fmt::format(
+      "{} has nothing but its fill value, {}, from sample {} on: those samples are missing if they "
+      "were never written",
+      inputs.name, *inputs.fill, count - blank);
+  if (*inputs.fill != 0 && blank > 1) throw InputError("{}", finding);
+  warn(finding);
 }
 
 }  // namespace
@@ -117,6 +134,7 @@ Samples make_samples(Array inputs, const Array& labels, SampleAxis axis) {
     throw InputError("{} has more than {} samples or features", inputs.name, max_extent);
   }
   require_finite(inputs, samples.features);
+  check_last_samples(inputs, layout.count, samples.features);
   if (inputs.eight_bit) {
     for (float& value : inputs.floats) value /= 255;
   }

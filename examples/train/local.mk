@@ -9,7 +9,7 @@ examples_train_libnetwork_la_SOURCES = \
   examples/train/narrow.hpp \
   examples/train/network.cpp \
   examples/train/network.hpp
-if HAVE_CUDA
+if HAVE_CUBLAS
 examples_train_libnetwork_la_SOURCES += \
   examples/train/cuda/cuda_network.cpp \
   examples/train/cuda/handles.hpp \

@@ -55,3 +55,23 @@ def installed(make, variable, tmp_path_factory):
     root = (folder / "staged").rename(folder / "moved é")
     places = (root / variable(name).lstrip("/") for name in ("bindir", "libdir", "includedir"))
     return Installed(root, *places)
+
+
+@pytest.fixture(scope="session")
+def tool(run):
+    def run_tool(name, *arguments, **options):
+        path = shutil.which(name) or pytest.skip(f"{name} is not installed")
+        return run(path, *arguments, **options)
+
+    return run_tool
+
+
+@pytest.fixture(scope="session")
+def pkg_config(tool, installed):
+    def ask(*arguments, lib=installed.lib):
+        env = {"PKG_CONFIG_PATH": lib / "pkgconfig"}
+        # pkgconf escapes each byte of an accented letter, which only a shell puts together again.
+        script = 'eval "set -- $(pkg-config "$@")" && printf "%s\\n" "$@"'
+        return tool("sh", "-c", script, "sh", *arguments, env=env).stdout.splitlines()
+
+    return ask

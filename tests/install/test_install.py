@@ -1,5 +1,6 @@
 """An installed Lockstep works from any folder, and programs in each language build against it."""
 
+import dataclasses
 import os
 import re
 import shlex
@@ -19,26 +20,6 @@ LANGUAGES = {
     "Fortran": ("FC", "main.f90", "-std=f2018", "lockstep-fortran"),
 }
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
-
-
-@pytest.fixture
-def tool(run):
-    def run_tool(name, *arguments, **options):
-        path = shutil.which(name) or pytest.skip(f"{name} is not installed")
-        return run(path, *arguments, **options)
-
-    return run_tool
-
-
-@pytest.fixture
-def pkg_config(tool, installed):
-    def ask(*arguments):
-        env = {"PKG_CONFIG_PATH": installed.lib / "pkgconfig"}
-        # pkgconf escapes each byte of an accented letter, which only a shell puts together again.
-        script = 'eval "set -- $(pkg-config "$@")" && printf "%s\\n" "$@"'
-        return tool("sh", "-c", script, "sh", *arguments, env=env).stdout.splitlines()
-
-    return ask
 
 
 @pytest.fixture
@@ -70,6 +51,58 @@ def test_builds_with_pkg_config(
     program = tmp_path / "consumer"
     tool(*shlex.split(variable(compiler)), standard, CONSUMER / source, *flags, "-o", program)
     check_consumer(program, shared=suffix == "so")
+
+
+def test_builds_with_nvcc(installed, variable, tool, pkg_config, mpirun, tmp_path):
+    require(installed, "CXX", "so")
+    if not variable("CUDA_LIBS"):
+        pytest.skip("this build has no CUDA")
+    # nvcc splits the options of the linker at spaces.
+    (tmp_path / "tree").symlink_to(installed.root)
+    lib = tmp_path / "tree" / installed.lib.relative_to(installed.root)
+    flags = pkg_config("--cflags", "--libs", "lockstep", lib=lib)
+    nvcc = shlex.split(f"{variable('NVCC')} {variable('NVCCFLAGS')}")
+    tool(*nvcc, CONSUMER / "main.cu", *flags, "-o", tmp_path / "a")
+    assert mpirun(2, tmp_path / "a", env=NO_HELP).stdout == "3\n3\n"
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "-Wl,-rpath -Wl,{0} -Wl,-rpath -Wl,{1} -Wl,--enable-new-dtags",
+        "-Xlinker -rpath -Xlinker {0} -Xlinker -rpath -Xlinker {1}",
+        "-Wl,-rpath,{0},-rpath={1}",
+    ],
+    ids=["Open MPI", "Intel MPI", "one word"],
+)
+def test_keeps_every_run_path_of_mpi(
+    installed, make, variable, tool, pkg_config, tmp_path, spelling
+):
+    require(installed, "C", "so")
+    root = Path(shutil.copytree(installed.root, tmp_path / "tree", symlinks=True))
+    lib = root / installed.lib.relative_to(installed.root)
+    paths = [tmp_path / "hwloc", tmp_path / "libevent"]
+    flags = f"MPI_LIBS={spelling.format(*paths)} {variable('MPI_LIBS')}"
+    for file in (lib / "pkgconfig/lockstep.pc", lib / "cmake/lockstep/lockstep-config.cmake"):
+        file.unlink()
+        make(flags, f"package_folder={file.parent}", file)
+
+    flags = pkg_config("--cflags", "--libs", "lockstep", lib=lib)
+    assert not [flag for flag in flags if flag.startswith("-Wl,")], "nvcc would refuse these"
+    tool(
+        *shlex.split(variable("CC")),
+        CONSUMER / "main.c",
+        *flags,
+        "-o",
+        tmp_path / "with_pkg_config",
+    )
+    copy = dataclasses.replace(installed, bin=root / installed.bin.relative_to(installed.root))
+    configure_consumer(tool, variable, copy, tmp_path, "C", ["lockstep"], "")
+    tool("cmake", "--build", tmp_path, env={"MAKEFLAGS": None})
+    for program in ("with_pkg_config", "with_lockstep"):
+        header = tool("readelf", "--dynamic", tmp_path / program).stdout
+        recorded = re.search(r"PATH\).*\[(.*)\]", header)[1].split(":")
+        assert {lib, *paths} <= {Path(os.path.normpath(path)) for path in recorded}
 
 
 def configure_consumer(tool, variable, installed, folder, language, targets, version, **options):
@@ -165,7 +198,7 @@ def test_has_a_versioned_soname_and_needs_no_driver(installed, variable, tool):
     current, _, age = map(int, variable("ABI_VERSION").split(":"))
     header = tool("readelf", "--dynamic", installed.lib / "liblockstep.so").stdout
     assert f"soname: [liblockstep.so.{current - age}]" in header
-    assert not re.search(r"libcuda\.so|libtorch|libopenblas", header)
+    assert not re.search(r"libcuda\.so|libcublas|libtorch|libopenblas", header)
 
 
 def test_installed_programs_train_and_verify(installed, mpirun, run, tool, tmp_path):

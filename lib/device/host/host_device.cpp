@@ -1,16 +1,23 @@
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include <atomic>
+#include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "device/device.hpp"
+#include "device/host/host_memory.hpp"
 
 namespace lockstep::detail {
 namespace {
+
+constexpr std::int64_t allocation_alignment = 256;
+/// A process may have only about 65,000 mappings, so smaller allocations come from the heap.
+constexpr std::int64_t least_mapped_bytes = std::int64_t{128} << 10;
+/// Reading the job's limit takes a dozen files, which smaller allocations are not worth.
+constexpr std::int64_t least_checked_bytes = std::int64_t{1} << 20;
 
 class HostEvent final : public Event {
  public:
@@ -36,31 +43,17 @@ class HostDevice final : public Device {
   [[nodiscard]] int gpu() const override { return -1; }
   int gpu_of(const void* /*data*/) override { return -1; }
 
-  std::int64_t free_bytes() override {
-    // Unlike the count of free pages, this includes the file cache, which the kernel gives up.
-    std::ifstream meminfo("/proc/meminfo");
-    for (std::string word; meminfo >> word;) {
-      std::int64_t kibibytes = 0;
-      if (word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
-    }
-    return std::int64_t{sysconf(_SC_AVPHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  }
+  std::int64_t free_bytes() override { return host_memory_.free_bytes(); }
 
-  // Fresh pages are zero, and cost nothing until they are touched.
   Memory allocate(std::int64_t bytes, std::string_view purpose) override {
-    if (bytes == 0) return {};
-    void* const data =
-        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED) {
-      fail(ErrorCode::out_of_memory, "cannot allocate {} of host memory for {}: {} is available",
-           describe_bytes(bytes), purpose, describe_bytes(free_bytes()));
-    }
-    madvise(data, bytes, MADV_HUGEPAGE);
-    return book().enter(data, bytes, Space::host, purpose,
-                        [bytes](void* owned) { munmap(owned, bytes); });
+    if (const auto limit = limit_for(bytes)) warn_unless_it_fits(*limit, bytes, purpose);
+    return obtain(bytes, purpose);
   }
+  // The caller is about to fill all of it, and past the job's limit that would be fatal.
   Memory allocate_pinned(std::int64_t bytes, std::string_view purpose) override {
-    return allocate(bytes, purpose);
+    const auto limit = limit_for(bytes);
+    if (limit && bytes > limit->free_bytes) refuse(bytes, purpose);
+    return obtain(bytes, purpose);
   }
   Memory upload(const void* data, std::int64_t bytes, std::string_view purpose) override {
     Memory memory = allocate(bytes, purpose);
@@ -87,6 +80,51 @@ class HostDevice final : public Device {
   bool capturing(Stream /*stream*/) override { return false; }
 
   Kernels& kernels() override { return host_kernels(); }
+
+ private:
+  [[nodiscard]] std::optional<MemoryLimit> limit_for(std::int64_t bytes) const {
+    return bytes < least_checked_bytes ? std::nullopt : host_memory_.job_limit();
+  }
+
+  /// A page counts against the limit only once it is touched. A table of which few rows are used,
+  /// or the gradient of a frozen tensor, may rightly be larger than the job, so this is no error.
+  void warn_unless_it_fits(const MemoryLimit& limit, std::int64_t bytes, std::string_view purpose) {
+    std::int64_t total = bytes;
+    for (const MemoryUse& use : book().uses()) total += use.host_bytes;
+    if ((bytes <= limit.free_bytes && total <= limit.bytes) || warned_.exchange(true)) return;
+    warn(fmt::format(
+        "with {} for {}, this rank holds {} of host memory, but the job's memory limit is {} and "
+        "has {} left. The kernel will kill the job if all of it is used. Ask for more memory, as "
+        "with sbatch --mem.",
+        describe_bytes(bytes), purpose, describe_bytes(total), describe_bytes(limit.bytes),
+        describe_bytes(limit.free_bytes)));
+  }
+
+  [[noreturn]] void refuse(std::int64_t bytes, std::string_view purpose) {
+    const std::optional<MemoryLimit> limit = host_memory_.job_limit();
+    fail(ErrorCode::out_of_memory, "cannot allocate {} of host memory for {}: {} is available{}",
+         describe_bytes(bytes), purpose, describe_bytes(free_bytes()),
+         limit ? ", and the job's memory limit is " + describe_bytes(limit->bytes) : "");
+  }
+
+  Memory obtain(std::int64_t bytes, std::string_view purpose) {
+    if (bytes == 0) return {};
+    if (bytes > 0 && bytes < least_mapped_bytes) {
+      void* data = nullptr;
+      if (posix_memalign(&data, allocation_alignment, bytes) != 0) refuse(bytes, purpose);
+      return book().enter(std::memset(data, 0, bytes), bytes, Space::host, purpose, std::free);
+    }
+    // Fresh pages are zero, and cost nothing until they are touched.
+    void* const data =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) refuse(bytes, purpose);
+    madvise(data, bytes, MADV_HUGEPAGE);
+    return book().enter(data, bytes, Space::host, purpose,
+                        [bytes](void* owned) { munmap(owned, bytes); });
+  }
+
+  HostMemory host_memory_;
+  std::atomic<bool> warned_ = false;
 };
 
 }  // namespace

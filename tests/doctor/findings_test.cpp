@@ -20,7 +20,7 @@ constexpr Launch srun{By::srun, 1, true, true};
 
 /// A healthy rank on the CPU.
 RankSurvey on(const std::string& host) {
-  return {.host = host, .cpus = {0, 1, 2, 3}, .shm_free_bytes = std::int64_t{8} << 30};
+  return {.host = host, .cpus = {0, 1, 2, 3, 4, 5, 6, 7}, .shm_free_bytes = std::int64_t{8} << 30};
 }
 
 /// A rank bound to one of the GPUs that it sees, each of which a letter names.
@@ -81,14 +81,26 @@ std::vector<Case> gpu_cases() {
       {"pinned partly beside its GPU", srun, {pinned(on("n1", 'a', "a"), {3, 4}, {0, 1, 2, 3})}},
       {"pinned to the other socket",
        srun,
-       {pinned(on("n1", 'a', "ab"), {0}, {0, 1}), pinned(on("n1", 'b', "ab"), {1}, {2, 3})},
+       {pinned(on("n1", 'a', "ab"), {0, 4}, {0, 1}), pinned(on("n1", 'b', "ab"), {1, 5}, {2, 3})},
        {"far_from_gpu"},
-       {"rank 1 on n1 is pinned to CPUs 1, and its GPU is beside CPUs 2-3", "--gpu-bind=closest"}},
+       {"rank 1 on n1 is pinned to CPUs 1,5, and its GPU is beside CPUs 2-3",
+        "--gpu-bind=closest"}},
       {"the same under mpirun",
        mpirun,
-       {pinned(on("n1", 'a', "a"), {0}, {2, 3})},
+       {pinned(on("n1", 'a', "a"), {0, 1}, {2, 3})},
        {"far_from_gpu"},
        {"--bind-to none"}},
+      {"srun's one CPU a task",
+       srun,
+       {pinned(on("n1", 'a', "a"), {0, 1}), pinned(on("n1", 'b', "b"), {2})},
+       {"one_core"},
+       {"GPU rank 1 on n1 has one core", "proxy thread", "--cpus-per-task=2"}},
+      {"unpinned, with a CPU a rank",
+       mpirun,
+       {pinned(on("n1", 'a', "a"), {0, 1}), pinned(on("n1", 'b', "b"), {0, 1})},
+       {"one_core"},
+       {"GPU ranks 0-1 on n1", "--map-by slot:PE=2"}},
+      {"one core is enough on the CPU", srun, {pinned(on("n1"), {0}), pinned(on("n1"), {1})}},
   };
 }
 
@@ -154,6 +166,28 @@ BOOST_AUTO_TEST_CASE(finds_what_is_wrong_with_gpus) {
 
 BOOST_AUTO_TEST_CASE(finds_what_is_wrong_with_hosts_and_launchers) {
   for (const Case& each : host_cases()) check_findings(each);
+}
+
+BOOST_AUTO_TEST_CASE(finds_a_save_that_would_not_fit) {
+  const auto kinds = [](std::vector<RankSurvey> ranks, std::int64_t memory, std::int64_t disk) {
+    for (RankSurvey& rank : ranks) rank.host_free_bytes = memory;
+    std::string all;
+    for (const Finding& finding : diagnose({srun,
+                                            ranks,
+                                            {},
+                                            FolderTrial{.free_bytes = disk},
+                                            {.checkpoint_bytes = 300, .rank_bytes = 100}})) {
+      all += finding.kind;
+    }
+    return all;
+  };
+  const std::vector gpus = {on("n1", 'a', "a"), on("n1", 'b', "b"), on("n2", 'c', "c")};
+  BOOST_TEST(kinds(gpus, 400, 600) == "");
+  BOOST_TEST(kinds(gpus, 399, 600) == "save_memory");
+  BOOST_TEST(kinds(gpus, 400, 599) == "small_disk");
+  const std::vector cpus = {on("n1"), on("n1"), on("n2")};
+  BOOST_TEST(kinds(cpus, 600, 600) == "");
+  BOOST_TEST(kinds(cpus, 599, 600) == "save_memory");
 }
 
 BOOST_AUTO_TEST_CASE(tells_the_launcher_from_its_variables) {

@@ -1,29 +1,43 @@
-// `lockstep doctor`: gathers every rank's survey, and prints the report on rank 0.
-#include <fmt/format.h>
+// `lockstep doctor`: runs the survey and the trials in turn, and reports them on rank 0.
+#include "doctor.hpp"
+
+#include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <lockstep/error.hpp>
-#include <nlohmann/json.hpp>
+#include <lockstep/parse.hpp>
 #include <numeric>
+#include <string_view>
 
 #include "../commands.hpp"
 #include "examine.hpp"
-#include "findings.hpp"
+#include "folder_trial.hpp"
+#include "report.hpp"
+#include "step_trial.hpp"
 
 namespace lockstep::tools {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankSurvey, rank, host, local_rank, gpu, gpu_name, uuid,
-                                   visible_uuids, free_bytes, cpus, cpus_near_gpu, transport,
-                                   shm_free_bytes, wrong_sums)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, kind, problem, remedy)
-
 namespace {
+
+bool is_set(const char* variable) {
+  const char* const text = std::getenv(variable);
+  return text != nullptr &&
+         std::string_view(text).find_first_not_of(" \t\r\n") != std::string_view::npos;
+}
+
+/// Someone is waiting for the report, so a hang is named sooner than in training.
+TeamOptions team_options() { return {.timeout = is_set("LOCKSTEP_TIMEOUT") ? 0.0 : 60.0}; }
+
+/// A team reports the free memory of its own device, so a rank on a GPU asks a CPU team of one.
+std::int64_t host_free_bytes(const Team& team) {
+  if (team.device() == DeviceKind::cpu) return team.free_bytes();
+  return Team(MPI_COMM_SELF, {.device = DeviceKind::cpu, .transport = TransportKind::mpi})
+      .free_bytes();
+}
 
 /// Collective. Empty on every rank but the first.
 std::vector<RankSurvey> gather_surveys(const Team& team, const RankSurvey& mine) {
-  const std::vector<std::uint8_t> packed = nlohmann::json::to_cbor(mine);
+  const std::vector<std::uint8_t> packed = pack_survey(mine);
   const int length = static_cast<int>(packed.size());
   std::vector<int> lengths(team.rank() == 0 ? team.size() : 0);
   MPI_Gather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, 0, MPI_COMM_WORLD);
@@ -36,87 +50,70 @@ std::vector<RankSurvey> gather_surveys(const Team& team, const RankSurvey& mine)
 
   std::vector<RankSurvey> surveys(lengths.size());
   for (std::size_t rank = 0; rank < surveys.size(); ++rank) {
-    nlohmann::json::from_cbor(all.begin() + starts[rank], all.begin() + starts[rank + 1])
-        .get_to(surveys[rank]);
+    surveys[rank] = unpack_survey(&all[starts[rank]], lengths[rank]);
   }
   return surveys;
 }
 
-std::vector<int> ranks_with_wrong_sums(const JobSurvey& job) {
-  std::vector<int> ranks;
-  for (const RankSurvey& rank : job.ranks) {
-    if (rank.wrong_sums > 0) ranks.push_back(rank.rank);
+/// Collective. The model is made smaller where the job's memory or a shared GPU requires it.
+TestModel model_that_fits(Team& team, const RankSurvey& mine, std::int64_t wanted_bytes) {
+  constexpr int copies_with_room_to_spare = 8;
+  const std::int64_t room = std::min(mine.free_bytes, mine.host_free_bytes) / team.local_size();
+  std::int64_t bytes = std::min(wanted_bytes, room / copies_with_room_to_spare);
+  team.allreduce(&bytes, 1, Op::min);
+  return TestModel(bytes);
+}
+
+std::int64_t staging_cap() {
+  return parse_bytes(is_set("LOCKSTEP_STAGING") ? std::getenv("LOCKSTEP_STAGING") : "4GiB");
+}
+
+/// Ranks write equal shares of a checkpoint, and each holds its share until the disk has it.
+SaveNeeds save_needs(const DoctorOptions& options, int ranks) {
+  std::int64_t bytes = options.checkpoint_bytes;
+  if (bytes == 0 && options.folder) bytes = newest_checkpoint_bytes(*options.folder);
+  return {bytes, std::min((bytes + ranks - 1) / ranks, staging_cap())};
+}
+
+/// Collective. Only rank 0's result is complete.
+JobSurvey survey_job(Team& team, const Launch& launch, const DoctorOptions& options) {
+  const auto show = [&](auto print, const auto& part) {
+    if (team.rank() == 0 && !options.json) print(part);
+    std::fflush(stdout);
+  };
+  RankSurvey mine = examine(team);
+  mine.host_free_bytes = host_free_bytes(team);
+  const TestModel model = model_that_fits(team, mine, options.model_bytes);
+  JobSurvey job{launch, gather_surveys(team, mine)};
+  if (team.rank() == 0) job.save = save_needs(options, team.size());
+  show(print_placement, job);
+
+  for (const StepMode& mode : step_modes) {
+    show(print_step_trial, job.steps.emplace_back(try_steps(team, model, mode)));
+    if (!job.steps.back().error.empty()) break;
   }
-  return ranks;
-}
-
-std::array<std::pair<const char*, std::string>, 5> named_versions() {
-  const Versions all = versions();
-  return {{{"lockstep", all.lockstep},
-           {"mpi", all.mpi},
-           {"cuda", all.cuda},
-           {"nccl", all.nccl},
-           {"hdf5", all.hdf5}}};
-}
-
-void print_json_report(const JobSurvey& job) {
-  nlohmann::json report = {
-      {"ranks", job.ranks},
-      {"collective", {{"elements", test_elements}, {"ok", ranks_with_wrong_sums(job).empty()}}},
-      {"findings", diagnose(job)}};
-  for (const auto& [name, version] : named_versions()) report["versions"][name] = version;
-  fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
-}
-
-void print_ranks(const std::vector<RankSurvey>& ranks) {
-  using Row = std::array<std::string, 8>;
-  std::vector<Row> rows = {{"rank", "host", "local", "GPU", "UUID", "free", "CPUs", "transport"}};
-  for (const RankSurvey& rank : ranks) {
-    const bool on_gpu = rank.gpu >= 0;
-    rows.push_back({fmt::to_string(rank.rank), rank.host, fmt::to_string(rank.local_rank),
-                    on_gpu ? fmt::format("{} ({})", rank.gpu, rank.gpu_name) : "-",
-                    on_gpu ? rank.uuid : "-",
-                    fmt::format("{:.1f} GiB", static_cast<double>(rank.free_bytes) / (1 << 30)),
-                    format_ranges(rank.cpus), rank.transport});
+  if (options.folder && job.steps.back().error.empty()) {
+    show(print_folder_trial, job.folder.emplace(try_folder(team, model, *options.folder)));
   }
-  std::array<std::size_t, 7> widths{};
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < widths.size(); ++i) fmt::print("{:{}}  ", row[i], widths[i]);
-    fmt::print("{}\n", row.back());
-  }
+  show(print_conclusion, job);
+  return job;
 }
 
-void print_finding(std::FILE* stream, const Finding& finding) {
-  fmt::print(stream, "warning: {}.\n         {}.\n", finding.problem, finding.remedy);
-}
-
-void print_text_report(const JobSurvey& job) {
-  print_ranks(job.ranks);
-  fmt::print("\n");
-  for (const auto& [name, version] : named_versions()) {
-    fmt::print("{:10}{}\n", name, version.empty() ? "not in this build" : version);
-  }
-  const std::vector<int> wrong = ranks_with_wrong_sums(job);
-  fmt::print("\nallreduce of {} floats: {}\n", test_elements,
-             wrong.empty() ? "correct on every rank" : "WRONG on ranks " + format_ranges(wrong));
-  const std::vector<Finding> findings = diagnose(job);
-  for (const Finding& finding : findings) print_finding(stdout, finding);
-  if (findings.empty()) fmt::print("no warnings\n");
-}
-
-int report_on(Team& team, const Launch& launch, bool json) {
-  const JobSurvey job{launch, gather_surveys(team, examine(team))};
-  if (team.rank() == 0) (json ? print_json_report : print_text_report)(job);
+int report_on(Team& team, const Launch& launch, const DoctorOptions& options) {
+  const JobSurvey job = survey_job(team, launch, options);
+  if (team.rank() == 0 && options.json) print_json_report(job);
   std::fflush(stdout);
-  return ranks_with_wrong_sums(job).empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+  // A launcher ends the job as soon as one rank fails, so none may before the report is out. Where
+  // the team has failed, this throws.
+  team.barrier();
+  return is_healthy(job) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 }  // namespace
 
-int doctor(bool json) {
+int doctor(bool json) { return doctor(DoctorOptions{.json = json}); }
+
+int doctor(const DoctorOptions& options) {
   const Launch launch = read_launch([](const char* name) { return std::getenv(name); });
   // Open MPI does not return from MPI_Init under an srun that is not wired for it.
   if (launch.by == Launch::By::srun && !launch.wired && launch.processes > 1) {
@@ -127,9 +124,9 @@ int doctor(bool json) {
   int status = EXIT_FAILURE;
   bool has_team = false;
   try {
-    Team team(MPI_COMM_WORLD);
+    Team team(MPI_COMM_WORLD, team_options());
     has_team = true;
-    status = report_on(team, launch, json);
+    status = report_on(team, launch, options);
   } catch (const Error& error) {
     if (has_team) throw;  // Other ranks may be stuck, and MPI_Finalize would wait for them.
     int rank = 0;

@@ -40,34 +40,36 @@ std::string ranks_per_node_flag(const Launch& launch, std::size_t count) {
                                        : fmt::format("mpirun --map-by ppr:{}:node", count);
 }
 
-std::optional<Finding> shared_gpu(const Host& host, const Launch& launch) {
+std::optional<Finding> shared_gpu(const Host& host, const JobSurvey& job) {
   const auto shared = std::ranges::find_if(host.ranks_by_gpu,
                                            [](const auto& gpu) { return gpu.second.size() > 1; });
   if (shared == host.ranks_by_gpu.end()) return {};
   const std::string more_gpus =
-      launch.in_slurm ? fmt::format("ask for --gres=gpu:{} in place of any GPUs-per-task option",
-                                    host.ranks.size())
-                      : "show each rank every GPU (unset CUDA_VISIBLE_DEVICES)";
+      job.launch.in_slurm
+          ? fmt::format("ask for --gres=gpu:{} in place of any GPUs-per-task option",
+                        host.ranks.size())
+          : "show each rank every GPU (unset CUDA_VISIBLE_DEVICES)";
   const bool enough_gpus = host.visible_gpus.size() >= host.ranks.size();
   return Finding{
       "shared_gpu",
       fmt::format("ranks {} share {} on {}", format_ranges(shared->second), shared->first,
                   host.name),
-      enough_gpus ? "Give each rank its own: " + more_gpus
-                  : fmt::format("Start one rank a GPU ({}), or {}",
-                                ranks_per_node_flag(launch, host.visible_gpus.size()), more_gpus)};
+      enough_gpus
+          ? "Give each rank its own: " + more_gpus
+          : fmt::format("Start one rank a GPU ({}), or {}",
+                        ranks_per_node_flag(job.launch, host.visible_gpus.size()), more_gpus)};
 }
 
-std::optional<Finding> idle_gpu(const Host& host, const Launch& launch) {
+std::optional<Finding> idle_gpu(const Host& host, const JobSurvey& job) {
   const std::size_t gpus = host.visible_gpus.size();
   const std::size_t used = host.ranks_by_gpu.size();
   if (used >= gpus) return {};
   return Finding{"idle_gpu",
                  fmt::format("no rank uses {} of the {} GPUs on {}", gpus - used, gpus, host.name),
-                 "Start one rank a GPU: " + ranks_per_node_flag(launch, gpus)};
+                 "Start one rank a GPU: " + ranks_per_node_flag(job.launch, gpus)};
 }
 
-std::optional<Finding> far_from_gpu(const Host& host, const Launch& launch) {
+std::optional<Finding> far_from_gpu(const Host& host, const JobSurvey& job) {
   const auto far = std::ranges::find_if(host.ranks, [](const RankSurvey* rank) {
     return !rank->cpus_near_gpu.empty() &&
            std::ranges::find_first_of(rank->cpus, rank->cpus_near_gpu) == rank->cpus.end();
@@ -78,12 +80,12 @@ std::optional<Finding> far_from_gpu(const Host& host, const Launch& launch) {
       "far_from_gpu",
       fmt::format("rank {} on {} is pinned to CPUs {}, and its GPU is beside CPUs {}", rank.rank,
                   host.name, format_ranges(rank.cpus), format_ranges(rank.cpus_near_gpu)),
-      launch.by == Launch::By::srun
+      job.launch.by == Launch::By::srun
           ? "Pair them with srun --gpu-bind=closest, or unpin with --cpu-bind=none"
           : "Unpin with mpirun --bind-to none, or place the ranks with --map-by ppr:N:numa"};
 }
 
-std::optional<Finding> shared_cpu(const Host& host, const Launch& launch) {
+std::optional<Finding> shared_cpu(const Host& host, const JobSurvey& job) {
   std::set<int> cpus;
   for (const RankSurvey* rank : host.ranks) cpus.insert(rank->cpus.begin(), rank->cpus.end());
   if (cpus.size() >= host.ranks.size()) return {};
@@ -91,10 +93,68 @@ std::optional<Finding> shared_cpu(const Host& host, const Launch& launch) {
       "shared_cpu",
       fmt::format("{} ranks take turns on CPUs {} of {}", host.ranks.size(),
                   format_ranges({cpus.begin(), cpus.end()}), host.name),
-      "Allocate more CPUs, or start fewer ranks: " + ranks_per_node_flag(launch, cpus.size())};
+      "Allocate more CPUs, or start fewer ranks: " + ranks_per_node_flag(job.launch, cpus.size())};
 }
 
-std::optional<Finding> small_shm(const Host& host, const Launch& /*launch*/) {
+/// NCCL moves data over a network on a thread of its own, which a busy rank would starve.
+std::optional<Finding> one_core(const Host& host, const JobSurvey& job) {
+  std::map<CpuSet, std::vector<int>> ranks_by_cpus;
+  for (const RankSurvey* rank : host.ranks) {
+    if (rank->gpu >= 0 && !rank->cpus.empty()) ranks_by_cpus[rank->cpus].push_back(rank->rank);
+  }
+  for (const auto& [cpus, ranks] : ranks_by_cpus) {
+    if (cpus.size() >= 2 * ranks.size()) continue;
+    const std::string problem =
+        ranks.size() == 1 ? fmt::format("GPU rank {} on {} has one core, CPU {}", ranks.front(),
+                                        host.name, cpus.front())
+                          : fmt::format("GPU ranks {} on {} have less than two cores each, CPUs {}",
+                                        format_ranges(ranks), host.name, format_ranges(cpus));
+    std::string remedy = "Give each rank two or more: ";
+    if (job.launch.in_slurm) remedy += "--cpus-per-task=2";
+    if (job.launch.by != Launch::By::srun) {
+      remedy += job.launch.in_slurm ? ", and " : "";
+      remedy += "mpirun --map-by slot:PE=2 or --bind-to none";
+    }
+    return Finding{"one_core", problem + ", and NCCL's proxy thread needs a core too", remedy};
+  }
+  return {};
+}
+
+std::optional<Finding> save_memory(const Host& host, const JobSurvey& job) {
+  const std::int64_t ranks = std::ssize(host.ranks);
+  std::int64_t free_bytes = host.ranks.front()->host_free_bytes;
+  for (const RankSurvey* rank : host.ranks)
+    free_bytes = std::min(free_bytes, rank->host_free_bytes);
+  // Ranks on the CPU keep the state that is saved in the same memory, at the least a share each.
+  const bool on_cpu = host.ranks.front()->gpu < 0;
+  const std::int64_t state = on_cpu ? job.save.checkpoint_bytes / std::ssize(job.ranks) * ranks : 0;
+  const std::int64_t snapshots = job.save.rank_bytes * ranks;
+  // The library gives snapshots at most half of what is free.
+  if (state + 2 * snapshots <= free_bytes) return {};
+  return Finding{
+      "save_memory",
+      fmt::format("a save needs {} of memory on {}, and may take only half of the {} that the job "
+                  "has free there{}",
+                  format_bytes(snapshots), host.name, format_bytes(free_bytes),
+                  on_cpu ? ", less " + format_bytes(state) + " or more for the model" : ""),
+      fmt::format("Ask for more memory{}, or training will wait for the disk at each save",
+                  job.launch.in_slurm ? " with --mem" : "")};
+}
+
+std::optional<Finding> small_disk(const JobSurvey& job) {
+  // A save prunes only after it has committed, so even `keep = 1` needs room for two.
+  if (!job.folder || !job.folder->error.empty() ||
+      job.folder->free_bytes / 2 >= job.save.checkpoint_bytes) {
+    return {};
+  }
+  return Finding{
+      "small_disk",
+      fmt::format("{} has {} free, and a checkpoint takes {}", job.folder->path,
+                  format_bytes(job.folder->free_bytes), format_bytes(job.save.checkpoint_bytes)),
+      "Make room for the checkpoints that the job keeps, and for one more"};
+}
+
+std::optional<Finding> small_shm(const Host& host, const JobSurvey& /*job*/) {
   const std::int64_t free_bytes = host.ranks.front()->shm_free_bytes;
   const std::int64_t enough = std::ssize(host.ranks) * enough_shm_per_rank;
   if (host.ranks.size() == 1 || free_bytes >= enough) return {};
@@ -106,7 +166,8 @@ std::optional<Finding> small_shm(const Host& host, const Launch& /*launch*/) {
                              enough >> 20)};
 }
 
-constexpr std::array host_checks = {shared_gpu, idle_gpu, far_from_gpu, shared_cpu, small_shm};
+constexpr std::array host_checks = {shared_gpu, idle_gpu,  far_from_gpu, shared_cpu,
+                                    one_core,   small_shm, save_memory};
 
 }  // namespace
 
@@ -131,11 +192,12 @@ std::vector<Finding> diagnose(const JobSurvey& job) {
   for (const auto check : host_checks) {
     int affected = 0;
     for (const Host& host : hosts) {
-      const std::optional<Finding> finding = check(host, job.launch);
+      const std::optional<Finding> finding = check(host, job);
       if (finding && affected++ == 0) findings.push_back(*finding);
     }
     if (affected > 1) findings.back().problem += fmt::format(" ({} hosts in all)", affected);
   }
+  if (const auto finding = small_disk(job)) findings.push_back(*finding);
   return findings;
 }
 

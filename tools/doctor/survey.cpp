@@ -29,6 +29,12 @@ std::string format_ranges(const std::vector<int>& numbers) {
   return text;
 }
 
+std::string format_bytes(std::int64_t bytes) {
+  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
+  return mebibytes < 1024 ? fmt::format("{:.1f} MiB", mebibytes)
+                          : fmt::format("{:.1f} GiB", mebibytes / 1024);
+}
+
 Launch read_launch(const Environment& variable) {
   const auto is_set = [&](const char* name) { return variable(name) != nullptr; };
   const auto count = [&](const char* name) {

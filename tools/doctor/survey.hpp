@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ using CpuSet = std::vector<int>;
 CpuSet parse_cpu_list(const std::string& text);
 /// Writes ascending numbers in the same notation.
 std::string format_ranges(const std::vector<int>& numbers);
+
+/// Such as "1.5 GiB" or "80.0 MiB".
+std::string format_bytes(std::int64_t bytes);
 
 struct RankSurvey {
   int rank = 0;
@@ -30,7 +34,33 @@ struct RankSurvey {
   CpuSet cpus_near_gpu;  ///< Empty where the system does not say.
   std::string transport;
   std::int64_t shm_free_bytes = 0;
-  std::int64_t wrong_sums = 0;  ///< In the test collective.
+  std::int64_t wrong_sums = 0;       ///< In the test collective.
+  std::int64_t host_free_bytes = 0;  ///< Within the job's memory limit, which ranks may share.
+};
+
+/// The outcome of a few training steps in one mode.
+struct StepTrial {
+  std::string mode;
+  std::int64_t bytes = 0;        ///< Of each rank's gradient.
+  double seconds = 0;            ///< For the fastest step, on its slowest rank.
+  std::vector<int> wrong_ranks;  ///< Those that ended with wrong parameters.
+  std::string error;             ///< Why the steps did not end, if they did not.
+};
+
+/// The outcome of a save and a restore.
+struct FolderTrial {
+  std::string path;
+  std::int64_t bytes = 0;  ///< Of the test's checkpoint.
+  double save_seconds = 0;
+  double restore_seconds = 0;
+  std::int64_t free_bytes = 0;  ///< On the folder's file system.
+  std::string error;            ///< Empty if every rank got back what was saved.
+};
+
+/// What the job's own saves will need.
+struct SaveNeeds {
+  std::int64_t checkpoint_bytes = 0;  ///< 0 if it is not known.
+  std::int64_t rank_bytes = 0;        ///< The host memory for one rank's snapshot.
 };
 
 /// What started the job, as its variables tell.
@@ -48,6 +78,9 @@ Launch read_launch(const Environment& variable);
 struct JobSurvey {
   Launch launch;
   std::vector<RankSurvey> ranks;  ///< In order.
+  std::vector<StepTrial> steps = {};
+  std::optional<FolderTrial> folder = {};
+  SaveNeeds save = {};
 };
 
 }  // namespace lockstep::tools

@@ -61,11 +61,14 @@ LDADD = lib/liblockstep.la $(MPI_LIBS)
 
 ## A .cu file may be a source of any library or program.
 SUFFIXES = .cu
+## The library has one, in front of which go the kernels of every folder.
+kernel_headers = $(filter %kernels.hpp,$(library_sources))
 nvcc_v = $(nvcc_v_@AM_V@)
 nvcc_v_ = $(nvcc_v_@AM_DEFAULT_V@)
 nvcc_v_0 = @echo "  NVCC    " $@;
 nvcc_compile = $(NVCC) $(CXX_STANDARD) --fmad=false --expt-relaxed-constexpr $(NVCC_ARCH_FLAGS) \
   $(NVCC_WARNING_FLAGS) --compiler-options=-fPIC,-fvisibility=hidden,-ffp-contract=off \
+  $(if $(filter lib/%,$@),$(kernel_headers:%=--pre-include $(srcdir)/%)) \
   $(AM_CPPFLAGS) $(CPPFLAGS) $(NVCCFLAGS) -MD -MP -MT $@ -MF $*.cu.d
 
 .cu.o:
@@ -90,8 +93,9 @@ include lib/transport/local.mk
 include lib/control/local.mk
 include lib/trace/local.mk
 include lib/team/local.mk
+include lib/model/local.mk
 include lib/reduce/local.mk
-include lib/replica/local.mk
+include lib/step/local.mk
 include lib/optimizer/local.mk
 include lib/data/local.mk
 include lib/job/local.mk

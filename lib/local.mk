@@ -15,7 +15,8 @@ lib_liblockstep_la_SOURCES =
 ## Never compiled: it makes Automake link as C++.
 nodist_EXTRA_lib_liblockstep_la_SOURCES = lib/link_as.cpp
 lib_liblockstep_la_LIBADD = lib/libcore.la $(library_libs)
-lib_liblockstep_la_LDFLAGS = -version-info $(ABI_VERSION) \
+## The library registers exit handlers, so it must stay loaded after a dlclose.
+lib_liblockstep_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-z,nodelete \
   -Wl,--version-script=$(srcdir)/lib/lockstep.map
 EXTRA_lib_liblockstep_la_DEPENDENCIES = lib/lockstep.map
 EXTRA_DIST += lib/lockstep.map

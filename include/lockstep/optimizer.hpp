@@ -24,6 +24,7 @@ struct Adam {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0;
+  bool amsgrad = false;  ///< Divides by the largest second moment so far.
 };
 
 struct AdamW {
@@ -32,6 +33,7 @@ struct AdamW {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 1e-2;
+  bool amsgrad = false;  ///< Divides by the largest second moment so far.
 };
 
 struct Adagrad {

@@ -10,6 +10,23 @@ namespace lockstep {
 enum class Reduction : int { sum, mean };
 enum class Compression : int { none, bf16, fp16 };
 
+/// How the ranks' gradients are summed. The library chooses, from the options and the team.
+enum class ReduceMethod : int {
+  allreduce,      ///< The transport's own allreduce of each bucket.
+  partitioned,    ///< Each slice of a bucket has an owner: for sharding, `compress` and
+                  ///< `reproducible`.
+  shared_memory,  ///< CPU ranks on one node add straight from each other's memory.
+};
+LOCKSTEP_API const char* name_of(ReduceMethod method);
+
+/// What an observer of a replica is told. Later releases may add events.
+enum class ReplicaEvent : int {
+  access,  ///< The library is about to read or write the values, as in a step, a save or a restore.
+  finish,  ///< It is about to end this rank's step, in `finish` or in the optimizer's `step`.
+  update,  ///< It has written the values or queued such writes. A restore may have changed
+           ///< `frozen`.
+};
+
 /// An option left at 0 is read from the variable named beside it.
 struct ReplicaOptions {
   Stream stream = nullptr;             ///< Orders all of the replica's work.
@@ -80,9 +97,16 @@ class LOCKSTEP_API Replica : public Trackable {
   void check_identical();
   /// A frozen tensor is neither awaited nor updated. Call it on every rank, between steps.
   void freeze(TensorId id, bool frozen = true);
+  [[nodiscard]] bool frozen(TensorId id) const;
   /// Sets the one function to call whenever the library has written the values, or has queued such
   /// writes on the replica's stream; as for a host that keeps a copy in another layout.
   void on_update(std::function<void()> callback);
+  /// For adapters to other frameworks, which leave `on_update` to the program. `observer` is called
+  /// until the returned token is destroyed. What it throws reaches every rank.
+  [[nodiscard]] std::shared_ptr<void> observe(std::function<void(ReplicaEvent)> observer);
+  /// How steps are reduced. Ask between steps: it can change when an optimizer is made, and with
+  /// `reproducible` it follows the number of grains that the ranks had in the last step.
+  [[nodiscard]] ReduceMethod reduce_method() const;
 
   void begin(const Grain& grain = {});
   /// Whether this rank is between `begin` and `finish`. Any thread may ask.

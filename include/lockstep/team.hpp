@@ -18,6 +18,9 @@ enum class DeviceKind : int { automatic, cpu, cuda };
 enum class TransportKind : int { automatic, nccl, mpi, shm, none };
 enum class Op : int { sum, min, max };
 
+/// A number of elements for each rank.
+using Counts = std::vector<std::int64_t>;
+
 LOCKSTEP_API const char* name_of(DeviceKind device);
 LOCKSTEP_API const char* name_of(TransportKind transport);
 
@@ -39,13 +42,15 @@ struct TeamOptions {
 ///
 /// Every rank makes the collective calls in the same order, from one thread at a time. They work in
 /// place, on host, device or managed memory. On host memory they return when done. On the GPU they
-/// are ordered on `stream`, and may return sooner.
+/// are ordered on `stream`, and may return sooner. Between a replica's `begin` and `finish` they
+/// come after the buckets that `ready` has released, which must be the same on every rank.
 class LOCKSTEP_API Team {
  public:
   /// Collective. Duplicates `comm`, and leaves the bound GPU current on the calling thread.
   explicit Team(MPI_Comm comm, const TeamOptions& options = {})
       : Team(comm, detail::sized(options)) {}
   /// Collective, once the objects made from the team are gone too. `MPI_Finalize` may come first.
+  /// If the other ranks do not come within 3 s, it leaves the rest to `MPI_Finalize`.
   ~Team() = default;
   Team(Team&&) noexcept = default;
   Team& operator=(Team&&) noexcept = default;
@@ -73,6 +78,18 @@ class LOCKSTEP_API Team {
   /// Collective. `all` takes `count` elements from each rank; `mine` may be this rank's part of it.
   void allgather(const void* mine, void* all, std::int64_t count, DType type,
                  Stream stream = nullptr);
+  /// Collective. `data` holds a part for each rank, back to back, and rank `r`'s has `counts[r]`
+  /// elements. Each part is reduced over the ranks into its own rank's copy; the rest is unchanged.
+  void reduce_scatter(void* data, const Counts& counts, DType type, Op op = Op::sum,
+                      Stream stream = nullptr);
+  /// Collective. An all-gather of uneven parts: with `data` cut as for `reduce_scatter`, every rank
+  /// gets each part from its own rank.
+  void allgatherv(void* data, const Counts& counts, DType type, Stream stream = nullptr);
+  /// Collective. Sends `send_counts[r]` elements to each rank `r`, and receives `receive_counts[r]`
+  /// from it. The parts lie back to back, and the two arrays must not overlap. It waits for the
+  /// other ranks' hosts, to compare the counts.
+  void alltoall(const void* sent, const Counts& send_counts, void* received,
+                const Counts& receive_counts, DType type, Stream stream = nullptr);
   /// Collective. A sum of f32 or f64 arrays whose bits do not depend on which rank holds which.
   /// This rank has the `terms` arrays numbered from `first`, back to back, each `count` long.
   void ordered_sum(const void* data, std::int64_t first, std::int64_t terms, void* sum,
@@ -91,6 +108,19 @@ class LOCKSTEP_API Team {
   template <class T>
   void allgather(const T* mine, T* all, std::int64_t count, Stream stream = nullptr) {
     allgather(mine, all, count, dtype_of<T>(), stream);
+  }
+  template <class T>
+  void reduce_scatter(T* data, const Counts& counts, Op op = Op::sum, Stream stream = nullptr) {
+    reduce_scatter(data, counts, dtype_of<T>(), op, stream);
+  }
+  template <class T>
+  void allgatherv(T* data, const Counts& counts, Stream stream = nullptr) {
+    allgatherv(data, counts, dtype_of<T>(), stream);
+  }
+  template <class T>
+  void alltoall(const T* sent, const Counts& send_counts, T* received, const Counts& receive_counts,
+                Stream stream = nullptr) {
+    alltoall(sent, send_counts, received, receive_counts, dtype_of<T>(), stream);
   }
   template <class T>
   void ordered_sum(const T* data, std::int64_t first, std::int64_t terms, T* sum,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/error.hpp>
 
@@ -41,10 +41,18 @@ void warn_on_error(Action&& action) noexcept {
   }
 }
 
-/// Tells a destructor whether an exception is what ends its object's life.
+/// From this call on, `is_exiting_with_failure` can tell.
+void watch_exit_status();
+/// Whether static objects are being destroyed by an `exit` with a status other than 0.
+bool is_exiting_with_failure();
+
+/// Tells a destructor whether a failure is what ends its object's life: an exception, or `exit(1)`.
+/// The other ranks cannot then be expected to come.
 class UnwindDetector {
  public:
-  [[nodiscard]] bool unwinding() const { return std::uncaught_exceptions() > at_birth_; }
+  [[nodiscard]] bool unwinding() const {
+    return std::uncaught_exceptions() > at_birth_ || is_exiting_with_failure();
+  }
 
  private:
   int at_birth_ = std::uncaught_exceptions();

@@ -1,8 +1,11 @@
 library_sources += \
   lib/base/access.hpp \
+  lib/base/blocking_calls.hpp \
+  lib/base/clock.cpp \
   lib/base/clock.hpp \
   lib/base/error.cpp \
   lib/base/error.hpp \
+  lib/base/floating_point.hpp \
   lib/base/hash.hpp \
   lib/base/hooks.hpp \
   lib/base/parse.cpp \

@@ -8,6 +8,7 @@ namespace lockstep::detail {
 namespace {
 
 std::atomic<bool> teardown_failed = false;
+std::atomic<bool> exiting_with_failure = false;
 thread_local std::optional<Error> first_teardown_error;
 
 // Unlike `_exit`, a second `exit` lets glibc run the remaining handlers, which flush the host's
@@ -19,6 +20,15 @@ void correct_exit_status(int status, void* /*argument*/) {
 }
 
 }  // namespace
+
+void watch_exit_status() {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    on_exit([](int status, void* /*argument*/) { exiting_with_failure = status != 0; }, nullptr);
+  });
+}
+
+bool is_exiting_with_failure() { return exiting_with_failure; }
 
 void fail_teardown(const Error& error) noexcept {
   warn(error.message());

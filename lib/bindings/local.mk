@@ -45,6 +45,7 @@ fortran_parts = \
   lib/bindings/fortran/snapshots.f90 \
   lib/bindings/fortran/team.f90 \
   lib/bindings/fortran/team_calls.f90 \
+  lib/bindings/fortran/team_parts.inc \
   lib/bindings/fortran/tensors.f90
 EXTRA_DIST += $(fortran_parts)
 
@@ -59,7 +60,9 @@ lib_liblockstep_fortran_la_CPPFLAGS = $(AM_CPPFLAGS) -isystem $(dir $(descriptor
 lib_liblockstep_fortran_la_FCFLAGS = $(AM_FCFLAGS) -I$(srcdir)/lib/bindings/fortran \
   $(FC_MODOUT)$(abs_builddir)/lib/bindings/fortran
 lib_liblockstep_fortran_la_LIBADD = lib/liblockstep.la $(MPI_FCLIBS) -lstdc++
-lib_liblockstep_fortran_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-rpath,'$$ORIGIN'
+## A new optional argument or bound procedure changes a module's binary interface, so this library has
+## a version of its own. An older one keeps working beside it, since it uses only the C API.
+lib_liblockstep_fortran_la_LDFLAGS = -version-info 1:0:0 -Wl,-rpath,'$$ORIGIN'
 $(lib_liblockstep_fortran_la_OBJECTS): $(fortran_parts)
 
 ## An array descriptor's layout is the Fortran compiler's. clang has flang's header under the same

@@ -24,11 +24,10 @@ void Agreement::agree(const std::function<void()>& action) {
   std::string report;
   if (first == rank()) {
     const bool all_failed = least[1] == 1;
-    report = fmt::format("{}{}{}", static_cast<char>(error->code()),
-                         all_failed ? "" : monitor_.who() + ": ", error->message());
+    report = encode_error(
+        all_failed ? *error : Error(error->code(), monitor_.who() + ": " + error->message()));
   }
-  report = broadcast(report, first);
-  throw Error(static_cast<ErrorCode>(report.front()), report.substr(1));
+  throw decode_error(broadcast(report, first));
 }
 
 void Agreement::require_same(std::string_view what, std::string_view value,

@@ -20,22 +20,41 @@ struct Disagreement : std::exception {
 /// Thread-safe.
 class CallLog {
  public:
+  /// When a call is compared with the other ranks'.
+  enum class Check {
+    now,        ///< Before any of its data moves.
+    later,      ///< While the host runs ahead of a transport that only queues its work.
+    with_next,  ///< Likewise, but the comparison may not even start before the rank's next call.
+  };
+  /// How many calls may still be unchecked when a call of this kind returns.
+  static constexpr std::int64_t backlog_for(Check check) {
+    return check == Check::now ? 0 : max_backlog;
+  }
+  /// Ends the description of a call whose place depends on when `ready` releases buckets.
+  static constexpr std::string_view overlap_mark = " (overlapped)";
+
   explicit CallLog(Comm comm) : comm_(std::move(comm)) {}
 
   /// From now on checks through shared memory, which costs a barrier instead of a message.
   void check_through(SharedMemory& memory) { memory_ = &memory; }
+  /// From now on sends each hash straight to the next few ranks. An allreduce advances only while
+  /// all ranks call MPI, which ranks that run ahead may not do before they block inside NCCL.
+  void check_with_neighbours() { neighbours_ = std::min(comm_.size() - 1, max_neighbours); }
+  [[nodiscard]] bool checks_in_memory() const { return memory_ != nullptr; }
 
   /// Makes no MPI call.
-  void record(std::string_view call);
+  void record(std::string_view call, Check check = Check::now);
+  /// The same for a call that is checked while the transport may be using the shared memory's
+  /// barrier.
+  void record_beside_transport(std::string_view call, Check check);
   /// Records a call that the shared memory's next barrier is to check, before any data moves.
   /// Every earlier call has been checked.
   void record_for_next_barrier(std::string_view call);
-  [[nodiscard]] bool checks_in_memory() const { return memory_ != nullptr; }
-  /// Starts the checks of the recorded calls, and says whether at most `allowed` are outstanding.
+  /// Starts the checks of the recorded calls, and says whether at most `backlog` are outstanding.
   /// Never blocks. Throws `Disagreement`.
-  bool checked(std::int64_t allowed = 0);
-  /// How far a host that only queues its collectives may run ahead of their checks.
-  static constexpr std::int64_t max_unchecked = 64;
+  bool checked(std::int64_t backlog = 0);
+  /// The same for the calls whose checks the other ranks are sure to start without this one's help.
+  bool caught_up();
 
   [[nodiscard]] std::int64_t latest() const;
   /// Call `number` as this rank made it, or how far the rank has come.
@@ -45,21 +64,36 @@ class CallLog {
   [[nodiscard]] std::int64_t steps() const;
 
  private:
-  [[nodiscard]] const std::string& text(std::int64_t number) const {
-    return history_[number % history_.size()];
-  }
+  static constexpr std::int64_t max_backlog = 64;
+  static constexpr int max_neighbours = 7;
+
+  struct Entry {
+    std::string text;
+    std::uint64_t hash = 0;  ///< Of this call and all before it.
+    Check check = Check::now;
+    bool in_memory = false;
+  };
+  /// A check by message. Each result holds a hash and its complement.
+  struct Exchange {
+    std::vector<Pending> sends, results;
+  };
+
+  [[nodiscard]] Entry& entry(std::int64_t number) { return history_[number % history_.size()]; }
+  Entry& append(std::string_view call, Check check);
+  [[nodiscard]] Exchange start_exchange(const Entry& call) const;
   bool check_next_in_memory();
   bool check_next_by_message();
 
   Comm comm_;
   SharedMemory* memory_ = nullptr;
+  int neighbours_ = 0;
   mutable std::mutex mutex_;
-  std::array<std::string, 4 * max_unchecked> history_;
+  std::array<Entry, 4 * max_backlog> history_;
   std::int64_t recorded_ = 0;
   std::int64_t started_ = 0;
   std::int64_t checked_ = 0;
   std::int64_t steps_ = 0;
-  std::deque<Pending> checks_;
+  std::deque<Exchange> exchanges_;
   bool disagreed_ = false;
 };
 

@@ -3,6 +3,10 @@ library_sources += \
   lib/control/agreement.hpp \
   lib/control/call_log.cpp \
   lib/control/call_log.hpp \
+  lib/control/failure_board.cpp \
+  lib/control/failure_board.hpp \
+  lib/control/first_contact.cpp \
+  lib/control/first_contact.hpp \
   lib/control/monitor.cpp \
   lib/control/monitor.hpp \
   lib/control/roll_call.cpp \

@@ -5,6 +5,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "control/first_contact.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -26,19 +27,6 @@ int thread_level() {
   return level;
 }
 
-std::vector<std::string> gather_hosts(const Comm& comm) {
-  std::string name(MPI_MAX_PROCESSOR_NAME, '\0');
-  int length = 0;
-  check_mpi(MPI_Get_processor_name(name.data(), &length), "MPI_Get_processor_name");
-  Pending names = comm.allgather(name);
-  while (!names.done()) std::this_thread::yield();
-  std::vector<std::string> hosts(comm.size());
-  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    hosts[rank] = &names.bytes()[rank * name.size()];
-  }
-  return hosts;
-}
-
 /// A peer on another core usually arrives sooner than a call into MPI returns.
 bool poll_briefly(const std::function<bool()>& done) {
   for (int polls = 0; polls < 32; ++polls) {
@@ -47,24 +35,17 @@ bool poll_briefly(const std::function<bool()>& done) {
   return false;
 }
 
-/// The failure as other ranks are to throw it. Verdicts on the whole team travel unchanged.
-Error as_news(const Error& error, std::string_view who) {
-  using enum ErrorCode;
-  const ErrorCode code = error.code();
-  if (code == timeout || code == mismatch || code == peer_failed) return error;
-  return {peer_failed, fmt::format("{} failed: {}", who, error.message())};
-}
-
 }  // namespace
 
-Monitor::Monitor(Comm comm, const Settings& settings)
-    : comm_(std::move(comm)),
+Monitor::Monitor(MPI_Comm comm, const Settings& settings)
+    : comm_(adopt_comm(comm, settings.timeout)),
       thread_level_(thread_level()),
-      hosts_(gather_hosts(comm_)),
+      hosts_(gather_hosts(comm_, settings.timeout)),
       who_(describe_ranks(std::array{rank()}, hosts_)),
+      grace_(settings.abort ? std::optional(settings.grace) : std::nullopt),
+      watchdog_(who_, settings, comm_.blocking_calls()),
       calls_(comm_.duplicate()),
-      roll_call_(std::make_shared<RollCall>(comm_.duplicate())),
-      watchdog_(who_, settings) {}
+      roll_call_(std::make_shared<RollCall>(comm_.duplicate())) {}
 
 bool Monitor::may_call_mpi() const {
   return thread_level_ == MPI_THREAD_SERIALIZED ? !closed_ : may_progress_mpi();
@@ -105,18 +86,25 @@ void Monitor::announce(const Error& error) noexcept {
   });
 }
 
+void Monitor::close() {
+  closed_ = true;
+  watchdog_.retire();
+}
+
 std::function<void()> Monitor::leave() {
   comm_.abandon();
-  closed_ = true;
+  close();
   if (!failed()) {
     watchdog_.fail({ErrorCode::peer_failed,
                     fmt::format("{} left the team without closing it, as when an exception ends "
                                 "its life. Look for that rank's own message.",
                                 who_)});
   }
-  return [roll_call = roll_call_, known = announced(), news = as_news(watchdog_.failure(), who_)] {
+  return [roll_call = roll_call_, known = announced(), news = as_news(watchdog_.failure(), who_),
+          grace = grace_] {
     if (!known) roll_call->announce(news);
-    roll_call->linger();
+    grace&& news.code() == ErrorCode::timeout ? roll_call->linger_or_abort(*grace)
+                                              : roll_call->linger();
   };
 }
 
@@ -140,8 +128,18 @@ Pending Monitor::wait(Pending pending) {
   return pending;
 }
 
+void Monitor::confirm(double waited) {
+  if (watchdog_.failed_on_node()) throw_failure();
+  if (!may_progress_mpi()) return;
+  // Another node's watchdog cannot call MPI, so its news comes only after its abort. It has no
+  // reason to abort unless the wait was long.
+  listen(waited > watchdog_.timeout() / 4 ? std::min(roll_seconds(), 1.0) : 0, [] { return true; });
+  if (const std::optional<Error> news = take_news()) give_up(*news);
+  wait([this] { return calls_.checked(), true; });
+}
+
 void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view what) {
-  const double start = now();
+  const double start = running_time();
   bool finished = false;
   const auto unfinished = [&] { return !(finished = finished || poll_briefly(done)); };
   const auto ask = [&] {
@@ -149,9 +147,9 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
     return " " + describe_roll(take_roll(calls_.latest(), roll_seconds(), unfinished), hosts_);
   };
   const auto report = [&](std::string_view roll) {
-    return fmt::format("{} has waited {:.3g} s{}{} in {}, after {} steps.{}", who_, now() - start,
-                       what.empty() ? "" : " for ", what, calls_.describe(calls_.latest()),
-                       calls_.steps(), roll);
+    return fmt::format("{} has waited {:.3g} s{}{} in {}, after {} steps.{}", who_,
+                       running_time() - start, what.empty() ? "" : " for ", what,
+                       calls_.describe(calls_.latest()), calls_.steps(), roll);
   };
 
   bool warned = false;
@@ -159,7 +157,7 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
   std::int64_t turns = 0;
   do {
     attend();
-    const double waited = now() - start;
+    const double waited = running_time() - start;
     const double timeout = watchdog_.timeout();
     if (waited > seconds_before_naps) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
@@ -230,10 +228,17 @@ Error Monitor::explain_disagreement(std::int64_t number) {
   if (auto news = take_news()) return *news;
   const std::vector<std::string> answers = take_roll(number, seconds, always);
   if (auto news = take_news()) return *news;
+  const bool overlapped = std::ranges::any_of(
+      answers, [](std::string_view answer) { return answer.ends_with(CallLog::overlap_mark); });
   return {ErrorCode::mismatch,
           fmt::format("ranks made different collective calls, after {} steps. {} Every rank must "
-                      "make the same calls in the same order.",
-                      calls_.steps(), describe_roll(answers, hosts_))};
+                      "make the same calls in the same order.{}",
+                      calls_.steps(), describe_roll(answers, hosts_),
+                      overlapped
+                          ? " A call between begin and finish comes after the buckets that ready "
+                            "has released. If ranks release different ones, turn the replica's "
+                            "option overlap off."
+                          : "")};
 }
 
 std::vector<std::string> Monitor::take_roll(std::int64_t number, double seconds,
@@ -248,9 +253,9 @@ std::vector<std::string> Monitor::take_roll(std::int64_t number, double seconds,
 
 void Monitor::listen(double seconds, const std::function<bool()>& go_on) {
   const std::scoped_lock lock(roll_mutex_);
-  for (const double end = now() + seconds; now() < end; std::this_thread::yield()) {
+  for (const double end = now() + seconds;; std::this_thread::yield()) {
     roll_call_->serve(calls_);
-    if (roll_call_->news() || !go_on()) return;
+    if (roll_call_->news() || !go_on() || now() >= end) return;
   }
 }
 
@@ -262,7 +267,7 @@ std::optional<Error> Monitor::take_news() {
 
 double Monitor::seconds_since_asked() {
   const std::scoped_lock lock(roll_mutex_);
-  return now() - roll_call_->last_asked();
+  return running_time() - roll_call_->last_asked();
 }
 
 double Monitor::roll_seconds() const { return std::min(watchdog_.timeout() / 8, 5.0); }

@@ -13,8 +13,8 @@ namespace lockstep::detail {
 
 class Monitor {
  public:
-  /// Collective, and blocks with no deadline: every rank has just taken part in making `comm`.
-  Monitor(Comm comm, const Settings& settings);
+  /// Collective. It works on a duplicate of `comm`.
+  Monitor(MPI_Comm comm, const Settings& settings);
 
   [[nodiscard]] int rank() const { return comm_.rank(); }
   [[nodiscard]] int size() const { return comm_.size(); }
@@ -32,7 +32,8 @@ class Monitor {
   [[nodiscard]] bool may_progress_mpi() const;
   [[nodiscard]] bool mpi_is_multithreaded() const { return thread_level_ == MPI_THREAD_MULTIPLE; }
 
-  /// Whether ranks may outnumber the cores, so that a wait must yield at every turn. True at first.
+  /// Whether other ranks, or NCCL's proxy thread, may need this core, so that a wait must yield at
+  /// every turn. True at first.
   void set_crowded(bool crowded) { crowded_ = crowded; }
 
   /// Throws the team's failure, if it has one.
@@ -48,7 +49,7 @@ class Monitor {
   /// Fails the team for good, and tells the other ranks.
   void give_up(const Error& error) noexcept;
   /// The team is over: MPI may be gone from now on.
-  void close() { closed_ = true; }
+  void close();
   /// Ends the team without communicating. The result is for `MPI_Finalize`: it tells the other
   /// ranks.
   std::function<void()> leave();
@@ -59,6 +60,9 @@ class Monitor {
   void wait(const std::function<bool()>& done, std::string_view what = {});
   void run(Task task);
   Pending wait(Pending pending);
+  /// Follows a wait of so many seconds for NCCL. Throws if another rank has failed, since its abort
+  /// may be what ended that wait, with garbage for a result.
+  void confirm(double waited);
 
  private:
   void wait_slowly(const std::function<bool()>& done, std::string_view what);
@@ -88,10 +92,11 @@ class Monitor {
   std::atomic<std::thread::id> driver_ = std::this_thread::get_id();
   std::vector<std::string> hosts_;
   std::string who_;
+  const std::optional<double> grace_;  ///< Before the job is aborted, if it may be.
+  Watchdog watchdog_;
   CallLog calls_;
   std::recursive_mutex roll_mutex_;
   std::shared_ptr<RollCall> roll_call_;
-  Watchdog watchdog_;
   bool crowded_ = true;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> announced_ = false;

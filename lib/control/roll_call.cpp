@@ -1,15 +1,18 @@
 #include "control/roll_call.hpp"
 
-#include <fmt/core.h>
-
 #include <thread>
 
 #include "base/clock.hpp"
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace lockstep::detail {
 
-// A message is a number, of a call or an error code, and then text.
+namespace {
+constexpr double linger_seconds = 5;
+}
+
+// A message is a call's number, and then text or an error.
 void RollCall::send(int to, Tag tag, std::int64_t number, std::string_view text) {
   // Short enough to be sent eagerly, so that receiving never waits for a stopped sender.
   constexpr std::size_t max_text = 3000;
@@ -32,29 +35,33 @@ bool RollCall::all_sent() {
 void RollCall::serve(const CallLog& calls) {
   all_sent();
   while (true) {
-    int found = 0;
-    MPI_Status status;
-    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_.get(), &found, &status), "MPI_Iprobe");
-    if (found == 0) return;
-
-    int bytes = 0;
-    MPI_Get_count(&status, MPI_BYTE, &bytes);
-    Pending message = comm_.receive(bytes, status.MPI_SOURCE, status.MPI_TAG);
-    while (!message.done()) std::this_thread::yield();
-    std::int64_t number = 0;
-    std::memcpy(&number, message.bytes().data(), sizeof number);
-    const std::string text(message.bytes().substr(sizeof number));
-
-    if (status.MPI_TAG == failure) {
-      if (news_) continue;
-      news_.emplace(static_cast<ErrorCode>(number), text);
-      news_time_ = now();
-    } else if (status.MPI_TAG == question) {
-      last_asked_ = now();
-      send(status.MPI_SOURCE, answer, number, calls.describe(number));
-    } else if (number == asked_about_) {
-      answers_[status.MPI_SOURCE] = text;
+    if (!arriving_) {
+      arriving_ = comm_.probe();
+      if (!arriving_) return;
+      int bytes = 0;
+      MPI_Get_count(&*arriving_, MPI_BYTE, &bytes);
+      inbox_ = comm_.receive(bytes, arriving_->MPI_SOURCE, arriving_->MPI_TAG);
     }
+    // The sender may have stopped halfway.
+    if (!inbox_.done()) return;
+    handle(*arriving_, inbox_.bytes(), calls);
+    arriving_.reset();
+  }
+}
+
+void RollCall::handle(const MPI_Status& envelope, std::string_view message, const CallLog& calls) {
+  std::int64_t number = 0;
+  std::memcpy(&number, message.data(), sizeof number);
+  const std::string_view text = message.substr(sizeof number);
+  if (envelope.MPI_TAG == failure) {
+    if (news_) return;
+    news_ = decode_error(text);
+    news_time_ = now();
+  } else if (envelope.MPI_TAG == question) {
+    last_asked_ = running_time();
+    send(envelope.MPI_SOURCE, answer, number, calls.describe(number));
+  } else if (number == asked_about_) {
+    answers_[envelope.MPI_SOURCE] = text;
   }
 }
 
@@ -66,18 +73,36 @@ void RollCall::ask(std::int64_t number, const CallLog& calls) {
 }
 
 void RollCall::announce(const Error& error) {
-  send_to_all(failure, static_cast<int>(error.code()), error.message());
+  send_to_all(failure, 0, encode_error(error));
   for (const double end = now() + 0.5; !all_sent() && now() < end;) std::this_thread::yield();
 }
 
 // After a failure some ranks finalise and others exit. Open MPI 4.1's mpirun often hangs or crashes
 // if it has to kill a rank that is deep in MPI_Finalize, so this gives it time to do so before.
-void RollCall::linger() {
-  constexpr double seconds = 5;
+void RollCall::linger() { all_arrive_within(linger_seconds); }
+
+void RollCall::linger_or_abort(double grace) {
+  if (all_arrive_within(linger_seconds + grace)) return;
+  warn(
+      fmt::format("a rank has not reached MPI_Finalize {:g} s after the timeout, so the job ends "
+                  "here. LOCKSTEP_ABORT=off prevents this.",
+                  linger_seconds + grace));
+  MPI_Abort(comm_.get(), 1);
+}
+
+bool RollCall::all_arrive_within(double seconds) {
   Pending all_here = comm_.allreduce(std::array<std::int64_t, 1>{}, MPI_MAX);
-  for (const double end = now() + seconds; !all_here.done() && now() < end;) {
+  for (const double end = running_time() + seconds; !all_here.done() && running_time() < end;) {
     std::this_thread::yield();
   }
+  return all_here.done();
+}
+
+Error as_news(const Error& error, std::string_view who) {
+  using enum ErrorCode;
+  const ErrorCode code = error.code();
+  if (code == timeout || code == mismatch || code == peer_failed) return error;
+  return {peer_failed, fmt::format("{} failed: {}", who, error.message())};
 }
 
 std::string describe_roll(std::span<const std::string> answers,

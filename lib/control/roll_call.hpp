@@ -24,12 +24,15 @@ class RollCall {
   void ask(std::int64_t number, const CallLog& calls);
   /// One for each rank; empty where there is none yet.
   [[nodiscard]] const std::vector<std::string>& answers() const { return answers_; }
-  /// When another rank last asked, on the clock of `now`.
+  /// When another rank last asked, on the clock of `running_time`.
   [[nodiscard]] double last_asked() const { return last_asked_; }
   /// Tells every rank, and waits a moment for the messages to leave.
   void announce(const Error& error);
-  /// The last call. Waits a few seconds for every rank to make it too.
+  /// The last call, from `MPI_Finalize`. Waits a few seconds for every rank to make it too.
   void linger();
+  /// The same after a timeout, when a rank may never come and `MPI_Finalize` would wait for it for
+  /// ever. It waits `grace` seconds longer, and then ends the job.
+  void linger_or_abort(double grace);
 
  private:
   enum Tag : int { question = 101, answer, failure };
@@ -37,15 +40,23 @@ class RollCall {
   void send(int to, Tag tag, std::int64_t number, std::string_view text);
   void send_to_all(Tag tag, std::int64_t number, std::string_view text);
   bool all_sent();
+  void handle(const MPI_Status& envelope, std::string_view message, const CallLog& calls);
+  bool all_arrive_within(double seconds);
 
   Comm comm_;
   std::list<Pending> sends_;
+  std::optional<MPI_Status> arriving_;  ///< The envelope of the message that `inbox_` is receiving.
+  Pending inbox_;
   std::int64_t asked_about_ = -1;
   std::vector<std::string> answers_;
   double last_asked_ = -1e9;
   std::optional<Error> news_;
   double news_time_ = 0;
 };
+
+/// A rank's failure as the other ranks are to throw it. Verdicts on the whole team travel
+/// unchanged.
+Error as_news(const Error& error, std::string_view who);
 
 /// Says who is missing and where the others are, from the answers to a roll call.
 std::string describe_roll(std::span<const std::string> answers, std::span<const std::string> hosts);

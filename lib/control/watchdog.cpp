@@ -4,16 +4,28 @@
 #include <cstdlib>
 
 #include "base/clock.hpp"
-#include "base/error.hpp"
+#include "base/thread.hpp"
+#include "control/roll_call.hpp"
 
 namespace lockstep::detail {
 
-Watchdog::Watchdog(std::string who, const Settings& settings)
+Watchdog::Watchdog(std::string who, const Settings& settings,
+                   std::shared_ptr<BlockingCalls> blocking_calls)
     : who_(std::move(who)),
       grace_(settings.grace),
       may_abort_(settings.abort),
       timeout_(settings.timeout),
-      thread_([this] { patrol(); }) {}
+      blocking_calls_(std::move(blocking_calls)) {
+  try {
+    thread_ = start_thread("the watchdog", [this] { patrol(); });
+  } catch (const Error&) {
+    start_error_ = std::current_exception();
+  }
+}
+
+void Watchdog::require_running() const {
+  if (start_error_) std::rethrow_exception(start_error_);
+}
 
 Watchdog::~Watchdog() {
   {
@@ -21,7 +33,7 @@ Watchdog::~Watchdog() {
     stopping_ = true;
   }
   wake_.notify_one();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 Error Watchdog::failure() {
@@ -36,6 +48,7 @@ void Watchdog::fail(const Error& error) {
     failure_ = error;
     failed_ = true;
   }
+  if (FailureBoard* board = board_) board->post(as_news(error, who_));
   const std::scoped_lock lock(abort_mutex_);
   if (transport_ != nullptr) transport_->abort();
 }
@@ -65,54 +78,92 @@ void Watchdog::unwatch() {
 void Watchdog::mark(Stream stream, std::int64_t number, std::string text) {
   const std::scoped_lock lock(mutex_);
   if (transport_ == nullptr) return;
-  if (oldest_.call == 0) oldest_since_ = now();
+  if (oldest_.call == 0) oldest_since_ = running_time();
   Mark& mark = oldest_.call == 0 ? oldest_ : newest_;
   mark.event->record(stream);
   mark.call = number;
   mark.text = std::move(text);
 }
 
-void Watchdog::guard(std::string what, const std::function<void()>& call) {
-  const auto set_guarded = [this](std::string text) {
-    const std::scoped_lock lock(mutex_);
-    guarded_ = std::move(text);
-    guarded_since_ = now();
-  };
-  set_guarded(std::move(what));
-  const std::shared_ptr<void> on_exit(nullptr, [&](void*) { set_guarded({}); });
-  call();
+void Watchdog::use_board(std::unique_ptr<FailureBoard> board) {
+  owned_board_ = std::move(board);
+  board_ = owned_board_.get();
+  wake_.notify_one();
+}
+
+bool Watchdog::failed_on_node() {
+  const FailureBoard* board = board_;
+  if (board == nullptr || failed_) return failed_;
+  if (const std::optional<Error> news = board->posted()) {
+    note_stuck_call(*news);
+    fail(*news);
+  }
+  return failed_;
+}
+
+void Watchdog::note_stuck_call(const Error& news) {
+  const std::scoped_lock lock(mutex_);
+  if (news.code() == ErrorCode::timeout) stuck_call_ = oldest_.call;
+}
+
+void Watchdog::retire() {
+  if (FailureBoard* board = board_) board->retire();
 }
 
 void Watchdog::set_open_step(std::function<std::string()> describe) {
   const std::scoped_lock lock(mutex_);
   open_step_ = std::move(describe);
-  open_step_since_ = now();
+  open_step_since_ = running_time();
 }
 
 void Watchdog::patrol() {
+  FailureBoard* entered = nullptr;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     wake_.wait_for(lock, std::chrono::duration<double>(std::clamp(timeout_ / 40, 0.01, 0.25)));
+    running_time();  // That clock needs frequent calls.
+    if (entered == nullptr && board_ != nullptr) {
+      lock.unlock();
+      (entered = board_)->enter();
+      lock.lock();
+    }
     if (failed_) {
       end_process_if_stuck();
       continue;
     }
     try {
       check_open_step();
-      check_guard();
+      check_blocking_calls();
       if (transport_ != nullptr) check_transport(lock);
+      if (transport_ != nullptr && entered != nullptr && !failed_) check_board(lock);
     } catch (...) {
       const Error error = current_error();
       raise(lock, error.code(), fmt::format("{}: {}", who_, error.message()));
     }
   }
+  if (entered != nullptr) entered->leave();
+}
+
+void Watchdog::check_board(std::unique_lock<std::mutex>& lock) {
+  std::optional<Error> news = board_.load()->posted();
+  if (!news) news = board_.load()->find_dead();
+  if (!news) return;
+  // A rank that has left a call may fail before this one has noticed that the call is complete.
+  if (!board_news_since_) board_news_since_ = now();
+  if (now() - *board_news_since_ < 0.1) return;
+  // A caller with nothing on the GPU is not stuck, however long it stays outside the library.
+  if (oldest_.call != 0 || blocking_calls_->oldest()) unheeded_since_ = running_time();
+  lock.unlock();
+  note_stuck_call(*news);
+  fail(*news);
+  lock.lock();
 }
 
 void Watchdog::check_transport(std::unique_lock<std::mutex>& lock) {
   while (oldest_.call != 0 && oldest_.event->done()) {
     oldest_.call = 0;
     std::swap(oldest_, newest_);
-    oldest_since_ = now();
+    oldest_since_ = running_time();
     warned_ = false;
   }
   if (const std::string error = transport_->background_error(); !error.empty()) {
@@ -120,7 +171,7 @@ void Watchdog::check_transport(std::unique_lock<std::mutex>& lock) {
     raise(lock, ErrorCode::transport, fmt::format("{}: {}", who_, error));
     return;
   }
-  const double waited = oldest_.call == 0 ? 0 : now() - oldest_since_;
+  const double waited = oldest_.call == 0 ? 0 : running_time() - oldest_since_;
   const auto report = [&] {
     return fmt::format("{} has waited {:.3g} s for the GPU to finish {}", who_, waited,
                        oldest_.text);
@@ -134,34 +185,40 @@ void Watchdog::check_transport(std::unique_lock<std::mutex>& lock) {
 }
 
 void Watchdog::check_open_step() {
-  if (!open_step_ || now() - open_step_since_ < timeout_ / 2) return;
+  if (!open_step_ || running_time() - open_step_since_ < timeout_ / 2) return;
   warn(fmt::format("{} has been in one grain for {:.3g} s, and other ranks may be waiting. {}",
-                   who_, now() - open_step_since_, std::exchange(open_step_, {})()));
+                   who_, running_time() - open_step_since_, std::exchange(open_step_, {})()));
 }
 
-void Watchdog::check_guard() {
-  if (guarded_.empty() || now() - guarded_since_ < timeout_) return;
-  detail::fail(ErrorCode::timeout,
-               "{} has not returned in {:.3g} s. NCCL_DEBUG=INFO shows where it waits.", guarded_,
-               now() - guarded_since_);
+void Watchdog::check_blocking_calls() {
+  const std::optional<BlockingCalls::Call> call = blocking_calls_->oldest();
+  if (!call || running_time() - call->since < timeout_) return;
+  detail::fail(
+      ErrorCode::timeout,
+      "{} has not returned in {:.3g} s, as when another rank has stopped or makes another call",
+      call->name, running_time() - call->since);
 }
 
 void Watchdog::raise(std::unique_lock<std::mutex>& lock, ErrorCode code,
                      const std::string& message) {
   warn(message);
-  unheeded_since_ = now();
+  unheeded_since_ = running_time();
   lock.unlock();
   fail(Error(code, message));
   lock.lock();
 }
 
-void Watchdog::end_process_if_stuck() const {
-  if (!may_abort_ || !unheeded_since_ || now() - *unheeded_since_ < grace_) return;
+void Watchdog::end_process_if_stuck() {
+  // The team may have failed in a way that this thread did not raise, with a call still blocked.
+  const std::optional<BlockingCalls::Call> call = blocking_calls_->oldest();
+  if (!unheeded_since_ && call && running_time() - call->since > timeout_)
+    unheeded_since_ = running_time();
+  if (!may_abort_ || !unheeded_since_ || running_time() - *unheeded_since_ < grace_) return;
   warn(
-      fmt::format("{} is stuck outside the library {:.3g} s after the team failed, so the process "
-                  "ends here. LOCKSTEP_ABORT=off prevents this.",
-                  who_, grace_));
-  std::abort();
+      fmt::format("{} is stuck {:.3g} s after the team failed, so the process ends here. "
+                  "LOCKSTEP_ABORT=off prevents this. The failure: {}",
+                  who_, grace_, failure_ ? failure_->message() : ""));
+  std::_Exit(1);
 }
 
 }  // namespace lockstep::detail

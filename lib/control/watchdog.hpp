@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/settings.hpp"
-#include "transport/transport.hpp"
+#include "control/failure_board.hpp"
 
 namespace lockstep::detail {
 
@@ -16,11 +16,15 @@ namespace lockstep::detail {
 /// no MPI call. Thread-safe.
 class Watchdog {
  public:
-  /// `who` names this rank in reports.
-  Watchdog(std::string who, const Settings& settings);
+  /// `who` names this rank in reports. The calls in `blocking_calls` get the deadline too.
+  Watchdog(std::string who, const Settings& settings,
+           std::shared_ptr<BlockingCalls> blocking_calls);
   ~Watchdog();
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
+
+  /// Throws if the thread could not start. The constructor does not, so that ranks can agree on it.
+  void require_running() const;
 
   [[nodiscard]] double timeout() const { return timeout_; }
   void set_timeout(double seconds) { timeout_ = seconds; }
@@ -28,7 +32,7 @@ class Watchdog {
   [[nodiscard]] bool failed() const { return failed_; }
   /// The failure. Asking for it shows that the caller is back in the library, and so not stuck.
   [[nodiscard]] Error failure();
-  /// Sets or replaces the failure, and aborts the watched transport.
+  /// Sets or replaces the failure, tells the node, and aborts the watched transport.
   void fail(const Error& error);
   /// The call that was on the GPU when this thread failed the team, or 0. Only the first to ask
   /// gets it, and is to find out which ranks are missing.
@@ -40,8 +44,12 @@ class Watchdog {
   /// Starts the deadline of the work now on `stream`, which belongs to call `number`.
   void mark(Stream stream, std::int64_t number, std::string text);
 
-  /// Runs a blocking call that nothing can interrupt, and so may have to end the process.
-  void guard(std::string what, const std::function<void()>& call);
+  /// From now on, shares failures with the node's other ranks.
+  void use_board(std::unique_ptr<FailureBoard> board);
+  /// Takes over a failure that another rank of the node has posted. Returns `failed()`.
+  bool failed_on_node();
+  /// The team is over, so the others are not to take this process's end for a failure.
+  void retire();
 
   /// While a step is open, `describe` says what it still lacks. Empty once it is finished.
   void set_open_step(std::function<std::string()> describe);
@@ -55,10 +63,13 @@ class Watchdog {
 
   void patrol();
   void check_transport(std::unique_lock<std::mutex>& lock);
+  /// A timeout that another rank posted may still lack the names of the missing ranks.
+  void note_stuck_call(const Error& news);
   void check_open_step();
-  void check_guard();
+  void check_blocking_calls();
+  void check_board(std::unique_lock<std::mutex>& lock);
   void raise(std::unique_lock<std::mutex>& lock, ErrorCode code, const std::string& message);
-  void end_process_if_stuck() const;
+  void end_process_if_stuck();
 
   const std::string who_;
   const double grace_;
@@ -77,13 +88,17 @@ class Watchdog {
   double oldest_since_ = 0;
   bool warned_ = false;
 
-  std::string guarded_;
-  double guarded_since_ = 0;
+  std::unique_ptr<FailureBoard> owned_board_;
+  std::atomic<FailureBoard*> board_ = nullptr;
+  std::optional<double> board_news_since_;
+
+  const std::shared_ptr<BlockingCalls> blocking_calls_;
   std::function<std::string()> open_step_;
   double open_step_since_ = 0;
 
   bool stopping_ = false;
   std::condition_variable wake_;
+  std::exception_ptr start_error_;
   std::thread thread_;
 };
 

@@ -10,7 +10,8 @@
 
 namespace lockstep::detail {
 
-class Kernels;
+class Launcher;
+using Kernels = Launcher;
 
 /// A point in a stream's work.
 class Event {
@@ -83,11 +84,13 @@ class Device {
   [[nodiscard]] virtual OwnedStream make_stream() = 0;
   /// Whether `stream` is being captured into a graph.
   [[nodiscard]] virtual bool capturing(Stream stream) = 0;
+  /// A number that tells that capture from every other, or 0 if there is none.
+  [[nodiscard]] virtual std::uint64_t capture_id(Stream /*stream*/) { return 0; }
   /// Opens and closes a range in the vendor's profiler.
   virtual void push_range(const char* /*name*/) {}
   virtual void pop_range() {}
 
-  [[nodiscard]] virtual Kernels& kernels() = 0;
+  [[nodiscard]] virtual Launcher& kernels() = 0;
 
  private:
   MemoryBook book_;
@@ -118,6 +121,6 @@ class DeviceArray {
 std::unique_ptr<Device> open_host();
 
 /// They have no state, and also serve a GPU team's host memory.
-Kernels& host_kernels();
+Launcher& host_kernels();
 
 }  // namespace lockstep::detail

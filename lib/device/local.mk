@@ -1,4 +1,5 @@
 library_sources += \
+  lib/device/array_kernels.hpp \
   lib/device/device.cpp \
   lib/device/device.hpp \
   lib/device/gpu.hpp \
@@ -7,19 +8,13 @@ library_sources += \
   lib/device/host/copy_past_cache.cpp \
   lib/device/host/copy_past_cache.hpp \
   lib/device/host/host_device.cpp \
-  lib/device/host/host_kernels.cpp \
+  lib/device/host/host_launcher.cpp \
+  lib/device/host/thread_group.hpp \
   lib/device/host/vectorised.hpp \
-  lib/device/kernels.cpp \
-  lib/device/kernels.hpp \
-  lib/device/kernels/arrays.hpp \
-  lib/device/kernels/compression.hpp \
-  lib/device/kernels/gradients.hpp \
-  lib/device/kernels/kernel.hpp \
-  lib/device/kernels/ledger.hpp \
-  lib/device/kernels/ledger_digits.hpp \
-  lib/device/kernels/rows.hpp \
-  lib/device/kernels/update.hpp \
-  lib/device/kernels/update_rules.hpp \
+  lib/device/kernel.hpp \
+  lib/device/key_groups.hpp \
+  lib/device/launcher.cpp \
+  lib/device/launcher.hpp \
   lib/device/memory.cpp \
   lib/device/memory.hpp \
   lib/device/numbers.hpp
@@ -29,11 +24,12 @@ library_sources += \
   lib/device/cuda/check.hpp \
   lib/device/cuda/context.cpp \
   lib/device/cuda/context.hpp \
-  lib/device/cuda/crew.cuh \
   lib/device/cuda/cuda_device.cpp \
-  lib/device/cuda/cuda_kernels.cu \
-  lib/device/cuda/cuda_kernels.hpp \
-  lib/device/cuda/inventory.cpp
+  lib/device/cuda/cuda_launcher.cu \
+  lib/device/cuda/cuda_launcher.hpp \
+  lib/device/cuda/entry.cuh \
+  lib/device/cuda/inventory.cpp \
+  lib/device/cuda/thread_group.cuh
 else
 library_sources += lib/device/cuda/no_cuda.cpp
 endif

@@ -1,79 +1,19 @@
 #include "optimizer/groups.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/access.hpp"
 
-namespace lockstep {
-
-using detail::Hyperparameters;
-using detail::Method;
-
+namespace lockstep::detail {
 namespace {
-
-template <class AnyAdam>
-Hyperparameters adam_from(const AnyAdam& rule) {
-  return {.method = Method::adam,
-          .decoupled = std::is_same_v<AnyAdam, AdamW>,
-          .lr = rule.lr,
-          .beta1 = rule.beta1,
-          .beta2 = rule.beta2,
-          .eps = rule.eps,
-          .weight_decay = rule.weight_decay};
-}
-
-Hyperparameters sgd_from(const SGD& rule) {
-  return {.method = rule.momentum == 0 ? Method::sgd : Method::momentum,
-          .nesterov = rule.nesterov,
-          .lr = rule.lr,
-          .beta1 = rule.momentum,
-          .weight_decay = rule.weight_decay};
-}
-
-Hyperparameters adagrad_from(const Adagrad& rule) {
-  return {
-      .method = Method::adagrad, .lr = rule.lr, .eps = rule.eps, .weight_decay = rule.weight_decay};
-}
-
-}  // namespace
-
-Rule::Rule(detail::Sized<SGD> rule)
-    : state_(std::make_shared<Hyperparameters>(sgd_from(unpack(rule)))) {}
-Rule::Rule(detail::Sized<Adam> rule)
-    : state_(std::make_shared<Hyperparameters>(adam_from(unpack(rule)))) {}
-Rule::Rule(detail::Sized<AdamW> rule)
-    : state_(std::make_shared<Hyperparameters>(adam_from(unpack(rule)))) {}
-Rule::Rule(detail::Sized<Adagrad> rule)
-    : state_(std::make_shared<Hyperparameters>(adagrad_from(unpack(rule)))) {}
-
-namespace detail {
-namespace {
-
-void require_not_negative(double value, std::string_view name) {
-  require(std::isfinite(value) && value >= 0, "{} must be finite and not negative, but is {}", name,
-          value);
-}
 
 void check_rule(const Hyperparameters& rule) {
   check_rate(rule.lr);
   require_not_negative(rule.eps, "eps");
   require_not_negative(rule.weight_decay, "weight_decay");
-  if (rule.method == Method::adam) {
-    require(rule.beta1 >= 0 && rule.beta1 < 1, "beta1 must be in [0, 1), but is {}", rule.beta1);
-    require(rule.beta2 >= 0 && rule.beta2 < 1, "beta2 must be in [0, 1), but is {}", rule.beta2);
-  }
-  require_not_negative(rule.beta1, "momentum");
-  require(!rule.nesterov || rule.method == Method::momentum, "nesterov needs a momentum above 0");
-}
-
-std::string describe_rule(const Hyperparameters& rule) {
-  const std::string rest = fmt::format("weight_decay {}", rule.weight_decay);
-  if (rule.method == Method::adagrad) return fmt::format("Adagrad({}, eps {})", rest, rule.eps);
-  if (rule.method == Method::adam) {
-    return fmt::format("Adam{}({}, betas {} and {}, eps {})", rule.decoupled ? "W" : "", rest,
-                       rule.beta1, rule.beta2, rule.eps);
-  }
-  return fmt::format("SGD({}, momentum {}{})", rest, rule.beta1, rule.nesterov ? ", nesterov" : "");
+  require(!rule.nesterov || rule.beta1 != 0, "nesterov needs a momentum above 0");
+  AllRules::check(rule);
 }
 
 std::vector<int> assign_groups(const Model& model, const std::vector<Group>& groups) {
@@ -103,11 +43,12 @@ std::vector<int> assign_groups(const Model& model, const std::vector<Group>& gro
 }
 
 void check_table(const Hyperparameters& rule, std::string_view name) {
-  if (rule.method != Method::momentum && rule.weight_decay == 0) return;
+  const bool has_momentum = rule.rule == AllRules::index_of<MomentumRule>();
+  if (!has_momentum && rule.weight_decay == 0) return;
   fail(ErrorCode::unsupported,
        "the table \"{}\" and {} do not compose, since that would change every row in every step. "
        "Give the table a group of its own without it.",
-       name, rule.method == Method::momentum ? "momentum" : "weight_decay");
+       name, has_momentum ? "momentum" : "weight_decay");
 }
 
 }  // namespace
@@ -123,7 +64,7 @@ Groups::Groups(const Model& model, const std::vector<Group>& groups,
     for (const Group& group : groups) {
       check_rule(rules.emplace_back(*Access::state(group.rule)));
       descriptions.push_back(
-          fmt::format("{} at lr {}", describe_rule(rules.back()), rules.back().lr));
+          fmt::format("{} at lr {}", AllRules::describe(rules.back()), rules.back().lr));
     }
     group_of = assign_groups(model, groups);
     for (TensorId id = 0; id < model.storage.size(); ++id) {
@@ -166,21 +107,10 @@ void Groups::warn_of_changes(const void* saved) const {
     before.beta1 = row[0], before.beta2 = row[1], before.eps = row[2], before.weight_decay = row[3];
     before.decoupled = row[4] != 0, before.nesterov = row[5] != 0;
     warn(fmt::format("the optimizer's group {} was saved as {}, and goes on as {}", group,
-                     describe_rule(before), describe_rule(rules[group])));
+                     AllRules::describe(before), AllRules::describe(rules[group])));
   }
 }
 
 void check_rate(double lr) { require_not_negative(lr, "the learning rate lr"); }
 
-std::span<const char* const> moments_of(Method method) {
-  static constexpr std::array momentum = {"momentum"};
-  static constexpr std::array adam = {"exp_avg", "exp_avg_sq"};
-  static constexpr std::array adagrad = {"sum"};
-  if (method == Method::momentum) return momentum;
-  if (method == Method::adam) return adam;
-  if (method == Method::adagrad) return adagrad;
-  return {};
-}
-
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -3,7 +3,8 @@
 
 #include <lockstep/optimizer.hpp>
 
-#include "replica/model.hpp"
+#include "model/model.hpp"
+#include "optimizer/rules/all.hpp"
 
 namespace lockstep::detail {
 
@@ -25,8 +26,5 @@ struct Groups {
 
 /// Refuses a learning rate that is negative or not finite.
 void check_rate(double lr);
-
-/// The names of the arrays that a method keeps for each tensor.
-std::span<const char* const> moments_of(Method method);
 
 }  // namespace lockstep::detail

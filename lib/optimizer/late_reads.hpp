@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/saveable.hpp"
-#include "replica/model.hpp"
+#include "model/model.hpp"
 
 namespace lockstep::detail {
 

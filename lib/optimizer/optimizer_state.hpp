@@ -3,7 +3,8 @@
 
 #include "optimizer/late_reads.hpp"
 #include "optimizer/shard.hpp"
-#include "replica/replica_state.hpp"
+#include "reduce/distribution.hpp"
+#include "step/replica_state.hpp"
 
 namespace lockstep::detail {
 
@@ -27,18 +28,22 @@ class OptimizerState final : public Saveable, private Masters {
   void restored() override;
 
  private:
-  void follow_values(MasterFlow flow) override;
+  void follow_values() override { align_masters(MasterFlow::from_changed_values); }
+  void broadcast(int root) override;
   void restore_values() override;
   void substitute(TensorId id, SavedArray& array) const override;
 
   void check_group(int group) const;
-  void write_rules();
+  void align_masters(MasterFlow flow);
+  /// Sends the rates of `count` groups from `first` on to the device.
+  void write_rates(int first, int count);
   /// What must match on all ranks in a step.
-  std::string describe_call(std::string_view name);
-  void update(bool unscaled);
-  void update_and_hand_out(SharedMemory& memory);
-  /// Gives every rank the values that the others own.
-  void share_values(bool frozen_too);
+  [[nodiscard]] std::string describe_call(std::string_view name) const;
+  void step_after_finish(const std::string& call);
+  /// Updates this rank's blocks and the tables, and leaves every sum zero.
+  void update(const Reduced& reduced, DeviceVerdict verdict);
+  void update_blocks();
+  void distribute();
 
   std::shared_ptr<ReplicaState> replica_;
   const Model& model_;
@@ -49,7 +54,7 @@ class OptimizerState final : public Saveable, private Masters {
   std::optional<LateReads> late_reads_;
   DeviceArray<Hyperparameters> rules_;
   DeviceArray<Member> members_;
-  std::vector<std::vector<Range>> value_slices_;  ///< For each bucket, if sharded.
+  std::optional<ValueDistribution> distribution_;  ///< If sharded.
   std::vector<double> rates_;
   std::vector<Groups::Settings> saved_settings_;  ///< For the record: a restore changes none.
   std::int64_t steps_ = 0;

@@ -37,15 +37,14 @@ std::int64_t Shard::lay_out(const Groups& groups) {
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     const DType type = model_.storage[id].spec->type;
     for (Span& span : spans_[id]) {
-      const auto place = [&](int array) {
+      const auto place = [&] {
         const std::int64_t bytes = span.count * size_of(wide_type(type));
         // Large arrays start on whole cache lines; padding small ones would add up.
-        span.offsets[array] = round_up(end, bytes < 16 * kib ? 16 : Storage::alignment);
-        end = span.offsets[array] + bytes;
+        span.offsets.push_back(round_up(end, bytes < 16 * kib ? 16 : Arena::alignment));
+        end = span.offsets.back() + bytes;
       };
-      if (is_16_bit_float(type)) place(master);
-      const auto moments = std::ssize(moments_of(groups.rule_of(id).method));
-      for (int moment = 0; moment < moments; ++moment) place(first_moment + moment);
+      is_16_bit_float(type) ? place() : span.offsets.push_back(-1);
+      for (std::size_t slot = 0; slot < AllRules::slots(groups.rule_of(id)).size(); ++slot) place();
     }
   }
   return end;
@@ -87,21 +86,35 @@ Piece Shard::piece_of(TensorId id, const Span& span, std::int64_t skip, std::int
   const Stored& tensor = model_.storage[id];
   const DType type = tensor.spec->type;
   const std::int64_t wide = size_of(wide_type(type));
-  const auto state = [&](Array array) -> void* {
-    return span.offsets[array] < 0 ? nullptr : memory_.get() + span.offsets[array] + (skip * wide);
+  const auto state = [&](std::size_t array) {
+    return memory_.get() + span.offsets[array] + (skip * wide);
   };
+  std::array<void*, AllRules::max_slots> slots{};
+  for (std::size_t array = first_slot; array < span.offsets.size(); ++array)
+    slots[array - first_slot] = state(array);
   void* const values = advance(tensor.values, (span.first + skip) * size_of(type));
   return {.sum = tensor.spec->dense() ? advance(tensor.sum, (span.first + skip) * wide) : nullptr,
           .values = values,
           .master = is_16_bit_float(type) ? state(master) : values,
-          .first_moment = state(first_moment),
-          .second_moment = state(second_moment),
+          .slots = slots,
           .count = count,
           .tensor = id,
           .type = type};
 }
 
-void Shard::describe(TensorId id, Array array, SavedArray& saved) const {
+std::vector<Range> Shard::replicated_masters(int root) const {
+  std::vector<Range> ranges;
+  for (TensorId id = 0; id < model_.storage.size(); ++id) {
+    const TensorSpec& spec = *model_.storage[id].spec;
+    if (!is_16_bit_float(spec.type) || (sharded_ && spec.dense())) continue;
+    for (const Span& span : spans_[id]) {
+      ranges.push_back({memory_.get() + span.offsets[master], span.count * size_of(f32), root});
+    }
+  }
+  return ranges;
+}
+
+void Shard::describe(TensorId id, int array, SavedArray& saved) const {
   const Stored& tensor = model_.storage[id];
   const bool divided = sharded_ && tensor.spec->dense() && tensor.count > 0;
   saved.type = wide_type(tensor.spec->type);

@@ -2,36 +2,40 @@
 
 #include "base/saveable.hpp"
 #include "optimizer/groups.hpp"
+#include "optimizer/update_kernels.hpp"
 
 namespace lockstep::detail {
 
-/// The masters and moments that this rank keeps: those of the blocks that it owns if the optimizer
+/// The masters and slots that this rank keeps: those of the blocks that it owns if the optimizer
 /// is sharded, otherwise all. Tables are whole on every rank.
 class Shard {
  public:
   /// Collective. Refuses state that does not fit the device.
   Shard(const Model& model, const Groups& groups, bool sharded);
 
-  /// One for each block, the last first: those are the ones that measuring has left in cache.
+  /// One for each block, the last first: those are the ones that the norm has left in cache.
   [[nodiscard]] const std::vector<Piece>& blocks() const { return blocks_; }
   [[nodiscard]] const DeviceArray<Piece>& device_blocks() const { return device_blocks_; }
   /// The pieces of blocks and tables that have a master.
   [[nodiscard]] const DeviceArray<Piece>& mastered() const { return mastered_; }
+  /// The masters that every rank has a copy of, for a broadcast from `root`.
+  [[nodiscard]] std::vector<Range> replicated_masters(int root) const;
   /// The whole of a table, without its `sum`.
   [[nodiscard]] Piece table(TensorId id) const {
     return piece_of(id, spans_[id].front(), 0, spans_[id].front().count);
   }
 
-  enum Array { master, first_moment, second_moment, arrays };
+  /// A tensor's arrays are numbered: first its master, and then its rule's slots.
+  static constexpr int master = 0, first_slot = 1;
   /// Fills in the type, the distribution and the extents of one of a tensor's arrays.
-  void describe(TensorId id, Array array, SavedArray& saved) const;
+  void describe(TensorId id, int array, SavedArray& saved) const;
 
  private:
   /// Consecutive elements of a tensor that this rank keeps.
   struct Span {
     std::int64_t first;
     std::int64_t count;
-    std::array<std::int64_t, arrays> offsets = {-1, -1, -1};  ///< In `memory_`, where there is one.
+    std::vector<std::int64_t> offsets = {};  ///< Of each array in `memory_`; -1 for no master.
   };
 
   void find_spans();

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "control/first_contact.hpp"
 #include "device/gpu.hpp"
 #include "team/bootstrap.hpp"
 #include "team/placement.hpp"
@@ -29,6 +30,31 @@ RankInventory decode(const std::string& text) {
   return inventory;
 }
 
+Comm node_of(MPI_Comm parent, Monitor& monitor) {
+  const Comm adopted = adopt_comm(parent, monitor.watchdog().timeout());
+  const BlockingCalls::Scope scope(*monitor.comm().blocking_calls(),
+                                   "splitting the parent by node");
+  return adopted.split_by_node();
+}
+
+/// Collective. Compares this rank's GPU with those that the node's other ranks have taken.
+GpuLayout survey_gpus(Agreement& agreement, const Comm& node, std::span<const GpuInfo> visible,
+                      int gpu) {
+  const std::vector<std::string> uuids = agreement.allgather(visible[gpu].uuid, &node);
+  const std::vector<std::string> buses = agreement.allgather(visible[gpu].pci_bus_id, &node);
+  const auto repeats = [](const auto& all) {
+    return std::set(all.begin(), all.end()).size() < all.size();
+  };
+  const auto is_hidden = [&](const std::string& uuid) {
+    return std::ranges::count(visible, uuid, &GpuInfo::uuid) == 0;
+  };
+  GpuLayout layout = GpuLayout::separate;
+  if (std::ranges::any_of(uuids, is_hidden)) layout = GpuLayout::hidden;
+  if (repeats(buses)) layout = GpuLayout::slices;
+  if (repeats(uuids)) layout = GpuLayout::shared;
+  return static_cast<GpuLayout>(agreement.allreduce(static_cast<int>(layout), MPI_MAX));
+}
+
 std::vector<GpuInfo> usable_gpus(const Settings& settings) {
   if (settings.device == DeviceKind::cpu) return {};
   std::vector<GpuInfo> gpus = find_gpus();
@@ -47,8 +73,7 @@ Binding bind_device(Agreement& agreement, const Topology& topology, const Settin
                     const TeamOptions& options) {
   // With a parent, the policy sees the sibling teams too, and needs no hint from the launcher.
   const bool has_parent = options.parent != MPI_COMM_NULL;
-  const Comm siblings =
-      has_parent ? adopt_comm(options.parent, settings.timeout).split_by_node() : Comm();
+  const Comm siblings = has_parent ? node_of(options.parent, agreement.monitor()) : Comm();
   const Comm& neighbours = has_parent ? siblings : topology.node;
 
   std::vector<GpuInfo> gpus;
@@ -77,9 +102,7 @@ Binding bind_device(Agreement& agreement, const Topology& topology, const Settin
 
   Binding binding;
   agreement.agree([&] { binding.device = open_gpu(gpu); });
-  const std::vector<std::string> taken = agreement.allgather(gpus[gpu].uuid, &topology.node);
-  const bool shared = std::set(taken.begin(), taken.end()).size() < taken.size();
-  binding.gpus_shared = agreement.allreduce(shared ? 1 : 0, MPI_MAX) == 1;
+  binding.layout = survey_gpus(agreement, topology.node, gpus, gpu);
   return binding;
 }
 

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/access.hpp"
-#include "base/clock.hpp"
 #include "transport/mpi/mpi_transport.hpp"
 #include "transport/nccl/nccl_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
@@ -14,25 +13,6 @@
 
 namespace lockstep::detail {
 namespace {
-
-void require_usable(MPI_Comm comm) {
-  if (!mpi_is_running()) {
-    fail(ErrorCode::invalid_state, "a team can be made only between MPI_Init and MPI_Finalize");
-  }
-  int level = 0;
-  int is_main = 0;
-  MPI_Query_thread(&level);
-  MPI_Is_thread_main(&is_main);
-  if (is_main == 0 && level < MPI_THREAD_SERIALIZED) {
-    fail(ErrorCode::invalid_state,
-         "a team was made on a thread that may not call MPI. Make it on the main thread, or ask "
-         "MPI_Init_thread for MPI_THREAD_MULTIPLE.");
-  }
-  require(comm != MPI_COMM_NULL, "a team cannot be made from MPI_COMM_NULL");
-  int is_inter = 0;
-  MPI_Comm_test_inter(comm, &is_inter);
-  require(is_inter == 0, "a team cannot be made from an intercommunicator. Merge it first.");
-}
 
 void notice(const Agreement& agreement, std::string_view message) {
   if (agreement.rank() == 0) warn(message);
@@ -69,7 +49,8 @@ void connect_hosts(Transports& transports, Agreement& agreement, const Topology&
     }
     constexpr std::string_view lack = "/dev/shm is missing or too small on at least one node";
     constexpr std::string_view remedy =
-        "Enlarge it, as with docker run --shm-size, or set LOCKSTEP_TRANSPORT=mpi.";
+        "Enlarge it, as with docker run --shm-size, check ulimit -f, or set "
+        "LOCKSTEP_TRANSPORT=mpi.";
     if (must_share) fail(ErrorCode::transport, "shm was asked for, but {}. {}", lack, remedy);
     notice(agreement, fmt::format("{}, so host memory goes through MPI. {}", lack, remedy));
   }
@@ -77,37 +58,79 @@ void connect_hosts(Transports& transports, Agreement& agreement, const Topology&
       make_mpi_transport(device, agreement.monitor().comm().duplicate(), settings.piece_bytes);
 }
 
+/// Throws on every rank if NCCL fails on any.
 std::unique_ptr<Transport> connect_nccl(Agreement& agreement, Device& device) {
+  Monitor& monitor = agreement.monitor();
   std::string id;
   agreement.agree([&] {
     if (agreement.rank() == 0) id = make_nccl_id();
   });
   id = agreement.broadcast(id, 0);
+  // Inside NCCL the other ranks would wait for one that has failed, so it tells them to stop.
+  const Comm alarms = monitor.comm().duplicate();
+  std::vector<Pending> sent;
+  std::exception_ptr failure;
   std::unique_ptr<Transport> transport;
-  Task opening = open_nccl_transport(transport, device, agreement.monitor().comm().duplicate(), id);
-  agreement.monitor().wait(
-      [&] { return opening.poll(); },
-      "NCCL to connect (NCCL_DEBUG=INFO shows how far it is; check NCCL_SOCKET_IFNAME)");
-  agreement.agree([] {});  // No rank goes on unless all have connected.
+  Task opening = open_nccl_transport(transport, device, monitor.comm(), id);
+  const auto is_over = [&] {
+    try {
+      return opening.poll() || alarms.probe();
+    } catch (const Error&) {
+      failure = std::current_exception();
+      for (int rank = 0; rank < alarms.size(); ++rank) sent.push_back(alarms.send("!", rank, 0));
+      return true;
+    }
+  };
+  monitor.wait(is_over,
+               "NCCL to connect (NCCL_DEBUG=INFO shows how far it is; check NCCL_SOCKET_IFNAME)");
+  try {
+    agreement.agree([&] {
+      if (failure) std::rethrow_exception(failure);
+    });
+  } catch (const Error&) {
+    alarms.abandon();
+    if (transport) transport->abort();
+    throw;
+  }
   return transport;
+}
+
+/// NCCL if it can be had, and otherwise null, with a notice that says why.
+std::unique_ptr<Transport> try_nccl(Agreement& agreement, Device& device, GpuLayout layout) {
+  std::string obstacle =
+      layout == GpuLayout::shared ? "ranks share a GPU" : "ranks have MIG slices of one GPU";
+  const bool has_nccl = agreement.allreduce(nccl_version().empty() ? 0 : 1, MPI_MIN) == 1;
+  if (layout <= GpuLayout::hidden && !has_nccl) obstacle = "this build has no NCCL";
+  if (layout <= GpuLayout::hidden && has_nccl) {
+    try {
+      return connect_nccl(agreement, device);
+    } catch (const Error& error) {
+      if (layout == GpuLayout::separate || error.code() != ErrorCode::transport ||
+          agreement.monitor().failed())
+        throw;
+      obstacle = fmt::format(
+          "NCCL cannot connect ranks that do not see each other's GPUs (ask SLURM for "
+          "--gpus-per-node instead of --gpus-per-task; {})",
+          error.message());
+    }
+  }
+  notice(agreement,
+         fmt::format("{}, so GPU memory is staged through the host, which is slower than "
+                     "NCCL. LOCKSTEP_TRANSPORT=mpi does so without this notice.",
+                     obstacle));
+  return nullptr;
 }
 
 std::unique_ptr<Transport> connect_gpus(Transport& host, Agreement& agreement,
                                         const Settings& settings, Device& device,
-                                        bool gpus_shared) {
+                                        GpuLayout layout) {
   TransportKind kind = settings.transport;
+  if (kind == TransportKind::nccl) return connect_nccl(agreement, device);
   if (kind == TransportKind::automatic) {
     if (agreement.size() == 1) return make_lone_transport(device);
-    const bool has_nccl = agreement.allreduce(nccl_version().empty() ? 0 : 1, MPI_MIN) == 1;
-    kind = has_nccl && !gpus_shared ? TransportKind::nccl : TransportKind::mpi;
-    if (kind == TransportKind::mpi) {
-      notice(agreement,
-             fmt::format("{}, so GPU memory is staged through the host, which is slower than NCCL. "
-                         "LOCKSTEP_TRANSPORT=mpi does so without this notice.",
-                         gpus_shared ? "ranks share a GPU" : "this build has no NCCL"));
-    }
+    if (auto nccl = try_nccl(agreement, device, layout)) return nccl;
+    kind = TransportKind::mpi;
   }
-  if (kind == TransportKind::nccl) return connect_nccl(agreement, device);
   std::unique_ptr<Transport> staged;
   agreement.agree([&] {
     staged = make_staged_transport(
@@ -155,34 +178,6 @@ void compare_settings(Agreement& agreement, const Settings& settings) {
   }
 }
 
-Comm adopt_comm(MPI_Comm comm, double timeout) {
-  require_usable(comm);
-  // MPI may write the result at any time, so after a timeout it is never freed.
-  auto copy = std::make_unique<MPI_Comm>(MPI_COMM_NULL);
-  MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Comm_idup(comm, copy.get(), &request), "MPI_Comm_idup");
-
-  const double start = now();
-  const auto report = [&] {
-    int rank = 0;
-    MPI_Comm_rank(comm, &rank);
-    return fmt::format(
-        "rank {} has waited {:.3g} s for the other ranks to make the team. Every "
-        "rank of the communicator, and of its parent if one is given, must make one.",
-        rank, now() - start);
-  };
-  bool warned = false;
-  for (int done = 0;; std::this_thread::yield()) {
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    if (done != 0) return Comm(*copy);
-    if (now() - start > timeout) {
-      std::ignore = copy.release();
-      throw Error(ErrorCode::timeout, report());
-    }
-    if (now() - start > timeout / 4 && !std::exchange(warned, true)) warn(report());
-  }
-}
-
 Topology survey(Agreement& agreement) {
   Topology topology{agreement.monitor().comm().split_by_node()};
   topology.nodes =
@@ -194,7 +189,7 @@ Topology survey(Agreement& agreement) {
 }
 
 Transports connect(Agreement& agreement, const Topology& topology, const Settings& settings,
-                   Device& device, bool gpus_shared) {
+                   Device& device, GpuLayout layout) {
   if (device.gpu() < 0 && settings.transport == TransportKind::nccl) {
     fail(ErrorCode::unsupported,
          "nccl was asked for, but the team is on the CPU. Give every rank a GPU, or unset "
@@ -203,7 +198,7 @@ Transports connect(Agreement& agreement, const Topology& topology, const Setting
   Transports transports;
   connect_hosts(transports, agreement, topology, settings, device);
   if (device.gpu() >= 0) {
-    transports.gpu = connect_gpus(*transports.host, agreement, settings, device, gpus_shared);
+    transports.gpu = connect_gpus(*transports.host, agreement, settings, device, layout);
   }
   return transports;
 }

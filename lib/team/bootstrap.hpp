@@ -15,9 +15,17 @@ struct Topology {
   bool crowded = false;  ///< Whether this node's ranks outnumber the cores that they may use.
 };
 
+/// How the GPUs of a node's ranks are related, from the best case for NCCL to the worst.
+enum class GpuLayout {
+  separate,
+  hidden,  ///< A rank cannot see another's GPU, as under --gpus-per-task=1.
+  slices,  ///< Two ranks have MIG slices of one GPU, which NCCL takes for the same device.
+  shared,
+};
+
 struct Binding {
   std::unique_ptr<Device> device;
-  bool gpus_shared = false;  ///< Whether any two ranks of the team have the same GPU.
+  GpuLayout layout = GpuLayout::separate;  ///< The worst on any node.
 };
 
 struct Transports {
@@ -32,15 +40,12 @@ Settings settings_for(const TeamOptions& options);
 /// Refuses settings that must be the same on all ranks and are not, and reports unknown names.
 void compare_settings(Agreement& agreement, const Settings& settings);
 
-/// Duplicates a caller's communicator, under a deadline.
-Comm adopt_comm(MPI_Comm comm, double timeout);
-
 Topology survey(Agreement& agreement);
 
 Binding bind_device(Agreement& agreement, const Topology& topology, const Settings& settings,
                     const TeamOptions& options);
 
 Transports connect(Agreement& agreement, const Topology& topology, const Settings& settings,
-                   Device& device, bool gpus_shared);
+                   Device& device, GpuLayout layout);
 
 }  // namespace lockstep::detail

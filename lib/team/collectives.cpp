@@ -7,12 +7,17 @@ void Collectives::enter(std::string_view call) {
   meet(call);
 }
 
-void Collectives::meet(std::string_view call, std::int64_t unchecked) {
+void Collectives::interject(std::string_view call, CallLog::Check check) {
+  flush_open_step();
+  meet(call, check);
+}
+
+void Collectives::meet(std::string_view call, CallLog::Check check) {
   monitor_.check_collective();
   on_call_.run();
   CallLog& calls = monitor_.calls();
-  calls.record(call);
-  monitor_.wait([&] { return calls.checked(unchecked); });
+  calls.record(call, check);
+  monitor_.wait([&] { return calls.checked(CallLog::backlog_for(check)); });
 }
 
 void Collectives::require_no_open_step(std::string_view call) const {
@@ -23,23 +28,22 @@ void Collectives::require_no_open_step(std::string_view call) const {
        call);
 }
 
-std::string Collectives::flush_open_steps() {
+void Collectives::flush_open_step() {
   const auto step = std::ranges::find_if(steps_.open, &OpenStep::launched);
-  if (step == steps_.open.end()) return {};
+  if (step == steps_.open.end()) return;
   monitor_.check_collective();
-  return (*step)->flush();
+  (*step)->flush();
 }
 
 void Collectives::run(std::string_view call, Space space, Stream stream, const Start& start) {
   if (space == Space::host || gpu_transport_ != TransportKind::nccl) {
-    meet(call);
+    interject(call);
     monitor_.run(start(stream));
     return;
   }
-  meet(call, CallLog::max_unchecked);
+  interject(call, CallLog::Check::later);
   streams_.fork(stream);
-  // NCCL blocks while it makes a connection that it has not needed before.
-  monitor_.watchdog().guard(std::string(call), [&] { monitor_.run(start(streams_.side(stream))); });
+  monitor_.run(start(streams_.side(stream)));
   streams_.join(stream);
 }
 
@@ -49,6 +53,7 @@ void Collectives::run_single(std::string_view call, Space space, Stream stream,
     run(call, space, stream, start);
     return;
   }
+  flush_open_step();
   monitor_.check_collective();
   on_call_.run();
   monitor_.calls().record_for_next_barrier(call);

@@ -19,16 +19,16 @@ class Collectives {
 
   /// Starts a call that belongs between steps, and waits until every rank has made the same one.
   void enter(std::string_view call);
-  /// The same for a call that may come during a step. It leaves up to `unchecked` calls to be
-  /// compared later.
-  void meet(std::string_view call, std::int64_t unchecked = 0);
+  /// The same for a call that a program may also make in mid-step. It comes after the buckets that
+  /// `ready` has released.
+  void interject(std::string_view call, CallLog::Check check = CallLog::Check::now);
+  /// The same for a call that is itself part of a step.
+  void meet(std::string_view call, CallLog::Check check = CallLog::Check::now);
   /// Refuses `call` while a replica is between `begin` and `finish`.
   void require_no_open_step(std::string_view call) const;
-  /// Collective. Lets a call come in mid-step, by sending the buckets that `ready` has released
-  /// ahead of it. Returns what to append to the call's description.
-  [[nodiscard]] std::string flush_open_steps();
 
-  /// A whole call on memory in `space`. On NCCL it waits for nothing, and is compared later.
+  /// A whole call on memory in `space`, which may come in mid-step. On NCCL it waits for nothing,
+  /// and is compared later.
   void run(std::string_view call, Space space, Stream stream, const Start& start);
   /// The same for a task that is one allreduce, broadcast or allgather of at least one byte. In
   /// shared memory the task's first barrier then compares the call too.
@@ -43,13 +43,15 @@ class Collectives {
   auto checked(Check&& check) {
     try {
       return std::forward<Check>(check)();
-    } catch (const Error& error) {
-      meet(fmt::format("a call refused because {}{}", error.message(), flush_open_steps()));
+    } catch (...) {
+      interject(fmt::format("a call refused because {}", current_error().message()));
       throw;
     }
   }
 
  private:
+  void flush_open_step();
+
   Monitor& monitor_;
   Streams& streams_;
   const Steps& steps_;

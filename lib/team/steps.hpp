@@ -18,8 +18,8 @@ class OpenStep {
   /// Whether it has started to communicate.
   [[nodiscard]] virtual bool launched() const = 0;
   /// Collective. Sends the buckets that `ready` has released, so that another collective can follow
-  /// them. Returns a phrase that says which those were, for the ranks to compare.
-  virtual std::string flush() = 0;
+  /// them. Fails the team if the ranks have released different ones.
+  virtual void flush() = 0;
 };
 
 /// All ranks must launch collectives in the same order. So when several replicas share a team,

@@ -18,7 +18,11 @@ void Streams::fork(Stream stream) {
 void Streams::join(Stream stream) {
   if (!side_) return;
   ordering_->order(side_.get(), stream);
-  if (device_.capturing(side_.get())) return;
+  start_deadline();
+}
+
+void Streams::start_deadline() {
+  if (!side_ || device_.capturing(side_.get())) return;
   const std::int64_t call = monitor_.calls().latest();
   monitor_.watchdog().mark(side_.get(), call, monitor_.calls().describe(call));
 }
@@ -31,7 +35,9 @@ void Streams::wait_for(Stream stream) {
   }
   const std::unique_ptr<Event> event = device_.make_event(false);
   event->record(stream);
+  const double start = now();
   monitor_.wait([&] { return event->done(); }, "the GPU");
+  if (side_) monitor_.confirm(now() - start);
 }
 
 void Streams::drain() {
@@ -39,7 +45,7 @@ void Streams::drain() {
   if (monitor_.closed()) return;
   monitor_.check_collective();
   if (side_) wait_for(side_.get());
-  monitor_.wait([this] { return monitor_.calls().checked(); });
+  monitor_.wait([this] { return monitor_.calls().caught_up(); });
 }
 
 }  // namespace lockstep::detail

@@ -15,8 +15,10 @@ class Streams {
   [[nodiscard]] Stream side(Stream stream) const { return side_ ? side_.get() : stream; }
   /// Makes the side stream wait for `stream`.
   void fork(Stream stream);
-  /// Makes `stream` wait for the side stream, and starts the watchdog's deadline for that.
+  /// Makes `stream` wait for the side stream, and starts the deadline.
   void join(Stream stream);
+  /// Puts the work that is now on the side stream under the watchdog's deadline.
+  void start_deadline();
   /// Waits under the deadline for the work now on `stream`. Not collective; any thread may call it.
   void wait_for(Stream stream);
   /// Waits until all that this rank has started is done, and checked against the other ranks.

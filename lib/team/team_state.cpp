@@ -2,6 +2,10 @@
 
 namespace lockstep::detail {
 
+std::shared_ptr<TeamState> TeamState::make(MPI_Comm comm, const TeamOptions& options) {
+  return {new TeamState(comm, options), release};
+}
+
 TeamState::TeamState(MPI_Comm comm, const TeamOptions& options) {
   // A rank with bad settings still joins the others, to tell them.
   std::exception_ptr refusal;
@@ -10,68 +14,60 @@ TeamState::TeamState(MPI_Comm comm, const TeamOptions& options) {
   } catch (const Error&) {
     refusal = std::current_exception();
   }
-  monitor_ = std::make_unique<Monitor>(adopt_comm(comm, settings_.timeout), settings_);
+  watch_exit_status();
+  monitor_ = std::make_unique<Monitor>(comm, settings_);
   agreement_.emplace(*monitor_);
-  agreement_->agree([&] {
-    if (refusal) std::rethrow_exception(refusal);
-  });
-  set_up(options);
+  try {
+    agreement_->agree([&] {
+      if (refusal) std::rethrow_exception(refusal);
+      monitor_->watchdog().require_running();
+    });
+    close_postponed();
+    set_up(options);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::timeout) FinalizeHook({}).bequeath(monitor_->leave());
+    throw;
+  }
 }
 
 void TeamState::set_up(const TeamOptions& options) {
   compare_settings(*agreement_, settings_);
   topology_ = survey(*agreement_);
-  monitor_->set_crowded(topology_.crowded);
   Binding binding = bind_device(*agreement_, topology_, settings_, options);
   device_ = std::move(binding.device);
-  transports_ = connect(*agreement_, topology_, settings_, *device_, binding.gpus_shared);
+  transports_ = connect(*agreement_, topology_, settings_, *device_, binding.layout);
   audit_.emplace(device_->gpu(), monitor_->who());
 
   const bool on_nccl = transport().kind() == TransportKind::nccl;
+  monitor_->set_crowded(topology_.crowded || on_nccl);
   const bool tracing = !agreement_->broadcast(settings_.trace, 0).empty();
   agreement_->agree([&] {
-    tracer_ = std::make_unique<Tracer>(*device_, settings_, tracing);
+    tracer_ = std::make_unique<Tracer>(*device_, *monitor_, settings_, tracing);
     if (tracing && rank() == 0) tracer_->require_writable();
     streams_.emplace(*device_, *monitor_, transport().kind());
     collectives_.emplace(*monitor_, *streams_, steps_, transport().kind());
     if (const std::string strays = audit_->report(); !strays.empty()) warn(strays);
     finalize_hook_.emplace([this] {
-      warn_on_error([this] { close(); });
+      close();
       if (monitor_->failed()) monitor_->leave()();
     });
   });
 
-  // A check in memory advances only inside the library, which a host that runs ahead has left.
-  if (transports_.shared_memory != nullptr && !on_nccl) {
+  if (on_nccl) {
+    watch_nccl();
+  } else if (transports_.shared_memory != nullptr) {
     monitor_->calls().check_through(*transports_.shared_memory);
   }
-  if (on_nccl) {
-    monitor_->watchdog().watch(transport(), [this] { return device_->make_event(false); });
-  }
 }
 
-TeamState::~TeamState() {
-  if (!monitor_->closed()) {
-    const bool may_close = !unwind_.unwinding() && monitor_->may_call_mpi();
-    if (may_close) warn_on_error([this] { close(); });
-    if (!may_close || monitor_->failed()) {
-      warn_on_error([this] { finalize_hook_->bequeath(monitor_->leave()); });
-    }
-  }
-  monitor_->watchdog().unwatch();
-  monitor_->watchdog().guard("NCCL's teardown, which waits for captured graphs to be destroyed,",
-                             [this] { transports_.gpu.reset(); });
-}
-
-void TeamState::close() {
-  const std::shared_ptr<void> on_exit(nullptr, [this](void*) { monitor_->close(); });
-  if (std::ranges::any_of(steps_.open, &OpenStep::launched)) {
-    monitor_->give_up({ErrorCode::invalid_state, "MPI_Finalize came in the middle of a step"});
-  }
-  if (monitor_->announced()) return;
-  collectives_->meet("the team's end (its destructor or MPI_Finalize)");
-  streams_->drain();
-  tracer_->write(*agreement_);
+void TeamState::watch_nccl() {
+  auto board = std::make_unique<FailureBoard>(topology_.node);
+  monitor_->run(board->open(monitor_->who()));
+  monitor_->watchdog().use_board(std::move(board));
+  // The first message between two ranks may need both to stay in MPI while it makes a connection.
+  monitor_->calls().check_with_neighbours();
+  collectives_->meet("set-up");
+  monitor_->watchdog().watch(transport(), [this] { return device_->make_event(false); });
 }
 
 Transport& TeamState::transport(Space space) const {

@@ -18,9 +18,9 @@ namespace lockstep::detail {
 /// Objects made from a team hold a `shared_ptr` to this as their first member.
 class TeamState {
  public:
-  /// Collective.
-  TeamState(MPI_Comm comm, const TeamOptions& options);
-  /// Collective, unless the team has failed or an exception is unwinding.
+  /// Collective. So is the end of the last pointer to it, unless the team has failed or an
+  /// exception is unwinding: see closing.cpp.
+  static std::shared_ptr<TeamState> make(MPI_Comm comm, const TeamOptions& options);
   ~TeamState();
   TeamState(const TeamState&) = delete;
   TeamState& operator=(const TeamState&) = delete;
@@ -51,10 +51,21 @@ class TeamState {
   std::span<std::byte> workspace(Space space, std::int64_t bytes);
   /// Counts a step, and runs the hooks of `steps`.
   void end_step();
+  /// Makes the team's end wait for the other ranks up to the deadline, as an explicit call should.
+  void end_patiently() { ends_patiently_ = true; }
 
  private:
+  TeamState(MPI_Comm comm, const TeamOptions& options);
   void set_up(const TeamOptions& options);
-  void close();
+  void watch_nccl();
+
+  static void release(TeamState* team) noexcept;
+  /// Collective. Returns whether every rank came to the team's end within `patience` seconds.
+  bool all_arrive_at_end(double patience);
+  /// Collective, and idempotent.
+  void close() noexcept;
+  /// Collective. Closes the teams of these same ranks whose closing was put off.
+  void close_postponed();
 
   UnwindDetector unwind_;
   Settings settings_;
@@ -72,6 +83,9 @@ class TeamState {
 
   std::map<Space, Memory> workspaces_;
   Counters counters_;
+  bool ends_patiently_ = false;
+  std::optional<Pending>
+      anyone_left_;  ///< Set at the team's end: whether any rank stopped waiting.
 };
 
 }  // namespace lockstep::detail

@@ -67,7 +67,7 @@ class TraceFile {
 
 }  // namespace
 
-Tracer::Tracer(Device& device, const Settings& settings, bool enabled)
+Tracer::Tracer(Device& device, Monitor& monitor, const Settings& settings, bool enabled)
     : device_(device),
       path_(settings.trace),
       capacity_(settings.trace_events),
@@ -76,7 +76,7 @@ Tracer::Tracer(Device& device, const Settings& settings, bool enabled)
   if (!enabled_ || device_.gpu() < 0) return;
   const OwnedStream idle = device_.make_stream();
   anchor_ = record_event(idle.get());
-  while (!anchor_->done()) std::this_thread::yield();
+  monitor.wait([this] { return anchor_->done(); }, "the GPU");
   anchor_time_ = now();
 }
 

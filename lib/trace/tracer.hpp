@@ -15,7 +15,7 @@ namespace lockstep::detail {
 class Tracer {
  public:
   /// Made just after a collective, which aligns the ranks' clocks to within its latency.
-  Tracer(Device& device, const Settings& settings, bool enabled);
+  Tracer(Device& device, Monitor& monitor, const Settings& settings, bool enabled);
 
   /// Times a scope on the calling thread, and shows it to Nsight whether or not tracing is on.
   class Span {

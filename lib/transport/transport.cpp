@@ -88,6 +88,18 @@ void Batches::unpack(const std::byte* buffer, std::int64_t begin, std::int64_t e
   });
 }
 
+std::vector<Range> even_slices(Range whole, DType type, int ranks) {
+  constexpr std::int64_t cache_line = 64;
+  const std::int64_t share =
+      round_up(divide_up(whole.bytes / size_of(type), ranks) * size_of(type), cache_line);
+  std::vector<Range> slices;
+  for (std::int64_t done = 0; done < whole.bytes; done += share) {
+    slices.push_back({advance(whole.data, done), std::min(share, whole.bytes - done),
+                      static_cast<int>(slices.size()), whole.shared, true});
+  }
+  return slices;
+}
+
 std::vector<Range> ranges_of(Ranges ranges, int peer) {
   std::vector<Range> result;
   std::ranges::copy_if(ranges, std::back_inserter(result),

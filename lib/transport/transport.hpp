@@ -61,8 +61,9 @@ class Transport {
   /// Ranges between two ranks pair up in order. None is to this rank itself, and a rank that has
   /// none need not take part.
   virtual Task alltoall(Ranges sends, Ranges receives, Stream stream) = 0;
-  /// Collective. Prepares for all-to-alls with `peers`, each of which lists this rank in turn.
-  virtual Task connect(std::span<const int> /*peers*/) { return {}; }
+  /// Makes the connections for all-to-alls that send `to` some ranks and receive `from` others,
+  /// where making them later would hold up a step. Each of those ranks makes the matching call.
+  virtual Task connect(std::span<const int> /*to*/, std::span<const int> /*from*/) { return {}; }
 
   /// Collective. Zeroed memory of the kind that this transport moves fastest. Where that kind
   /// cannot be had, `result` stays empty on every rank.
@@ -131,6 +132,9 @@ class Batches {
 /// An all-gather in log2(ranks) all-to-alls, by Bruck's method: a rank starts with its own parts,
 /// and in each round doubles the number of ranks whose parts it has.
 Task doubling_allgather(Transport& transport, Ranges parts, int rank, int ranks);
+
+/// Cuts an array into a slice for each rank, leaving out the empty ones.
+std::vector<Range> even_slices(Range whole, DType type, int ranks);
 
 /// The ranges whose `rank` is `peer`.
 std::vector<Range> ranges_of(Ranges ranges, int peer);

@@ -68,7 +68,11 @@ def c():
 
 @pytest.fixture(scope="module")
 def fortran():
-    return re.sub(r"&\s+", "", source(BINDINGS, "fortran/*.f90", r"![^\n]*"))
+    text = source(BINDINGS, "fortran/*.f90", r"![^\n]*")
+    text = re.sub(
+        r'include "(\w+\.inc)"', lambda m: (BINDINGS / "fortran" / m[1]).read_text(), text
+    )
+    return re.sub(r"&\s+", "", text)
 
 
 def c_structs(c):
@@ -123,7 +127,8 @@ def breaks_abi(released, body):
     if fields(body)[: len(released)] != released:
         return True
     added = fields(body)[len(released) :]
-    return bool(added) and not re.search(rf"(int64_t|double|\*) {added[0]}\b", body)
+    edge = "|".join([released[-1], *added[:1]])
+    return bool(added) and not re.search(rf"(int64_t|double|\*) ({edge})\b", body)
 
 
 def test_options_grow_only_past_their_end(cpp, c):

@@ -8,7 +8,7 @@
 #include "device/gpu.hpp"
 #include "device/host/combine.hpp"
 #include "device/host/copy_past_cache.hpp"
-#include "device/kernels.hpp"
+#include "device/launcher.hpp"
 #include "support/checks.hpp"
 #include "support/dice.hpp"
 #include "support/test.hpp"
@@ -152,8 +152,8 @@ BOOST_AUTO_TEST_CASE(rows_are_grouped_as_a_stable_sort_would) {
     const DeviceArray<std::byte> workspace(*device, device->kernels().grouping_workspace(count),
                                            "test");
     const auto list =
-        std::apply([](auto&... each) { return detail::RowList{each.data()...}; }, arrays);
-    device->kernels().group_rows(list, count, bits, workspace.span(), nullptr);
+        std::apply([](auto&... each) { return detail::KeyGroups{each.data()...}; }, arrays);
+    device->kernels().group_by_key(list, count, bits, workspace.span(), nullptr);
 
     const auto row_at = [&](std::int64_t place) { return rows[static_cast<std::size_t>(place)]; };
     std::ranges::stable_sort(places, {}, row_at);

@@ -26,6 +26,7 @@ Json as_json(const AnyAdam& rule) {
   return {std::is_same_v<AnyAdam, AdamW> ? "AdamW" : "Adam",
           {{"betas", {rule.beta1, rule.beta2}},
            {"eps", rule.eps},
+           {"amsgrad", rule.amsgrad},
            {"weight_decay", rule.weight_decay}}};
 }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr int layers = 4;
 constexpr std::int64_t layer_count = 1 << 15;
 
-/// Each layer fills one bucket. The last to leave is small, and so waits for the ledger.
+/// Each layer fills one bucket. The last to leave is small, and so waits for the statistics.
 Replica layered_model(ReplicaOptions options = {}) {
   std::vector<Tensor> list;
   list.reserve(layers);

@@ -2,6 +2,8 @@
 #include <fmt/core.h>
 #include <cmath>
 
+#include <lockstep/optimizer.hpp>
+
 #include "base/shape.hpp"
 #include "support/checks.hpp"
 #include "support/tensors.hpp"
@@ -129,7 +131,7 @@ BOOST_AUTO_TEST_CASE(calls_out_of_turn) {
   CHECK_ERROR(model.freeze(0), invalid_state, "step");
   CHECK_ERROR(model.clear(), invalid_state, "finish");
   CHECK_ERROR(model.replicate(), invalid_state, "finish");
-  CHECK_ERROR(world().barrier(), invalid_state, "finish");
+  CHECK_ERROR(Optimizer(model, SGD{}), invalid_state, "finish");
   model.finish();
   CHECK_ERROR(model.begin(), invalid_state, "clear");
   CHECK_ERROR(model.freeze(0), invalid_state, "clear");

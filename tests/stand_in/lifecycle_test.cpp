@@ -165,7 +165,7 @@ BOOST_AUTO_TEST_CASE(a_trace_times_whole_steps_and_a_thousand_gpu_spans_a_second
       }
       state.end_step();
     }
-    state.wait_for(nullptr);
+    state.streams().wait_for(nullptr);
   }
   const double seconds = detail::now() - start;
 

@@ -122,7 +122,7 @@ BOOST_AUTO_TEST_CASE(a_transfer_that_is_cut_off_never_writes_later) {
   detail::TeamState& state = *detail::Access::state(team);
   std::array<int, 1> value = {rank()};
   const std::array ranges = {detail::Range{value.data(), sizeof value, 1 - rank()}};
-  if (rank() == 0) BOOST_TEST(!state.transport().exchange({}, ranges, nullptr).poll());
+  if (rank() == 0) BOOST_TEST(!state.transport().alltoall({}, ranges, nullptr).poll());
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank() == 1) state.monitor().run(state.transport().alltoall(ranges, {}, nullptr));
   team.barrier();

@@ -1,8 +1,17 @@
 // Usage: scenarios NAME. Programs that go wrong as users' do, mostly on the last rank.
 #include <fmt/core.h>
 
+#include <lockstep/lockstep.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <lockstep/lockstep.hpp>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/access.hpp"
@@ -129,8 +138,11 @@ void other_thread() {
 /// The watchdog's last resort: a call that never returns, and that nothing can interrupt.
 void stuck_for_good() {
   const Job job;
-  ls::detail::Access::state(job.team)->monitor().watchdog().guard(
-      "the blocking call", [] { std::this_thread::sleep_for(3s); });
+  const auto calls = ls::detail::Access::state(job.team)->monitor().comm().blocking_calls();
+  {
+    const ls::detail::BlockingCalls::Scope scope(*calls, "the blocking call");
+    std::this_thread::sleep_for(3s);
+  }
   job.report();
 }
 
@@ -139,6 +151,153 @@ void large_allocation() {
   const auto allocation = ls::detail::Access::state(job.team)->allocate(64 << 20, "gradients");
   std::memset(allocation.memory.get(), 1, 64 << 20);
   fmt::print("shared {}\n", allocation.shared);
+}
+
+/// What `main` is to return at once, without `MPI_Finalize`, if it is not 0.
+int early_status = 0;
+
+void returns_from_main() {
+  Job job;
+  const ls::Replica model(job.team, {ls::parameter("w", ls::f32, {4})});
+  ls::Stop stop(job.team);
+  const ls::Checkpoints checkpoints(job.team, "run");
+  std::ignore = stop.requested();
+  if (last_in_world()) {
+    early_status = 1;
+  } else {
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
+void exits_beside_a_static_team() {
+  static std::optional<ls::Team> team;
+  team.emplace(MPI_COMM_WORLD);
+  if (last_in_world()) std::exit(1);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/// The last rank ends its team only after the others have, and have made an MPI call of their own.
+void ends_late() {
+  for (int turn = 0; turn < 2; ++turn) {
+    std::optional<Job> job(std::in_place);
+    job->sum_and_wait();
+    if (!last_in_world()) job.reset();
+    MPI_Barrier(MPI_COMM_WORLD);
+    job.reset();
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
+/// The last rank is `seconds` late for the destructor that is to commit a checkpoint.
+void late_for_the_commit(int seconds) {
+  Job job;
+  ls::Checkpoints checkpoints(job.team, "run");
+  checkpoints.track_value("seconds", seconds);
+  job.team.barrier();
+  ls::detail::Access::state(job.team)->monitor().watchdog().set_timeout(0.5);
+  checkpoints.save(1);
+  if (last_in_world()) std::this_thread::sleep_for(std::chrono::seconds(seconds));
+}
+
+void late_for_destroy_in_c() {
+  lockstep_team* team = nullptr;
+  lockstep_team_create(MPI_COMM_WORLD, nullptr, &team);
+  if (last_in_world()) MPI_Barrier(MPI_COMM_WORLD);
+  const lockstep_status status = lockstep_team_destroy(&team);
+  if (last_in_world()) return;
+  fmt::print("timeout {}\n", status == LOCKSTEP_ERROR_TIMEOUT);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/// Every rank is stopped for longer than the timeout, while the others wait for the last.
+void suspended() {
+  Job job;
+  job.team.barrier();
+  ls::detail::Access::state(job.team)->monitor().watchdog().set_timeout(3);
+  const std::string script =
+      fmt::format("(sleep 0.1; kill -STOP {0}; sleep 4; kill -CONT {0}) &", getpid());
+  if (std::system(script.c_str()) != 0) throw std::runtime_error("no shell");
+  for (int nap = 0; last_in_world() && nap < 50; ++nap) std::this_thread::sleep_for(10ms);
+  job.sum_and_wait();
+  job.report();
+}
+
+/// On the last rank, no thread can start while `make` runs.
+void without_threads(const char* what, const std::function<void()>& make) {
+  pthread_attr_t usual;
+  pthread_attr_t huge;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&huge);
+  pthread_attr_setstacksize(&huge, std::size_t{1} << 50);
+  if (last_in_world()) pthread_setattr_default_np(&huge);
+  try {
+    make();
+  } catch (const ls::Error& error) {
+    fmt::print("{}: {}\n", what, error.message());
+  }
+  pthread_setattr_default_np(&usual);
+  pthread_attr_destroy(&usual);
+}
+
+void no_threads() {
+  without_threads("team", [] { const Job job; });
+  Job job;
+  without_threads("replica",
+                  [&] { const ls::Replica model(job.team, {ls::parameter("w", ls::f32, {4})}); });
+  without_threads("checkpoints", [&] { const ls::Checkpoints checkpoints(job.team, "run"); });
+  job.sum_and_wait();
+}
+
+void small_file_limit() {
+  const rlimit limit{8 << 20, 8 << 20};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  large_allocation();
+}
+
+std::set<std::filesystem::path> threads() {
+  return {std::filesystem::directory_iterator("/proc/self/task"), {}};
+}
+
+/// Prints whether each of the library's threads blocks SIGUSR1 and SIGTERM.
+void signal_masks() {
+  const std::set<std::filesystem::path> before = threads();
+  Job job;
+  const ls::Replica model(job.team, {ls::parameter("w", ls::f32, {4})});
+  const ls::Checkpoints checkpoints(job.team, "run");
+  for (const std::filesystem::path& thread : threads()) {
+    std::ifstream status(thread / "status");
+    std::string word;
+    while (status >> word && word != "SigBlk:") continue;
+    std::uint64_t mask = 0;
+    status >> std::hex >> mask;
+    constexpr std::uint64_t both = (1U << (SIGUSR1 - 1)) | (1U << (SIGTERM - 1));
+    if (!before.contains(thread)) fmt::print("blocks {}\n", (mask & both) == both);
+  }
+}
+
+/// Only NCCL's own error or the failure board can end the others' wait before the deadline.
+void gives_up_beside_blocked_ranks() {
+  Job job;
+  job.sum_and_wait();
+  if (last_in_world()) {
+    std::this_thread::sleep_for(500ms);
+    job.team.fail("the mesh is tangled");
+    std::this_thread::sleep_for(20s);
+    return;
+  }
+  job.sum();
+  ls::test::gpu::synchronize(nullptr);
+  job.team.wait();
+  job.report();
+}
+
+/// The first all-to-all of two ranks blocks inside NCCL while it connects them.
+void stopped_before_a_connection() {
+  Job job;
+  auto& team = *ls::detail::Access::state(job.team);
+  if (last_in_world()) std::raise(SIGSTOP);
+  const std::array peers = {team.size() - 1};
+  team.monitor().run(team.transport().connect(peers, peers));
 }
 
 void traced() {
@@ -166,16 +325,32 @@ int main(int argc, char** argv) {
       {"stuck_for_good", stuck_for_good},
       {"large_allocation", large_allocation},
       {"traced", traced},
+      {"returns_from_main", returns_from_main},
+      {"exits_beside_a_static_team", exits_beside_a_static_team},
+      {"ends_late", ends_late},
+      {"late_for_the_commit", [] { late_for_the_commit(2); }},
+      {"stalls_before_the_commit", [] { late_for_the_commit(1000); }},
+      {"late_for_destroy_in_c", late_for_destroy_in_c},
+      {"suspended", suspended},
+      {"no_threads", no_threads},
+      {"small_file_limit", small_file_limit},
+      {"signal_masks", signal_masks},
+      {"gives_up_beside_blocked_ranks", gives_up_beside_blocked_ranks},
+      {"stopped_before_a_connection", stopped_before_a_connection},
   };
   int provided = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  const std::string_view name = argc == 2 ? argv[1] : "";
+  // Only then does a replica have a thread.
+  const bool threaded = name == "no_threads" || name == "signal_masks";
+  MPI_Init_thread(&argc, &argv, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
   try {
-    scenarios.at(argc == 2 ? argv[1] : "")();
+    scenarios.at(name)();
   } catch (const ls::Error& error) {
     fmt::print(stderr, "error: {}\n", error.what());
     std::this_thread::sleep_for(300ms);  // The launcher kills the other ranks at the first exit.
     return EXIT_FAILURE;
   }
+  if (early_status != 0) return early_status;
   if (ls::detail::mpi_is_running()) MPI_Finalize();
   return EXIT_SUCCESS;
 }

@@ -144,6 +144,65 @@ def test_the_watchdog_ends_a_stuck_process_unless_told_not_to(scenario, abort):
     assert ("sum 1 on none" in result.stdout) == (abort == "off")
 
 
+@pytest.mark.parametrize("name", ["returns_from_main", "exits_beside_a_static_team"])
+def test_a_rank_that_exits_does_not_hold_the_job(scenario, name):
+    assert "has waited" not in scenario(name, ranks=2, status=1, timeout=600).stderr
+
+
+@pytest.mark.gpu
+def test_a_team_whose_ranks_end_far_apart_closes_later_and_silently(scenario, tmp_path, device):
+    trace = tmp_path / "trace.json"
+    result = scenario("ends_late", timeout=20 if device == "cuda" else 6, trace=trace)
+    assert "lockstep" not in result.stderr
+    assert {event["pid"] for event in json.loads(trace.read_text())["traceEvents"]} == {0, 1, 2}
+
+
+@pytest.mark.parametrize("name", ["late_for_the_commit", "stalls_before_the_commit"])
+def test_a_deadline_in_a_destructor_fails_the_job(scenario, name):
+    result = scenario(name, ranks=2, status=1, grace=0.1)
+    assert "Missing: rank 1 (" in result.stderr
+    assert ("has not reached MPI_Finalize" in result.stderr) == name.startswith("stalls")
+
+
+def test_c_gets_the_error_of_a_destroy(scenario):
+    assert "timeout true" in scenario("late_for_destroy_in_c", ranks=2, status=1, timeout=2).stdout
+
+
+def test_time_in_which_the_job_is_suspended_does_not_count(scenario):
+    assert scenario("suspended", ranks=2).stdout.count("sum 2 on") == 2
+
+
+def test_a_thread_that_cannot_start_is_an_error_on_every_rank(scenario):
+    output = scenario("no_threads", transport="mpi").stdout
+    for what in ("team", "replica", "checkpoints"):
+        assert len(re.findall(what + r": rank 2 \(.*\): cannot start a thread", output)) == 3
+
+
+def test_the_threads_of_the_library_block_signals(scenario):
+    lines = scenario("signal_masks", ranks=2, transport="mpi").stdout.splitlines()
+    assert lines == ["blocks true"] * 6
+
+
+def test_a_limit_on_file_size_means_private_memory(scenario):
+    result = scenario("small_file_limit", ranks=2)
+    assert result.stdout.count("shared false") == 2
+    assert "ulimit -f" in result.stderr
+
+
+@pytest.mark.gpu_only
+def test_a_failure_frees_ranks_that_are_blocked_on_their_streams(scenario):
+    result = scenario("gives_up_beside_blocked_ranks", status=1)
+    assert errors(result)
+    assert all("gave up: the mesh is tangled" in message for message in errors(result))
+    assert "sum" not in result.stdout
+
+
+@pytest.mark.gpu_only
+def test_a_timeout_inside_nccl_ends_with_its_message(scenario):
+    result = scenario("stopped_before_a_connection", ranks=2, status=1, timeout=8, grace=2)
+    assert "ncclSend or ncclRecv has not returned" in result.stderr
+
+
 def test_a_tiny_dev_shm_means_mpi_unless_shm_was_asked_for(with_small_shm):
     result = with_small_shm("64k", "healthy", "auto")
     assert result.stdout.count("sum 2 on mpi") == 2

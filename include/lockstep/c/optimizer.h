@@ -26,10 +26,12 @@ typedef struct lockstep_group {
   double weight_decay;
   const int* tensors; /**< Ids. One group may list none, and takes all that no other lists. */
   int64_t count;      /**< The length of `tensors`. */
+  bool amsgrad;       /**< Adam, AdamW */
 } lockstep_group;
 
 static inline lockstep_group lockstep_sgd(double lr) {
-  const lockstep_group group = {sizeof group, LOCKSTEP_RULE_SGD, false, lr, 0, 0, 0, 0, 0, NULL, 0};
+  const lockstep_group group = {sizeof group, LOCKSTEP_RULE_SGD, false, lr, 0, 0, 0, 0, 0, NULL, 0,
+                                false};
   return group;
 }
 

@@ -79,6 +79,16 @@ enum { LOCKSTEP_SUM, LOCKSTEP_MEAN };
 typedef int lockstep_compression;
 enum { LOCKSTEP_COMPRESS_NONE, LOCKSTEP_COMPRESS_BF16, LOCKSTEP_COMPRESS_FP16 };
 
+/** How the ranks' gradients are summed. The library chooses, from the options and the team. */
+typedef int lockstep_reduce_method;
+enum { LOCKSTEP_METHOD_ALLREDUCE, LOCKSTEP_METHOD_PARTITIONED, LOCKSTEP_METHOD_SHARED_MEMORY };
+LOCKSTEP_API const char* lockstep_reduce_method_name(lockstep_reduce_method method);
+
+/** The library is about to read or write the values; is about to end this rank's step; or has
+ *  written the values. Later releases may add events. */
+typedef int lockstep_event;
+enum { LOCKSTEP_EVENT_ACCESS, LOCKSTEP_EVENT_FINISH, LOCKSTEP_EVENT_UPDATE };
+
 /** An option left at 0 is read from the variable named beside it. */
 typedef struct lockstep_replica_options {
   size_t size;
@@ -141,6 +151,13 @@ LOCKSTEP_API lockstep_status lockstep_replica_changed(lockstep_replica* model);
  * removes it. */
 LOCKSTEP_API lockstep_status lockstep_replica_on_update(lockstep_replica* model,
                                                         void (*callback)(void*), void* context);
+/** For adapters to other frameworks. Has `observer(event, context)` called until the replica is
+ *  destroyed. To refuse the call on every rank, it returns the result of `lockstep_raise`. */
+LOCKSTEP_API lockstep_status lockstep_replica_observe(
+    lockstep_replica* model, lockstep_status (*observer)(lockstep_event, void*), void* context);
+/** How steps are reduced. Ask between steps. */
+LOCKSTEP_API lockstep_reduce_method lockstep_replica_reduce_method(const lockstep_replica* model);
+LOCKSTEP_API bool lockstep_replica_frozen(const lockstep_replica* model, int id);
 /** Collective. */
 LOCKSTEP_API lockstep_status lockstep_replica_broadcast_buffers(lockstep_replica* model, int root);
 /** Collective. Averages floating-point buffers, and gives the others rank 0's values. */

@@ -83,6 +83,22 @@ LOCKSTEP_API lockstep_status lockstep_team_allreduce(lockstep_team* team, void* 
 LOCKSTEP_API lockstep_status lockstep_team_allgather(lockstep_team* team, const void* mine,
                                                      void* all, int64_t count, lockstep_dtype type,
                                                      lockstep_stream stream);
+/** `data` holds a part for each rank, back to back, and rank `r`'s has `counts[r]` elements. Each
+ *  part is reduced over the ranks into its own rank's copy; the rest is unchanged. */
+LOCKSTEP_API lockstep_status lockstep_team_reduce_scatter(lockstep_team* team, void* data,
+                                                          const int64_t* counts,
+                                                          lockstep_dtype type, lockstep_op op,
+                                                          lockstep_stream stream);
+/** With `data` cut likewise, every rank gets each part from its own rank. */
+LOCKSTEP_API lockstep_status lockstep_team_allgatherv(lockstep_team* team, void* data,
+                                                      const int64_t* counts, lockstep_dtype type,
+                                                      lockstep_stream stream);
+/** Sends `send_counts[r]` elements to each rank `r`, and receives `receive_counts[r]` from it. The
+ *  parts lie back to back, and the two arrays must not overlap. */
+LOCKSTEP_API lockstep_status lockstep_team_alltoall(lockstep_team* team, const void* sent,
+                                                    const int64_t* send_counts, void* received,
+                                                    const int64_t* receive_counts,
+                                                    lockstep_dtype type, lockstep_stream stream);
 /** A sum of f32 or f64 arrays whose bits do not depend on which rank holds which. This rank has the
  *  `terms` arrays numbered from `first`, back to back, each `count` long. */
 LOCKSTEP_API lockstep_status lockstep_team_ordered_sum(lockstep_team* team, const void* data,

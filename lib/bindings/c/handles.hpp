@@ -25,6 +25,7 @@ struct lockstep_replica : lockstep::detail::c::Handle<lockstep_replica> {
   lockstep::Replica model;
   /// Their names and shapes point into `model`.
   std::vector<lockstep_tensor> tensors;
+  std::vector<std::shared_ptr<void>> observers;
 };
 
 struct lockstep_snapshots : lockstep::detail::c::Handle<lockstep_snapshots> {

@@ -14,21 +14,22 @@ void refuse_if(bool is_set, std::string_view rule, std::string_view fields) {
 template <class AdamRule>
 Rule adam_rule(const lockstep_group& group) {
   refuse_if(group.momentum != 0 || group.nesterov, "Adam", "momentum");
-  return AdamRule{group.lr, group.beta1, group.beta2, group.eps, group.weight_decay};
+  return AdamRule{group.lr, group.beta1, group.beta2, group.eps, group.weight_decay, group.amsgrad};
 }
 
 Rule rule_of(const lockstep_group& group) {
-  const bool has_betas = group.beta1 != 0 || group.beta2 != 0;
+  const bool has_betas = group.beta1 != 0 || group.beta2 != 0 || group.amsgrad;
   switch (group.rule) {
     case LOCKSTEP_RULE_SGD:
-      refuse_if(has_betas || group.eps != 0, "SGD", "betas or eps");
+      refuse_if(has_betas || group.eps != 0, "SGD", "betas, amsgrad or eps");
       return SGD{group.lr, group.momentum, group.nesterov, group.weight_decay};
     case LOCKSTEP_RULE_ADAM:
       return adam_rule<Adam>(group);
     case LOCKSTEP_RULE_ADAMW:
       return adam_rule<AdamW>(group);
     case LOCKSTEP_RULE_ADAGRAD:
-      refuse_if(has_betas || group.momentum != 0 || group.nesterov, "Adagrad", "betas or momentum");
+      refuse_if(has_betas || group.momentum != 0 || group.nesterov, "Adagrad",
+                "betas, amsgrad or momentum");
       return Adagrad{group.lr, group.eps, group.weight_decay};
     default:
       detail::fail(ErrorCode::invalid_argument, "{} is not a valid rule", group.rule);

@@ -136,6 +136,32 @@ lockstep_status lockstep_replica_on_update(lockstep_replica* model, void (*callb
   });
 }
 
+lockstep_status lockstep_replica_observe(lockstep_replica* model,
+                                         lockstep_status (*observer)(lockstep_event, void*),
+                                         void* context) {
+  return call(__func__, [&] {
+    lockstep_replica& replica = open(model);
+    detail::require(observer != nullptr, "`observer` is a null pointer");
+    replica.observers.push_back(replica.model.observe([=](ReplicaEvent event) {
+      if (const lockstep_status status = observer(static_cast<int>(event), context)) {
+        detail::fail(ErrorCode{status}, "an observer refused: {}", lockstep_last_message());
+      }
+    }));
+  });
+}
+
+const char* lockstep_reduce_method_name(lockstep_reduce_method method) {
+  return get(__func__, [&] { return name_of(ReduceMethod{method}); });
+}
+
+lockstep_reduce_method lockstep_replica_reduce_method(const lockstep_replica* model) {
+  return get(__func__, [&] { return static_cast<int>(open(model).model.reduce_method()); });
+}
+
+bool lockstep_replica_frozen(const lockstep_replica* model, int id) {
+  return get(__func__, [&] { return open(model).model.frozen(id); });
+}
+
 lockstep_status lockstep_replica_broadcast_buffers(lockstep_replica* model, int root) {
   return call(__func__, [&] { open(model).model.broadcast_buffers(root); });
 }

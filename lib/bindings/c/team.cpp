@@ -1,4 +1,6 @@
+#include "base/access.hpp"
 #include "bindings/c/handles.hpp"
+#include "team/team_state.hpp"
 
 using namespace lockstep;
 using namespace lockstep::detail::c;
@@ -25,6 +27,11 @@ TeamOptions convert(const lockstep_team_options* options) {
           .trace = given.trace};
 }
 
+/// A null pointer gives no counts, which the collective call then refuses on every rank.
+Counts counts_of(const Team& team, const int64_t* counts) {
+  return counts == nullptr ? Counts() : Counts(counts, counts + team.size());
+}
+
 }  // namespace
 
 const char* lockstep_device_name(lockstep_device device) {
@@ -48,6 +55,7 @@ lockstep_status lockstep_team_create(MPI_Comm comm, const lockstep_team_options*
       refusal = std::current_exception();
     }
     const auto made = std::make_shared<Team>(null_if_zero(comm), chosen);
+    detail::Access::state(*made)->end_patiently();
     on_all_or_none(*made, [&] {
       if (refusal) std::rethrow_exception(refusal);
     });
@@ -115,6 +123,33 @@ lockstep_status lockstep_team_allgather(lockstep_team* team, const void* mine, v
                                         int64_t count, lockstep_dtype type,
                                         lockstep_stream stream) {
   return call(__func__, [&] { team_of(team).allgather(mine, all, count, DType{type}, stream); });
+}
+
+lockstep_status lockstep_team_reduce_scatter(lockstep_team* team, void* data, const int64_t* counts,
+                                             lockstep_dtype type, lockstep_op op,
+                                             lockstep_stream stream) {
+  return call(__func__, [&] {
+    team_of(team).reduce_scatter(data, counts_of(team_of(team), counts), DType{type}, Op{op},
+                                 stream);
+  });
+}
+
+lockstep_status lockstep_team_allgatherv(lockstep_team* team, void* data, const int64_t* counts,
+                                         lockstep_dtype type, lockstep_stream stream) {
+  return call(__func__, [&] {
+    team_of(team).allgatherv(data, counts_of(team_of(team), counts), DType{type}, stream);
+  });
+}
+
+lockstep_status lockstep_team_alltoall(lockstep_team* team, const void* sent,
+                                       const int64_t* send_counts, void* received,
+                                       const int64_t* receive_counts, lockstep_dtype type,
+                                       lockstep_stream stream) {
+  return call(__func__, [&] {
+    Team& ranks = team_of(team);
+    ranks.alltoall(sent, counts_of(ranks, send_counts), received, counts_of(ranks, receive_counts),
+                   DType{type}, stream);
+  });
 }
 
 lockstep_status lockstep_team_ordered_sum(lockstep_team* team, const void* data, int64_t first,

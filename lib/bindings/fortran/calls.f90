@@ -28,6 +28,10 @@ module lockstep_calls_m
       import
       integer(c_int), value :: number
     end function
+    type(c_ptr) function c_reduce_method_name(number) bind(c, name="lockstep_reduce_method_name")
+      import
+      integer(c_int), value :: number
+    end function
     type(c_ptr) function c_reason_name(number) bind(c, name="lockstep_reason_name")
       import
       integer(c_int), value :: number
@@ -257,6 +261,14 @@ contains
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
     text = from_c(c_transport_name(transport))
+    call check_last(stat)
+  end function
+
+  function lockstep_reduce_method_name(method, stat) result(text)
+    integer, intent(in) :: method
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: text
+    text = from_c(c_reduce_method_name(method))
     call check_last(stat)
   end function
 

@@ -36,6 +36,13 @@ module lockstep_constants_m
     enumerator :: lockstep_compress_none, lockstep_compress_bf16, lockstep_compress_fp16
   end enum
   enum, bind(c)
+    enumerator :: lockstep_method_allreduce, lockstep_method_partitioned, &
+        lockstep_method_shared_memory
+  end enum
+  enum, bind(c)
+    enumerator :: lockstep_event_access, lockstep_event_finish, lockstep_event_update
+  end enum
+  enum, bind(c)
     enumerator :: lockstep_rule_sgd, lockstep_rule_adam, lockstep_rule_adamw, lockstep_rule_adagrad
   end enum
   enum, bind(c)

@@ -25,7 +25,8 @@ include "checkpoints.f90"
 module lockstep
   use lockstep_constants_m
   use lockstep_calls_m, only: lockstep_last_message, lockstep_dtype_size, lockstep_dtype_name, &
-                              lockstep_device_name, lockstep_transport_name, lockstep_reason_name
+                              lockstep_device_name, lockstep_transport_name, lockstep_reason_name, &
+                              lockstep_reduce_method_name
   use lockstep_arrays_m, only: lockstep_array, lockstep_f_pointer
   use lockstep_diagnostics_m, only: lockstep_versions, lockstep_version_info, lockstep_gpu_info, &
                                     lockstep_memory_use, lockstep_counters

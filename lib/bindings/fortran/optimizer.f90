@@ -16,6 +16,7 @@ module lockstep_optimizer_m
     real(c_double) :: lr, momentum, beta1, beta2, eps, weight_decay
     type(c_ptr) :: tensors
     integer(c_int64_t) :: count
+    logical(c_bool) :: amsgrad
   end type
 
   type, bind(c) :: c_optimizer_options
@@ -130,22 +131,26 @@ contains
     if (present(nesterov)) group%options%nesterov = nesterov
   end function
 
-  type(lockstep_group) function lockstep_adam(lr, beta1, beta2, eps, weight_decay, tensors) &
-      result(group)
+  type(lockstep_group) function lockstep_adam(lr, beta1, beta2, eps, weight_decay, tensors, &
+      amsgrad) result(group)
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: beta1, beta2, eps, weight_decay
     integer, intent(in), optional :: tensors(:)
+    logical, intent(in), optional :: amsgrad
     group = group_of(lockstep_rule_adam, lr, weight_decay, tensors, beta1=beta1, beta2=beta2, &
         eps=eps)
+    if (present(amsgrad)) group%options%amsgrad = amsgrad
   end function
 
-  type(lockstep_group) function lockstep_adamw(lr, beta1, beta2, eps, weight_decay, tensors) &
-      result(group)
+  type(lockstep_group) function lockstep_adamw(lr, beta1, beta2, eps, weight_decay, tensors, &
+      amsgrad) result(group)
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: beta1, beta2, eps, weight_decay
     integer, intent(in), optional :: tensors(:)
+    logical, intent(in), optional :: amsgrad
     group = group_of(lockstep_rule_adamw, lr, weight_decay, tensors, beta1=beta1, beta2=beta2, &
         eps=eps)
+    if (present(amsgrad)) group%options%amsgrad = amsgrad
   end function
 
   type(lockstep_group) function lockstep_adagrad(lr, eps, weight_decay, tensors) result(group)

@@ -36,6 +36,9 @@ module lockstep_replica_m
     procedure :: load => replica_load
     procedure :: changed => replica_changed
     procedure :: on_update => replica_on_update
+    procedure :: observe => replica_observe
+    procedure :: reduce_method => replica_reduce_method
+    procedure :: frozen => replica_frozen
     procedure :: broadcast_buffers => replica_broadcast_buffers
     procedure :: average_buffers => replica_average_buffers
     procedure :: check_identical => replica_check_identical
@@ -241,6 +244,33 @@ contains
     integer, intent(out), optional :: stat
     call check(lockstep_replica_on_update(model%handle, callback, context), stat)
   end subroutine
+
+  !> `observer` is c_funloc of a bind(c) function that takes an event and `context` by value, and
+  !> returns a status.
+  subroutine replica_observe(model, observer, context, stat)
+    class(lockstep_replica), intent(in) :: model
+    type(c_funptr), intent(in) :: observer
+    type(c_ptr), intent(in) :: context
+    integer, intent(out), optional :: stat
+    call check(lockstep_replica_observe(model%handle, observer, context), stat)
+  end subroutine
+
+  integer function replica_reduce_method(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    replica_reduce_method = lockstep_replica_reduce_method(model%handle)
+    call check_last(stat)
+  end function
+
+  logical function replica_frozen(model, id, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    replica_frozen = .false.
+    if (unknown(model, id, stat)) return
+    replica_frozen = lockstep_replica_frozen(model%handle, id - 1)
+    call check_last(stat)
+  end function
 
   !> Collective.
   subroutine replica_broadcast_buffers(model, root, stat)

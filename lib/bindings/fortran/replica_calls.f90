@@ -167,6 +167,20 @@ module lockstep_replica_calls_m
       type(c_ptr), value :: model, context
       type(c_funptr), value :: callback
     end function
+    integer(c_int) function lockstep_replica_observe(model, observer, context) bind(c)
+      import
+      type(c_ptr), value :: model, context
+      type(c_funptr), value :: observer
+    end function
+    integer(c_int) function lockstep_replica_reduce_method(handle) bind(c)
+      import
+      type(c_ptr), value :: handle
+    end function
+    logical(c_bool) function lockstep_replica_frozen(model, id) bind(c)
+      import
+      type(c_ptr), value :: model
+      integer(c_int), value :: id
+    end function
     integer(c_int) function lockstep_replica_freeze(model, id, frozen) bind(c)
       import
       type(c_ptr), value :: model

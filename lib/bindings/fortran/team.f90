@@ -29,6 +29,9 @@ module lockstep_team_m
     procedure :: broadcast => team_broadcast
     procedure :: allreduce => team_allreduce
     procedure :: allgather => team_allgather
+    procedure :: reduce_scatter => team_reduce_scatter
+    procedure :: allgatherv => team_allgatherv
+    procedure :: alltoall => team_alltoall
     procedure :: ordered_sum => team_ordered_sum
     procedure :: barrier => team_barrier
     procedure :: wait => team_wait
@@ -232,6 +235,8 @@ contains
     call check_explained(lockstep_team_allgather(team%handle, part%address, whole%address, &
         count_unless(complaint, part), part%type, or_default(stream)), complaint, stat)
   end subroutine
+
+  include "team_parts.inc"
 
   !> Collective. A sum whose bits do not depend on which rank holds which term. `data` holds this
   !> rank's terms, each as large as `sum`, numbered from `first`.

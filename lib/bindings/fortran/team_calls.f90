@@ -127,6 +127,29 @@ module lockstep_team_calls_m
       integer(c_int), value :: type
       integer(c_intptr_t), value :: stream
     end function
+    integer(c_int) function lockstep_team_reduce_scatter(team, data, counts, type, op, stream) &
+        bind(c)
+      import
+      type(c_ptr), value :: team, data
+      integer(c_int64_t), intent(in) :: counts(*)
+      integer(c_int), value :: type, op
+      integer(c_intptr_t), value :: stream
+    end function
+    integer(c_int) function lockstep_team_allgatherv(team, data, counts, type, stream) bind(c)
+      import
+      type(c_ptr), value :: team, data
+      integer(c_int64_t), intent(in) :: counts(*)
+      integer(c_int), value :: type
+      integer(c_intptr_t), value :: stream
+    end function
+    integer(c_int) function lockstep_team_alltoall(team, sent, send_counts, received, &
+        receive_counts, type, stream) bind(c)
+      import
+      type(c_ptr), value :: team, sent, received
+      integer(c_int64_t), intent(in) :: send_counts(*), receive_counts(*)
+      integer(c_int), value :: type
+      integer(c_intptr_t), value :: stream
+    end function
     integer(c_int) function lockstep_team_ordered_sum(team, data, first, terms, sum, count, type, &
         stream) bind(c)
       import

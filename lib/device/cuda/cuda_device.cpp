@@ -3,7 +3,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "device/cuda/check.hpp"
-#include "device/cuda/cuda_kernels.hpp"
+#include "device/cuda/cuda_launcher.hpp"
 #include "device/gpu.hpp"
 
 namespace lockstep::detail {
@@ -89,7 +89,7 @@ class CudaDevice final : public Device {
   explicit CudaDevice(int index)
       : index_(index),
         context_(index),
-        kernels_(make_cuda_kernels(context_)),
+        kernels_(make_cuda_launcher(context_)),
         chores_(make_stream()) {}
 
   [[nodiscard]] int gpu() const override { return index_; }
@@ -173,10 +173,19 @@ class CudaDevice final : public Device {
     return status != cudaStreamCaptureStatusNone;
   }
 
+  std::uint64_t capture_id(Stream stream) override {
+    if (stream == nullptr) return 0;
+    const auto scope = enter();
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    check_cuda(cudaStreamGetCaptureInfo(stream, &status, &id), "cudaStreamGetCaptureInfo");
+    return status == cudaStreamCaptureStatusActive ? id + 1 : 0;
+  }
+
   void push_range(const char* name) override { nvtxRangePushA(name); }
   void pop_range() override { nvtxRangePop(); }
 
-  Kernels& kernels() override { return *kernels_; }
+  Launcher& kernels() override { return *kernels_; }
 
  private:
   Memory allocate_filled(std::int64_t bytes, std::string_view purpose, const auto& fill) {
@@ -201,7 +210,7 @@ class CudaDevice final : public Device {
 
   int index_;
   Context context_;
-  std::unique_ptr<Kernels> kernels_;
+  std::unique_ptr<Launcher> kernels_;
   OwnedStream chores_;  ///< Holds nothing but the filling of new memory, so it is safe to wait for.
 };
 

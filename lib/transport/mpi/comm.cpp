@@ -59,7 +59,7 @@ bool Pending::done() {
   return finished != 0;
 }
 
-Comm::Comm(MPI_Comm owned) : comm_(owned), abandoned_(std::make_shared<std::atomic<bool>>()) {
+Comm::Comm(MPI_Comm owned) : comm_(owned), family_(std::make_shared<Family>()) {
   check_mpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   MPI_Comm_rank(comm_, &rank_);
   MPI_Comm_size(comm_, &size_);
@@ -71,37 +71,41 @@ Comm& Comm::operator=(Comm&& other) noexcept {
   std::swap(comm_, other.comm_);
   std::swap(rank_, other.rank_);
   std::swap(size_, other.size_);
-  std::swap(abandoned_, other.abandoned_);
+  std::swap(family_, other.family_);
   return *this;
 }
 
 Comm::~Comm() {
-  if (comm_ != MPI_COMM_NULL && !*abandoned_ && std::uncaught_exceptions() == 0 &&
+  if (comm_ != MPI_COMM_NULL && !abandoned() && std::uncaught_exceptions() == 0 &&
       mpi_is_running()) {
+    const BlockingCalls::Scope scope(family_->blocking_calls, "MPI_Comm_free");
     MPI_Comm_free(&comm_);
   }
 }
 
 Comm Comm::derive(MPI_Comm owned) const {
   Comm derived(owned);
-  derived.abandoned_ = abandoned_;
+  derived.family_ = family_;
   return derived;
 }
 
 Comm Comm::duplicate() const {
   MPI_Comm result = MPI_COMM_NULL;
+  const BlockingCalls::Scope scope(family_->blocking_calls, "MPI_Comm_dup");
   check_mpi(MPI_Comm_dup(comm_, &result), "MPI_Comm_dup");
   return derive(result);
 }
 
 Comm Comm::split(int colour) const {
   MPI_Comm result = MPI_COMM_NULL;
+  const BlockingCalls::Scope scope(family_->blocking_calls, "MPI_Comm_split");
   check_mpi(MPI_Comm_split(comm_, colour, rank_, &result), "MPI_Comm_split");
   return derive(result);
 }
 
 Comm Comm::split_by_node() const {
   MPI_Comm result = MPI_COMM_NULL;
+  const BlockingCalls::Scope scope(family_->blocking_calls, "MPI_Comm_split_type");
   check_mpi(MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &result),
             "MPI_Comm_split_type");
   return derive(result);
@@ -164,6 +168,13 @@ Pending Comm::receive(std::int64_t bytes, int from, int tag) const {
                       &pending.request_),
             "MPI_Irecv");
   return pending;
+}
+
+std::optional<MPI_Status> Comm::probe() const {
+  int found = 0;
+  MPI_Status status;
+  check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, &status), "MPI_Iprobe");
+  return found != 0 ? std::optional(status) : std::nullopt;
 }
 
 }  // namespace lockstep::detail

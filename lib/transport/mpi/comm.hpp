@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/blocking_calls.hpp"
 #include "base/task.hpp"
 
 namespace lockstep::detail {
@@ -73,15 +74,20 @@ class Comm {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
-  // These three block with no deadline, so call them only where every rank is known to have come.
+  // These three block, so call them only where every rank is known to have come. If one outlasts
+  // the deadline all the same, only the watchdog can end it, by ending the process.
   [[nodiscard]] Comm duplicate() const;
   [[nodiscard]] Comm split(int colour) const;
   [[nodiscard]] Comm split_by_node() const;
 
   /// Keeps this communicator, and all derived from the same one, from ever being freed. After a
   /// failure, messages are still under way, and a communicator that reused the ID would get them.
-  void abandon() const { *abandoned_ = true; }
-  [[nodiscard]] bool abandoned() const { return *abandoned_; }
+  void abandon() const { family_->abandoned = true; }
+  [[nodiscard]] bool abandoned() const { return family_->abandoned; }
+  /// Shared by all communicators derived from the same one.
+  [[nodiscard]] std::shared_ptr<BlockingCalls> blocking_calls() const {
+    return {family_, &family_->blocking_calls};
+  }
 
   [[nodiscard]] Pending allreduce(std::span<const std::int64_t> values, MPI_Op op) const;
   /// The same for one value, in place.
@@ -93,14 +99,21 @@ class Comm {
   [[nodiscard]] Pending broadcast(std::string_view bytes, int root) const;
   [[nodiscard]] Pending send(std::string_view bytes, int to, int tag) const;
   [[nodiscard]] Pending receive(std::int64_t bytes, int from, int tag) const;
+  /// The first message that has come from any rank and has not been received, if there is one.
+  [[nodiscard]] std::optional<MPI_Status> probe() const;
 
  private:
+  struct Family {
+    std::atomic<bool> abandoned = false;
+    BlockingCalls blocking_calls;
+  };
+
   [[nodiscard]] Comm derive(MPI_Comm owned) const;
 
   MPI_Comm comm_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 0;
-  std::shared_ptr<std::atomic<bool>> abandoned_;
+  std::shared_ptr<Family> family_;
 };
 
 }  // namespace lockstep::detail

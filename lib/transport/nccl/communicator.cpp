@@ -1,12 +1,16 @@
 #include "transport/nccl/communicator.hpp"
 
-#include <bit>
 #include <future>
 #include <thread>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
+#include "base/thread.hpp"
+
+// NCCL has this from 2.28.7 on. It is weak so that the library also loads beside an older one.
+// NOLINTNEXTLINE(readability-redundant-declaration, readability-identifier-naming,
+// readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::weak]] ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags);
 
 namespace lockstep::detail {
 namespace {
@@ -15,8 +19,6 @@ using namespace std::chrono_literals;
 
 /// Large enough for NCCL to choose the algorithms that it uses for buckets.
 constexpr std::size_t warm_up_bytes = 4 * mib;
-/// A connection takes memory, so a larger team connects only ranks a power of two apart in advance.
-constexpr int most_fully_connected = 16;
 
 void check_runtime(cudaError_t status, const char* name) {
   if (status == cudaSuccess) return;
@@ -44,6 +46,7 @@ void Communicator::connect(const ncclUniqueId& id) {
   const ncclResult_t status = ncclCommInitRank(&comm, size_, id, rank_);
   if (status != ncclInProgress) check_nccl(status, "ncclCommInitRank");
   comm_ = comm;
+  if (ended_) free_once_unused();  // The abort came while there was nothing to free.
   call("ncclCommInitRank", [status](ncclComm_t) { return status; });
   warm_up();
 }
@@ -69,16 +72,6 @@ void Communicator::warm_up() {
       return ncclAllGather(data + (part * rank_), data, part, ncclUint8, comm, stream);
     });
   }
-  group("ncclSend", 1, size_, [&](ncclComm_t comm, std::size_t shift) {
-    if (size_ > most_fully_connected && !std::has_single_bit(shift) &&
-        !std::has_single_bit(size_ - shift)) {
-      return ncclSuccess;
-    }
-    const int to = static_cast<int>((rank_ + shift) % size_);
-    const int from = static_cast<int>((rank_ + size_ - shift) % size_);
-    const ncclResult_t sent = ncclSend(data, 1, ncclUint8, to, comm, stream);
-    return sent != ncclSuccess ? sent : ncclRecv(data + shift, 1, ncclUint8, from, comm, stream);
-  });
   wait_for(stream);
   check_runtime(cudaFree(data), "cudaFree");
 }
@@ -93,6 +86,7 @@ void Communicator::wait_for(cudaStream_t stream) {
 }
 
 void Communicator::call(const char* name, const std::function<ncclResult_t(ncclComm_t)>& calls) {
+  const BlockingCalls::Scope scope(*blocking_calls_, name);
   const std::shared_lock lock(in_use_);
   ncclResult_t status = ended_ ? ncclSuccess : calls(comm_);
   while (status == ncclInProgress && !ended_) {
@@ -125,22 +119,36 @@ std::string Communicator::background_error() {
 
 void Communicator::close() {
   if (ended_) return;
-  call("ncclCommFinalize", ncclCommFinalize);
-  if (!ended_.exchange(true)) check_nccl(ncclCommDestroy(comm_), "ncclCommDestroy");
+  call("ncclCommFinalize, which waits for captured graphs to be destroyed,", ncclCommFinalize);
+  if (ended_.exchange(true)) return;
+  const BlockingCalls::Scope scope(*blocking_calls_, "ncclCommDestroy");
+  const std::unique_lock lock(in_use_);
+  check_nccl(ncclCommDestroy(comm_.exchange(nullptr)), "ncclCommDestroy");
+}
+
+// ncclCommAbort frees the communicator under any thread that is still inside it. Revoking frees
+// nothing, and makes that thread return. Where it does not, the watchdog ends the process.
+void Communicator::free_once_unused() {
+  cudaSetDevice(gpu_);
+  std::unique_lock lock(in_use_, 500ms);
+  if (!lock) {
+    if (ncclCommRevoke != nullptr) ncclCommRevoke(comm_, 0);
+    lock.lock();
+  }
+  if (ncclComm_t comm = comm_.exchange(nullptr)) ncclCommAbort(comm);
 }
 
 void Communicator::abort() noexcept {
   if (ended_.exchange(true) || comm_ == nullptr) return;
   warn_on_error([this] {
-    std::packaged_task<void()> task([self = shared_from_this()] {
-      const std::unique_lock lock(self->in_use_, 500ms);
-      cudaSetDevice(self->gpu_);
-      ncclCommAbort(self->comm_);
-    });
-    const std::future<void> aborted = task.get_future();
-    std::thread(std::move(task)).detach();
+    const auto done = std::make_shared<std::promise<void>>();
+    const std::future<void> aborted = done->get_future();
+    start_thread("aborting NCCL", [self = shared_from_this(), done] {
+      self->free_once_unused();
+      done->set_value();
+    }).detach();
     if (aborted.wait_for(5s) == std::future_status::timeout) {
-      warn("ncclCommAbort has not returned, and is left behind");
+      warn("NCCL's abort has not returned, and is left behind");
     }
   });
 }

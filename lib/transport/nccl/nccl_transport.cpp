@@ -1,19 +1,17 @@
 #include "transport/nccl/nccl_transport.hpp"
 
 #include <future>
-#include <thread>
 
 #include "base/error.hpp"
-#include "base/settings.hpp"
+#include "base/thread.hpp"
 #include "transport/nccl/communicator.hpp"
 
 namespace lockstep::detail {
 namespace {
 
-/// NCCL's allocations come in multiples of 2 MiB, and small messages gain nothing from them.
-constexpr std::int64_t least_registered_bytes = mib;
 /// Bounds the work that NCCL plans for one launch.
 constexpr std::size_t most_in_a_group = 1024;
+constexpr std::int64_t greeting_bytes = 16;
 
 ncclDataType_t nccl_type(DType type) {
   switch (type) {
@@ -48,10 +46,20 @@ ncclRedOp_t nccl_op(Op op) {
   return op == Op::min ? ncclMin : ncclMax;
 }
 
+/// It takes the paths that PyTorch takes: plain device memory, with nothing registered. A send from
+/// registered memory to a receive in plain memory hangs over P2P, and a registered in-switch
+/// allreduce waits on the host where no abort can reach it.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(Device& device, Comm comm, std::shared_ptr<Communicator> nccl)
-      : Transport(device), comm_(std::move(comm)), nccl_(std::move(nccl)) {}
+  NcclTransport(Device& device, const Comm& team, std::shared_ptr<Communicator> nccl)
+      : Transport(device),
+        rank_(team.rank()),
+        size_(team.size()),
+        greetings_(device.allocate(2 * greeting_bytes * size_, "transport")),
+        stream_(device.make_stream()),
+        nccl_(std::move(nccl)) {
+    nccl_->list_calls_in(team.blocking_calls());
+  }
 
   ~NcclTransport() override {
     if (unwind_.unwinding()) nccl_->abort();
@@ -101,7 +109,7 @@ class NcclTransport final : public Transport {
   Task reduce_scatter(Ranges parts, DType type, Op op, Stream stream) override {
     const ncclDataType_t element = nccl_type(type);
     const bool even = is_even(parts);
-    launch("ncclReduceScatter", even ? parts.subspan(comm_.rank(), 1) : parts,
+    launch("ncclReduceScatter", even ? parts.subspan(rank_, 1) : parts,
            [&](ncclComm_t comm, const Range& part) {
              const std::size_t count = part.bytes / size_of(type);
              return even ? ncclReduceScatter(parts[0].data, part.data, count, element, nccl_op(op),
@@ -114,32 +122,33 @@ class NcclTransport final : public Transport {
 
   Task allgather(Ranges parts, Stream stream) override {
     if (!is_even(parts)) co_return co_await broadcast(parts, stream);
-    launch("ncclAllGather", parts.subspan(comm_.rank(), 1), [&](ncclComm_t comm, const Range& own) {
+    launch("ncclAllGather", parts.subspan(rank_, 1), [&](ncclComm_t comm, const Range& own) {
       return ncclAllGather(own.data, parts[0].data, own.bytes, ncclUint8, comm, stream);
     });
   }
 
-  Task allocate(Allocation& result, std::int64_t bytes, std::string_view purpose) override {
-    Memory memory = bytes < least_registered_bytes ? Memory() : allocate_registered(bytes, purpose);
-    // A buffer that is registered on only some ranks makes NCCL hang.
-    std::int64_t everywhere = memory ? 1 : 0;
-    co_await comm_.agree_on(everywhere, MPI_MIN);
-    if (everywhere == 0) co_return;
-
-    const OwnedStream stream = device().make_stream();
-    const std::unique_ptr<Event> zeroed = device().make_event(false);
-    device().zero(memory.get(), bytes, stream.get());
-    zeroed->record(stream.get());
-    co_await until([&] { return zeroed->done(); });
-    result.memory = std::move(memory);
+  Task connect(std::span<const int> to, std::span<const int> from) override {
+    const auto bytes_for = [&](std::span<const int> peers, std::byte* first) {
+      std::vector<Range> ranges;
+      for (const int peer : peers)
+        ranges.push_back({first + (peer * greeting_bytes), greeting_bytes, peer});
+      return ranges;
+    };
+    const std::vector<Range> sends = bytes_for(to, greetings_.get());
+    const std::vector<Range> receives =
+        bytes_for(from, greetings_.get() + (size_ * greeting_bytes));
+    co_await alltoall(sends, receives, stream_.get());
+    const std::unique_ptr<Event> connected = device().make_event(false);
+    connected->record(stream_.get());
+    co_await until([&] { return connected->done(); });
   }
 
  private:
   /// Whether the ranks own equal parts of one array, in order, as NCCL's own reduce-scatter and
   /// all-gather need. Other parts take one grouped reduce or broadcast each, as they do in PyTorch.
   [[nodiscard]] bool is_even(Ranges parts) const {
-    if (std::ssize(parts) != comm_.size()) return false;
-    for (int rank = 0; rank < comm_.size(); ++rank) {
+    if (std::ssize(parts) != size_) return false;
+    for (int rank = 0; rank < size_; ++rank) {
       const Range& part = parts[rank];
       if (part.rank != rank || part.bytes != parts[0].bytes || (rank > 0 && !part.follows) ||
           part.data != advance(parts[0].data, rank * part.bytes)) {
@@ -160,43 +169,10 @@ class NcclTransport final : public Transport {
     }
   }
 
-  /// Empty where NCCL cannot give or register it.
-  Memory allocate_registered(std::int64_t bytes, std::string_view purpose) {
-    const DeviceScope scope = device().enter();
-    void* data = nullptr;
-    if (ncclMemAlloc(&data, bytes) != ncclSuccess) {
-      cudaGetLastError();  // The program would take it for an error of its own.
-      return {};
-    }
-    void* handle = nullptr;
-    bool registered = false;
-    nccl_->call("ncclCommRegister", [&](ncclComm_t comm) {
-      const ncclResult_t status = ncclCommRegister(comm, data, bytes, &handle);
-      registered = status == ncclSuccess || status == ncclInProgress;
-      return registered ? status : ncclSuccess;
-    });
-    Memory memory = device().book().enter(data, bytes, Space::device, purpose,
-                                          [this, handle](void* owned) { release(owned, handle); });
-    if (!registered) memory.reset();
-    return memory;
-  }
-
-  void release(void* data, void* handle) noexcept {
-    warn_on_error([&] {
-      const DeviceScope scope = device().enter();
-      // Unlike cudaFree, ncclMemFree unmaps at once, under any kernel that still uses the memory.
-      // Freeing a token allocation first waits for those kernels.
-      std::ignore = device().allocate(1, "transport");
-      if (handle != nullptr && !nccl_->ended()) {
-        nccl_->call("ncclCommDeregister",
-                    [&](ncclComm_t comm) { return ncclCommDeregister(comm, handle); });
-      }
-      check_nccl(ncclMemFree(data), "ncclMemFree");
-    });
-  }
-
   UnwindDetector unwind_;
-  Comm comm_;
+  int rank_, size_;
+  Memory greetings_;  ///< What `connect` sends to each rank, and then what it receives.
+  OwnedStream stream_;
   std::shared_ptr<Communicator> nccl_;
 };
 
@@ -215,14 +191,15 @@ std::string make_nccl_id() {
 }
 
 // Connecting blocks with no deadline, so a thread does it, and is left behind if the team fails.
-Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, Comm comm,
+Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, const Comm& comm,
                          const std::string& id) {
   ncclUniqueId unique_id{};
   id.copy(std::data(unique_id.internal), sizeof unique_id.internal);
   const auto nccl = std::make_shared<Communicator>(device.gpu(), comm.rank(), comm.size());
-  std::packaged_task<void()> task([nccl, unique_id] { nccl->connect(unique_id); });
-  std::future<void> connected = task.get_future();
-  std::thread(std::move(task)).detach();
+  const auto task =
+      std::make_shared<std::packaged_task<void()>>([nccl, unique_id] { nccl->connect(unique_id); });
+  std::future<void> connected = task->get_future();
+  start_thread("connecting NCCL", [task] { (*task)(); }).detach();
 
   const std::shared_ptr<void> on_exit(nullptr, [&](void*) {
     if (!result) nccl->abort();
@@ -231,7 +208,7 @@ Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, Com
     return connected.wait_for(std::chrono::microseconds(100)) == std::future_status::ready;
   });
   connected.get();
-  result = std::make_unique<NcclTransport>(device, std::move(comm), nccl);
+  result = std::make_unique<NcclTransport>(device, comm, nccl);
 }
 
 }  // namespace lockstep::detail

@@ -12,8 +12,8 @@ std::string nccl_version();
 /// Made on one rank and given to all.
 std::string make_nccl_id();
 
-/// Collective, with the same ID on every rank. `comm` serves only to agree on memory.
-Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, Comm comm,
+/// Collective, with the same ID on every rank. It makes no MPI call.
+Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, const Comm& comm,
                          const std::string& id);
 
 }  // namespace lockstep::detail

@@ -16,9 +16,8 @@ std::string nccl_version() { return {}; }
 
 std::string make_nccl_id() { not_built(); }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps the communicator
-Task open_nccl_transport(std::unique_ptr<Transport>& /*result*/, Device& /*device*/, Comm /*comm*/,
-                         const std::string& /*id*/) {
+Task open_nccl_transport(std::unique_ptr<Transport>& /*result*/, Device& /*device*/,
+                         const Comm& /*comm*/, const std::string& /*id*/) {
   not_built();
 }
 

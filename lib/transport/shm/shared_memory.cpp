@@ -1,13 +1,15 @@
 #include "transport/shm/shared_memory.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <array>
 #include <random>
+#include <utility>
 
 #include "base/settings.hpp"
 
@@ -32,6 +34,10 @@ class Segment {
 
   /// Returns the key with which others attach, or 0 if there is no room.
   std::int64_t create(std::int64_t bytes, std::int64_t headroom) {
+    // Growing a file past `ulimit -f` raises a signal that kills the process.
+    if (rlimit limit{};
+        getrlimit(RLIMIT_FSIZE, &limit) == 0 && std::cmp_greater(bytes, limit.rlim_cur))
+      return 0;
     const std::int64_t key = (std::int64_t{getpid()} << 32) | std::random_device()();
     file_ = shm_open(name_for(key).c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
     if (file_ < 0) return 0;

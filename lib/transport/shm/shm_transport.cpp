@@ -83,7 +83,7 @@ class ShmTransport final : public Transport {
     if (!result.shared && team_.rank() == 0 && !std::exchange(warned_, true)) {
       warn(
           fmt::format("/dev/shm has no room for {} of {} a rank, so steps take extra copies. "
-                      "Enlarge it, as with docker run --shm-size.",
+                      "Enlarge it, as with docker run --shm-size, and check ulimit -f.",
                       describe_bytes(bytes), purpose));
     }
   }

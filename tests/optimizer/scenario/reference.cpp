@@ -15,6 +15,7 @@ struct Element {
   double value = 0;
   double first = 0;   ///< The momentum, or the mean gradient.
   double second = 0;  ///< The mean or the sum of squared gradients.
+  double largest_second = 0;
   double gradient = 0;
   bool touched = false;
 };
@@ -39,12 +40,14 @@ void apply(const Adam& rule, const Update& update, Element& x) {
   const double correction = std::sqrt(1 - std::pow(rule.beta2, update.count));
   // SparseAdam adds eps before the bias correction, and Adam after it.
   const double eps = update.lazy ? rule.eps / correction : rule.eps;
-  x.value -= update.lr * mean / (std::sqrt(x.second) / correction + eps);
+  x.largest_second = std::max(x.largest_second, x.second);
+  const double second = rule.amsgrad ? x.largest_second : x.second;
+  x.value -= update.lr * mean / (std::sqrt(second) / correction + eps);
 }
 
 void apply(const AdamW& rule, const Update& update, Element& x) {
   x.value *= 1 - update.lr * rule.weight_decay;
-  apply(Adam{rule.lr, rule.beta1, rule.beta2, rule.eps, 0}, update, x);
+  apply(Adam{rule.lr, rule.beta1, rule.beta2, rule.eps, 0, rule.amsgrad}, update, x);
 }
 
 void apply(const Adagrad& rule, const Update& update, Element& x) {
@@ -91,7 +94,7 @@ struct ReferenceTensor {
 
   void clear() {
     used = false;
-    for (Element& element : elements) element = {element.value, element.first, element.second};
+    for (Element& element : elements) element.gradient = 0, element.touched = false;
   }
 };
 

@@ -128,7 +128,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
     properties->uuid = uuid_of(place);
     properties->totalGlobalMem = machine().setup.bytes_per_gpu;
     properties->pciDomainID = 0xffff;  // No real device is there.
-    properties->pciBusID = place;
+    properties->pciBusID = machine().setup.mig ? 0 : place;
   });
 }
 

@@ -1,31 +1,35 @@
-// Takes the place of cuda_kernels.cu: the same kernels, compiled for the host, on a stream's
+// Takes the place of cuda_launcher.cu: the same kernels, compiled for the host, on a stream's
 // thread.
+#include <cstring>
+
 #include "device/cuda/check.hpp"
-#include "device/cuda/cuda_kernels.hpp"
+#include "device/cuda/cuda_launcher.hpp"
 #include "stand_in/cuda/machine.hpp"
 
 namespace lockstep::detail {
 namespace {
 
-class StandInKernels final : public Kernels {
+class StandInLauncher final : public Launcher {
  public:
-  explicit StandInKernels(const Context& context) : context_(context) {}
+  explicit StandInLauncher(const Context& context) : context_(context) {}
 
-  void launch(const Kernel& kernel, std::int64_t jobs, Stream stream) override {
-    run(stream, [=] { host_kernels().launch(kernel, jobs, nullptr); });
+  void run(const Launch& launch, Stream stream) override {
+    std::vector<std::max_align_t> kernel(launch.bytes / sizeof(std::max_align_t) + 1);
+    std::memcpy(kernel.data(), launch.kernel, launch.bytes);
+    enqueue(stream, [=] { launch.on_host(kernel.data(), launch.jobs); });
   }
 
   std::int64_t grouping_workspace(std::int64_t count) override {
     return host_kernels().grouping_workspace(count);
   }
 
-  void group_rows(const RowList& list, std::int64_t count, int bits, std::span<std::byte> workspace,
-                  Stream stream) override {
-    run(stream, [=] { host_kernels().group_rows(list, count, bits, workspace, nullptr); });
+  void group_by_key(const KeyGroups& list, std::int64_t count, int bits,
+                    std::span<std::byte> workspace, Stream stream) override {
+    enqueue(stream, [=] { host_kernels().group_by_key(list, count, bits, workspace, nullptr); });
   }
 
  private:
-  void run(Stream stream, const std::function<void()>& kernel) {
+  void enqueue(Stream stream, const std::function<void()>& kernel) {
     const auto scope = context_.enter();
     check_cuda(stand_in::entry([&] { stand_in::machine().launch(stream, kernel); }),
                "launching a kernel");
@@ -36,8 +40,8 @@ class StandInKernels final : public Kernels {
 
 }  // namespace
 
-std::unique_ptr<Kernels> make_cuda_kernels(const Context& context) {
-  return std::make_unique<StandInKernels>(context);
+std::unique_ptr<Launcher> make_cuda_launcher(const Context& context) {
+  return std::make_unique<StandInLauncher>(context);
 }
 
 }  // namespace lockstep::detail

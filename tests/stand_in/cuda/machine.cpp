@@ -181,6 +181,10 @@ CUstream_st& Machine::resolve(cudaStream_t stream) {
 Marker Machine::enqueue(cudaStream_t stream, std::function<void()> work) {
   const std::scoped_lock lock(mutex_);
   CUstream_st& chosen = resolve(stream);
+  if (chosen.capture != nullptr) {
+    chosen.capture->push_back(std::move(work));
+    return done_marker();
+  }
   const CUstream_st* const standing = default_streams_[chosen.gpu];
   std::vector<Marker> earlier;
   for (CUstream_st& other : streams_) {

@@ -1,5 +1,12 @@
 // The stand-in's NCCL. A message is a file in the test's scratch folder, so that a stream's thread
-// can wait for another rank with no help from MPI.
+// can wait for another rank with no help from MPI. It shares these hazards of NCCL between the GPUs
+// of a node:
+//
+// - A send and a receive of which only one is in registered memory never finish.
+// - The first send or receive between two ranks blocks the host until the other rank connects too.
+// - A peer's abort or death raises no error, and an aborted kernel sends garbage for what it lacks.
+// - An abort frees the communicator under any thread that is inside it. A revoke frees nothing.
+// - Two ranks on one bus ID are refused.
 #include <fmt/format.h>
 #include <nccl.h>
 #include <unistd.h>
@@ -14,23 +21,51 @@
 
 using namespace lockstep::stand_in;
 
+using Link = std::pair<int, int>;  ///< From a rank to a rank.
+
 /// Only one thread at a time sends and receives, since each operation waits for the one before.
 struct ncclComm {  // NOLINT(readability-identifier-naming)
-  void send(int to, const void* data, std::size_t bytes) {
-    const std::string path = fmt::format("{}.{}-{}.{}", id, rank, to, sent[to]++);
-    std::ofstream(path + "~").write(static_cast<const char*>(data), static_cast<long>(bytes));
+  void send(int to, const void* data, std::size_t bytes, bool registered = false) {
+    const std::string path = fmt::format("{}.{}-{}.{}.{}", id, rank, to, sent[to]++, registered);
+    const std::string garbage(aborted ? bytes : 0, 'G');
+    std::ofstream(path + "~")
+        .write(aborted ? garbage.data() : static_cast<const char*>(data), static_cast<long>(bytes));
     std::rename((path + "~").c_str(), path.c_str());
   }
 
-  void receive(int from, void* data, std::size_t bytes) {
-    const std::string path = fmt::format("{}.{}-{}.{}", id, from, rank, received[from]++);
+  /// False if an abort comes first.
+  [[nodiscard]] bool appears(const std::string& path) const {
     while (access(path.c_str(), R_OK) != 0) {
-      if (aborted) return;
+      if (aborted) return false;
       std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
+    return true;
+  }
+
+  void receive(int from, void* data, std::size_t bytes, bool registered = false) {
+    const std::string path =
+        fmt::format("{}.{}-{}.{}.{}", id, from, rank, received[from]++, registered);
+    if (!appears(path)) return;
     if (std::filesystem::file_size(path) != bytes) status = ncclInvalidUsage;
     std::ifstream(path).read(static_cast<char*>(data), static_cast<long>(bytes));
     std::filesystem::remove(path);
+  }
+
+  /// Blocks until the other end of each new link has called it too.
+  bool connect(const std::set<Link>& wanted) {
+    std::vector<std::string> awaited;
+    for (const auto& [from, to] : wanted) {
+      if (!links.emplace(from, to).second) continue;
+      const int peer = from == rank ? to : from;
+      machine().locked([peer](Record& all) { all.peers.insert(peer); });
+      std::ofstream(fmt::format("{}.link.{}-{}.{}", id, from, to, rank)).close();
+      awaited.push_back(fmt::format("{}.link.{}-{}.{}", id, from, to, peer));
+    }
+    ++threads_inside;
+    const bool connected =
+        std::ranges::all_of(awaited, [&](const auto& path) { return appears(path); });
+    --threads_inside;
+    return connected;
   }
 
   void broadcast(const void* from, void* to, std::size_t bytes, int root) {
@@ -48,6 +83,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   }
 
   ncclResult_t enqueue(cudaStream_t stream, const std::function<void()>& operation) {
+    if (machine().setup.peer_access_fails) return ncclUnhandledCudaError;
     const cudaError_t queued = entry([&] {
       require(machine().use_gpu() == gpu, cudaErrorInvalidDevice);
       last = machine().launch(stream, [before = last, operation] {
@@ -61,6 +97,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   std::string id;
   int rank, size, gpu;
   std::map<int, int> sent, received;
+  std::set<Link> links;
+  std::atomic<int> threads_inside = 0;
   Marker last = done_marker();
   std::atomic<bool> aborted = false;
   std::atomic<ncclResult_t> status = ncclSuccess;
@@ -68,8 +106,30 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-/// A group's receives, which are queued at its end, behind its sends.
-thread_local std::vector<std::function<ncclResult_t()>> postponed_receives;
+/// The sends and receives of a group, which are connected and then queued at its end.
+struct Group {
+  ncclComm_t comm = nullptr;
+  std::set<Link> links;
+  std::vector<std::function<ncclResult_t()>> sends, receives;
+};
+thread_local Group open_group;
+
+std::map<const char*, std::size_t> registered_memory;
+
+void register_memory(const void* data, std::size_t bytes) {
+  machine().locked([&](Record& all) {
+    ++all.registrations;
+    registered_memory[static_cast<const char*>(data)] = bytes;
+  });
+}
+
+bool is_registered(const void* data) {
+  return machine().locked([at = static_cast<const char*>(data)](Record& /*all*/) {
+    const auto after = registered_memory.upper_bound(at);
+    return after != registered_memory.begin() &&
+           at < std::prev(after)->first + std::prev(after)->second;
+  });
+}
 
 lockstep::DType element_of(ncclDataType_t type) {
   using enum lockstep::DType;
@@ -127,9 +187,13 @@ ncclResult_t ncclCommInitRank(ncclComm_t* result, int size, ncclUniqueId id, int
   machine().wait_for_gpu(comm->gpu, "ncclCommInitRank");
   cudaDeviceProp properties{};
   cudaGetDeviceProperties(&properties, comm->gpu);
-  std::vector<std::array<char, sizeof(cudaUUID_t)>> uuids(size);
-  comm->allgather(&properties.uuid, uuids.data(), sizeof(cudaUUID_t));
-  if (std::set(uuids.begin(), uuids.end()).size() < uuids.size()) return ncclInvalidUsage;
+  std::array<int, 2> own = {properties.pciBusID, 0};
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  own[1] = static_cast<int>(std::hash<std::string_view>()(host.data()));
+  std::vector<std::array<int, 2>> places(size);
+  comm->allgather(&own, places.data(), sizeof own);
+  if (std::set(places.begin(), places.end()).size() < places.size()) return ncclInvalidUsage;
 
   machine().locked([](Record& all) { ++all.unreleased; });
   *result = comm.release();
@@ -155,17 +219,29 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  if (comm->threads_inside > 0) {
+    std::fputs("ncclCommAbort freed a communicator under a thread\n", stderr);
+    std::abort();
+  }
   comm->aborted = true;
   return ncclCommDestroy(comm);
 }
 
+extern "C" ncclResult_t ncclCommRevoke(ncclComm_t comm,
+                                       int /*flags*/) {  // NOLINT(readability-identifier-naming)
+  comm->aborted = true;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclMemAlloc(void** data, std::size_t bytes) {
-  return as_nccl(cudaMalloc(data, bytes));
+  const cudaError_t status = cudaMalloc(data, bytes);
+  if (status == cudaSuccess) register_memory(*data, bytes);  // As a graph's capture would.
+  return as_nccl(status);
 }
 ncclResult_t ncclMemFree(void* data) { return as_nccl(cudaFree(data)); }
 
-ncclResult_t ncclCommRegister(ncclComm_t /*comm*/, void* data, std::size_t /*bytes*/,
-                              void** handle) {
+ncclResult_t ncclCommRegister(ncclComm_t /*comm*/, void* data, std::size_t bytes, void** handle) {
+  register_memory(data, bytes);
   *handle = data;
   return ncclSuccess;
 }
@@ -175,21 +251,34 @@ ncclResult_t ncclCommDeregister(ncclComm_t /*comm*/, void* /*handle*/) { return 
 ncclResult_t ncclGroupStart() { return ncclSuccess; }
 
 ncclResult_t ncclGroupEnd() {
-  for (const auto& queue_receive : std::exchange(postponed_receives, {})) {
-    if (const ncclResult_t status = queue_receive(); status != ncclSuccess) return status;
+  const Group group = std::exchange(open_group, {});
+  if (group.comm != nullptr && !group.comm->connect(group.links)) return ncclRemoteError;
+  for (const auto* operations : {&group.sends, &group.receives}) {
+    for (const auto& queue : *operations) {
+      if (const ncclResult_t status = queue(); status != ncclSuccess) return status;
+    }
   }
   return ncclSuccess;
 }
 
 ncclResult_t ncclSend(const void* data, std::size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return comm->enqueue(stream, [=] { comm->send(peer, data, bytes_of(count, type)); });
+  open_group.comm = comm;
+  open_group.links.emplace(comm->rank, peer);
+  open_group.sends.emplace_back([=, registered = is_registered(data)] {
+    return comm->enqueue(stream,
+                         [=] { comm->send(peer, data, bytes_of(count, type), registered); });
+  });
+  return ncclSuccess;
 }
 
 ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  postponed_receives.emplace_back([=] {
-    return comm->enqueue(stream, [=] { comm->receive(peer, data, bytes_of(count, type)); });
+  open_group.comm = comm;
+  open_group.links.emplace(peer, comm->rank);
+  open_group.receives.emplace_back([=, registered = is_registered(data)] {
+    return comm->enqueue(stream,
+                         [=] { comm->receive(peer, data, bytes_of(count, type), registered); });
   });
   return ncclSuccess;
 }

@@ -4,7 +4,8 @@
 // Streams are threads, so work really is asynchronous. Where the CPU has protection keys, a GPU's
 // memory faults when the host or another GPU's kernel touches it. Where CUDA's manual leaves room,
 // the stand-in takes the unkind reading: every call that may open a context or wait does so.
-// Kernels are the library's host versions, and there are no graphs.
+// Kernels are the library's host versions, and a graph can hold the work of only one stream.
+// nccl.cpp lists the hazards of the real NCCL that it shares.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -26,6 +27,8 @@ struct Setup {
   cudaError_t driver_status = cudaSuccess;   ///< What counting the GPUs returns.
   cudaError_t context_status = cudaSuccess;  ///< What opening one returns.
   std::int64_t bytes_per_gpu = std::int64_t{1} << 30;
+  bool mig = false;  ///< Whether the GPUs are slices of one, and so have the same bus ID.
+  bool peer_access_fails = false;  ///< As it can when a cgroup hides the other GPUs.
 };
 
 /// GPUs are numbered as this process sees them.
@@ -38,6 +41,9 @@ struct Record {
   /// The calls that have waited for a whole GPU, or for its default stream.
   std::vector<std::string> waits;
   std::vector<std::string> failed_calls;
+  /// The ranks that NCCL has connected this one to for sends or receives.
+  std::set<int> peers;
+  int registrations = 0;  ///< Calls that let NCCL use memory in place.
 };
 
 /// Starts afresh, as a new process would. No other thread may be using CUDA.
@@ -46,6 +52,11 @@ Record record();
 
 /// Queues a test's own kernel on a stream of the current GPU.
 void launch(cudaStream_t stream, std::function<void()> kernel);
+
+using Graph = std::vector<std::function<void()>>;
+/// Puts in `graph` what `work` gives to `stream`.
+void capture(cudaStream_t stream, Graph& graph, const std::function<void()>& work);
+void replay(const Graph& graph, cudaStream_t stream);
 
 /// The calling thread's GPU, or -1 if it has never chosen or used one.
 int current_gpu();

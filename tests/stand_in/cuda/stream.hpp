@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace lockstep::stand_in {
 
@@ -47,6 +48,9 @@ struct CUstream_st {
   const int gpu;
   const bool blocking;  ///< Whether it takes turns with the default stream.
   bool destroyed = false;
+  /// While the stream is being captured, its work goes here instead.
+  std::vector<std::function<void()>>* capture = nullptr;
+  unsigned long long captures = 0;
 
  private:
   struct Work {

@@ -61,8 +61,33 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  *status = cudaStreamCaptureStatusNone;
-  return entry([&] { machine().resolve(stream); });
+  return entry([&] {
+    const bool active = machine().resolve(stream).capture != nullptr;
+    *status = active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  });
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* /*graph*/,
+                                     const cudaGraphNode_t** /*nodes*/,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData** /*edges*/,
+#endif
+                                     std::size_t* /*count*/) {
+  *id = stream->captures;
+  return cudaStreamIsCapturing(stream, status);
+}
+
+void lockstep::stand_in::capture(cudaStream_t stream, Graph& graph,
+                                 const std::function<void()>& work) {
+  ++stream->captures;
+  stream->capture = &graph;
+  const std::shared_ptr<void> on_exit(nullptr, [stream](void*) { stream->capture = nullptr; });
+  work();
+}
+
+void lockstep::stand_in::replay(const Graph& graph, cudaStream_t stream) {
+  for (const std::function<void()>& node : graph) machine().enqueue(stream, node);
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {

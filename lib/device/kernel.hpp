@@ -1,0 +1,62 @@
+// What every kernel is made of. A kernel is a struct of arguments, written once for the host and
+// the GPU, in a header whose name ends in "kernels.hpp". Its call operator does one job with the
+// help of a thread group: a block of CUDA threads, or one host thread. All members of a group make
+// the same calls on it:
+//
+//   map(count, rule, arrays...)    rule(arrays[i]...), in vectors; may change the arrays
+//   each(count, action)            action(i), in any order
+//   rows(count, action)            action(i, threads), with a smaller group for each i
+//   sum(count, term, array)        the sum of term(array[i]) in f64, in an order fixed by `count`
+//   reduce(count, zero, op, term)  the same for term(i), and an `op` whose order does not matter
+//   leads()                        true for one member
+//
+// A member sees what the others wrote only after a `sum` or a `reduce`; but successive maps whose
+// widest type is the same give each element to the same member.
+// A kernel that uses only `map` may declare a `spread`: the number of CUDA blocks that share a job.
+#pragma once
+
+#include "base/shape.hpp"
+#include "device/numbers.hpp"
+
+namespace lockstep::detail {
+
+/// The address of a kernel's CUDA entry point. It stays null in a build without CUDA.
+template <class K>
+inline const void* gpu_entry = nullptr;
+
+template <class K>
+inline constexpr int spread_of = 1;
+template <class K>
+  requires requires { K::spread; }
+inline constexpr int spread_of<K> = K::spread;
+
+/// The part of a long array that one job covers.
+struct Stretch {
+  LOCKSTEP_HOST_DEVICE Stretch(std::int64_t job, std::int64_t total,
+                               std::int64_t per_job = block_elements)
+      : first(job * per_job), count(total - first < per_job ? total - first : per_job) {}
+
+  std::int64_t first;
+  std::int64_t count;
+};
+
+/// The number of such jobs.
+constexpr std::int64_t jobs_for(std::int64_t total, std::int64_t per_job = block_elements) {
+  return divide_up(total, per_job);
+}
+
+template <class ThreadGroup, class T>
+LOCKSTEP_HOST_DEVICE void set_to_zero(const ThreadGroup& threads, std::int64_t count, T* array) {
+  threads.map(count, [](T& value) { value = T(0.0F); }, array);
+}
+
+}  // namespace lockstep::detail
+
+/// Follows the definition of each kernel. It makes nvcc compile the kernel, and lets it be
+/// launched.
+#ifdef __CUDACC__
+#include "device/cuda/entry.cuh"
+#define LOCKSTEP_KERNEL(K) static const bool has_entry_##K = add_gpu_entry<K>()
+#else
+#define LOCKSTEP_KERNEL(K) void declared_as_kernel(const K&)
+#endif

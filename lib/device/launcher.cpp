@@ -1,0 +1,26 @@
+#include "device/launcher.hpp"
+
+#include <cstring>
+
+namespace lockstep::detail {
+
+void Launcher::write(void* to, const void* from, std::int64_t bytes, Stream stream) {
+  for (std::int64_t done = 0; done < bytes; done += Write::capacity) {
+    Write kernel{advance(to, done), std::min(bytes - done, Write::capacity), {}};
+    std::memcpy(kernel.bytes.data(), advance(from, done), kernel.count);
+    launch(kernel, 1, stream);
+  }
+}
+
+void Launcher::add(std::span<const Addition> additions, std::int64_t count, DType type,
+                   Stream stream) {
+  while (!additions.empty()) {
+    const auto batch = additions.first(std::min<std::size_t>(additions.size(), Add::capacity));
+    Add kernel{count, type, static_cast<int>(batch.size()), {}};
+    std::ranges::copy(batch, kernel.additions.begin());
+    launch(kernel, jobs_for(count), stream);
+    additions = additions.subspan(batch.size());
+  }
+}
+
+}  // namespace lockstep::detail

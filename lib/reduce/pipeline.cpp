@@ -1,0 +1,249 @@
+#include "reduce/pipeline.hpp"
+
+#include <numeric>
+
+#include "base/clock.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+constexpr double seconds_between_nudges = 50e-6;
+
+/// A rank that is alone sends nothing, and timing that on a GPU would cost more than it takes.
+std::optional<Tracer::StreamSpan> communication_span(TeamState& team, const char* name,
+                                                     Stream stream) {
+  if (team.transport().kind() == TransportKind::none) return {};
+  return std::optional<Tracer::StreamSpan>(std::in_place, team.tracer(), name, stream);
+}
+
+const char* span_name(ReduceMethod method) {
+  constexpr std::array names = {"reduce: allreduce", "reduce: partitioned",
+                                "reduce: shared_memory"};
+  return names.at(static_cast<std::size_t>(method));
+}
+
+}  // namespace
+
+Pipeline::Pipeline(const Model& model, Accumulator& accumulator, Tables& tables)
+    : model_(model),
+      team_(model.team),
+      accumulator_(accumulator),
+      tables_(tables),
+      norms_(model, std::ssize(tables.all())),
+      reducers_(model, norms_),
+      other_streams_(model.device()),
+      order_(SumPlan::by_rank(team_.size(), team_.rank(), team_.settings().fan_in)),
+      check_(team_.transport().queues() ? CallLog::Check::later : CallLog::Check::now),
+      overlaps_(model.options.overlap && team_.transport().kind() != TransportKind::none &&
+                method() != ReduceMethod::shared_memory),
+      only_queues_(team_.transport().queues() && !model.options.reproducible) {
+  team_.agreement().agree([&] {
+    progress_.emplace(overlaps_ && !team_.transport().queues() &&
+                      team_.monitor().mpi_is_multithreaded());
+  });
+  team_.steps().order.enrol(model.number);
+}
+
+Pipeline::~Pipeline() {
+  if (launched_ && !team_.monitor().failed()) {
+    team_.monitor().watchdog().fail(
+        {ErrorCode::peer_failed,
+         fmt::format("{} destroyed a replica in the middle of a step", team_.monitor().who())});
+  }
+  progress_.reset();
+  close();
+  team_.steps().order.withdraw(model_.number);
+}
+
+void Pipeline::close() {
+  std::erase(team_.steps().open, static_cast<OpenStep*>(this));
+  planned_ = launched_ = false;
+  released_ = sent_ = counted_ = 0;
+}
+
+// With overlap, a rank may launch its first bucket from `ready` while another waits until `finish`.
+// Both must log the same call, so it gets a name that is independent of the caller.
+std::string Pipeline::overlapped_call() const {
+  return "the reduction of " + model_.title() + std::string(CallLog::overlap_mark);
+}
+
+bool Pipeline::release(std::int64_t buckets, const Contribution& own) {
+  if (buckets == 0) return false;
+  // Buckets must not go into a graph that has captured only the backward pass.
+  if (buckets > released_ && !own.captured && model_.device().capturing(model_.stream()))
+    return false;
+  if (!launched_) {
+    // With two steps open, only the order of their `finish` calls is the same on all ranks.
+    if (team_.steps().open.size() > 1 || !team_.steps().order.expects(model_.number)) return false;
+    launched_ = true;
+    progress_->start(reduce_buckets(own, overlapped_call()));
+  }
+  released_ = buckets;
+  // Between buckets, a transport that only queues has nothing to advance, and MPI little so soon.
+  const bool by_itself = only_queues_ || progress_->threaded();
+  if (counted_ == buckets && (by_itself || now() < next_nudge_)) return false;
+  next_nudge_ = now() + seconds_between_nudges;
+  if (!by_itself && !team_.monitor().may_progress_mpi()) return false;
+  for (; counted_ < buckets; ++counted_) {
+    const Bucket& bucket = model_.layout.buckets()[counted_];
+    // Where steps overlap, only the partitioned reducer depends on the order, and it defers
+    // nothing.
+    if (!model_.all_frozen(bucket) && !reducers_.choose({}).defers(bucket))
+      ++team_.counters().early_buckets;
+  }
+  return true;
+}
+
+// Planning takes time in proportion to the ranks, and most steps are dealt out like the last.
+std::optional<Error> Pipeline::plan_order(std::vector<Run> runs) {
+  if (runs == runs_) return {};
+  try {
+    require_disjoint(runs, "grain", team_.monitor().hosts());
+  } catch (const Error& error) {
+    return error;
+  }
+  order_ = SumPlan::by_index(runs, team_.rank(), team_.settings().fan_in);
+  runs_ = std::move(runs);
+  return {};
+}
+
+Task Pipeline::reduce_buckets(Contribution own, std::string first_call) {
+  CallLog& calls = team_.monitor().calls();
+  using enum CallLog::Check;
+  const CallLog::Check when_queued = launched_ ? with_next : later;
+  calls.record(first_call, only_queues_ ? when_queued : now);
+  if (!only_queues_) co_await until([&] { return calls.checked(); });
+  if (model_.options.reproducible) {
+    Pending runs = team_.monitor().comm().allgather(bytes_of<Run>({&own.grains, 1}));
+    co_await runs;
+    refusal_ = plan_order(runs.values<Run>());
+  }
+  planned_ = true;
+  if (refusal_) {
+    sent_ = std::ssize(model_.layout.buckets());
+    co_return;
+  }
+
+  Reducer& reducer = reducers_.choose(order_);
+  const ReducePlan settled = plan(own);
+  co_await reducer.start(settled);
+  const Stream side = team_.streams().side(model_.stream());
+  bool has_deadline = false;
+  for (const Bucket& bucket : model_.layout.buckets()) {
+    co_await until([&] { return released_ > sent_; });
+    if (!model_.all_frozen(bucket)) {
+      team_.streams().fork(model_.stream());
+      other_streams_.hold(side);
+      const auto span = communication_span(team_, "bucket", side);
+      accumulator_.add_last(bucket, own, side);
+      co_await reducer.reduce(bucket, settled, side);
+      // If a peer is gone, the GPU's queue can fill up and block the host long before the step
+      // ends.
+      if (!reducer.defers(bucket) && !std::exchange(has_deadline, true))
+        team_.streams().start_deadline();
+    }
+    ++sent_;
+  }
+}
+
+// A rank that made another call would never join the next bucket, so waiting for the buckets first
+// would turn a mismatch into a timeout.
+void Pipeline::compare_beside_buckets(std::string_view call, const std::function<void()>& advance,
+                                      const std::function<bool()>& done) {
+  Monitor& monitor = team_.monitor();
+  monitor.wait([&] { return advance(), planned_.load(); });
+  monitor.calls().record_beside_transport(call, check_);
+  monitor.wait([&] {
+    const bool checked = monitor.calls().checked(CallLog::backlog_for(check_));
+    return advance(), done() && checked;
+  });
+}
+
+void Pipeline::flush() {
+  compare_beside_buckets(
+      fmt::format("a collective call after {} buckets of replica {}{}", released_.load(),
+                  model_.number, CallLog::overlap_mark),
+      [&] { progress_->advance(); }, [&] { return sent_ >= released_; });
+}
+
+void Pipeline::require_finishable(std::string_view call) const {
+  team_.monitor().check_collective();
+  for (const OpenStep* step : team_.steps().open) {
+    if (step == this || !step->launched()) continue;
+    fail(ErrorCode::invalid_state,
+         "{} came while another replica of the team was already reducing, since it had been the "
+         "next to finish before. Keep to one order, or turn that replica's overlap off.",
+         call);
+  }
+  if (!model_.device().capturing(model_.stream())) return;
+  if (!tables_.all().empty() || !team_.transport().queues()) {
+    fail(ErrorCode::unsupported,
+         "a step cannot be captured in a graph with tables or with the staged MPI transport, since "
+         "both wait for the stream");
+  }
+}
+
+Reduced Pipeline::finish(const Contribution& own, Goal goal, std::string_view call) {
+  const Tracer::Span span(team_.tracer(), "finish");
+  const double start = now();
+  std::optional<Task> buckets = progress_->take();
+  team_.steps().order.finished(model_.number);
+  const std::shared_ptr<void> on_exit(nullptr, [this](void*) { close(); });
+  if (!buckets) buckets = reduce_buckets(own, overlaps_ ? overlapped_call() : std::string(call));
+  released_ = std::ssize(model_.layout.buckets());
+  Monitor& monitor = team_.monitor();
+  try {
+    if (overlaps_) {
+      compare_beside_buckets(call, [&] { buckets->poll(); }, [&] { return buckets->poll(); });
+    } else {
+      monitor.wait(
+          [&] { return buckets->poll() && monitor.calls().checked(CallLog::backlog_for(check_)); });
+    }
+    if (refusal_) throw *std::exchange(refusal_, {});
+    const Reduced reduced = complete(own, goal);
+    team_.counters().exposed_seconds += now() - start;
+    return reduced;
+  } catch (const Error&) {
+    if (monitor.failed()) throw;
+    const Range statistics = model_.layout.statistics().ranges.front();
+    model_.device().zero(statistics.data, statistics.bytes, model_.stream());
+    clear();
+    throw;
+  }
+}
+
+Reduced Pipeline::complete(const Contribution& own, Goal goal) {
+  Reducer& reducer = reducers_.choose(order_);
+  const Tracer::Span named(team_.tracer(), span_name(reducer.method()));
+  const ReducePlan settled = plan(own);
+  team_.streams().fork(model_.stream());
+  {
+    const Stream side = team_.streams().side(model_.stream());
+    const auto span = communication_span(
+        team_, reducer.method() == ReduceMethod::shared_memory ? "sum" : "norm", side);
+    accumulator_.add_last(model_.layout.statistics(), own, side);
+    team_.monitor().run(reducer.complete(goal, settled, side));
+  }
+  team_.streams().join(model_.stream());
+
+  const SumState sums = reducer.state_after(goal);
+  if (!tables_.all().empty()) {
+    std::vector<int> ranks(team_.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    if (model_.options.reproducible) ranks = ranks_in_index_order(runs_);
+    tables_.reduce(ranks, sums.unscaled, norms_.data() + model_.blocks.size());
+  }
+  for (const Bucket& bucket : model_.layout.buckets()) {
+    if (team_.transport().kind() == TransportKind::none || model_.all_frozen(bucket)) continue;
+    ++team_.counters().buckets;
+    team_.counters().reduced_bytes += reducer.bytes_sent(bucket);
+  }
+  return {norms_.data(), sums, &tables_};
+}
+
+void Pipeline::clear() {
+  model_.launch_on_blocks(ClearGradients{model_.blocks.data()}, model_.stream());
+  tables_.clear();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include "reduce/accumulator.hpp"
+#include "reduce/other_streams.hpp"
+#include "reduce/progress.hpp"
+#include "reduce/reducers.hpp"
+#include "reduce/tables.hpp"
+
+namespace lockstep::detail {
+
+/// What the reduction hands to the verdict and the update.
+struct Reduced {
+  const double* squared_norms;  ///< On the device: of each block, then of each table.
+  SumState sums;
+  Tables* tables;
+};
+
+/// Drives the reduction of a replica's steps. Buckets leave in one order, as far ahead of the
+/// step's end as `release` allows. Then come the statistics, the norms and the tables.
+class Pipeline final : private OpenStep {
+ public:
+  /// Collective.
+  Pipeline(const Model& model, Accumulator& accumulator, Tables& tables);
+  /// Fails the team if other ranks are waiting for the rest of a step.
+  ~Pipeline() override;
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+
+  [[nodiscard]] Reducers& reducers() { return reducers_; }
+  /// The method for a step whose grains are dealt out as the last one's were.
+  [[nodiscard]] ReduceMethod method() const { return reducers_.choose(order_).method(); }
+  [[nodiscard]] OtherStreams& other_streams() { return other_streams_; }
+
+  /// Tells the team that a step has begun.
+  void open() { team_.steps().open.push_back(this); }
+  /// Whether `release` is of any use.
+  [[nodiscard]] bool overlaps() const { return overlaps_; }
+  /// Lets the first `buckets` buckets leave, because this rank's last grain is done with them.
+  /// From one thread at a time. If it returns true, call `nudge`.
+  bool release(std::int64_t buckets, const Contribution& own);
+  /// Advances what has been released, without waiting. From any thread.
+  void nudge() { progress_->nudge(); }
+
+  /// Refuses to finish out of turn, or on the wrong thread, and changes nothing.
+  void require_finishable(std::string_view call) const;
+  /// Collective. `call` holds whatever must match on all ranks. If it throws and the team has not
+  /// failed, then it has thrown on every rank, and the step has been discarded.
+  Reduced finish(const Contribution& own, Goal goal, std::string_view call);
+  /// Collective. Compares a call that is part of a step with the other ranks'.
+  void meet(std::string_view call) { team_.collectives().meet(call, check_); }
+  /// Zeroes the gradients.
+  void clear();
+
+ private:
+  [[nodiscard]] bool launched() const override { return launched_; }
+  void flush() override;
+
+  /// The first task of a step: it settles the plan, and then reduces each bucket once it is
+  /// released.
+  Task reduce_buckets(Contribution own, std::string first_call);
+  [[nodiscard]] std::string overlapped_call() const;
+  /// Polls that task with `advance` until `done`, and meanwhile compares `call` with the other
+  /// ranks'.
+  void compare_beside_buckets(std::string_view call, const std::function<void()>& advance,
+                              const std::function<bool()>& done);
+  /// Returns the error if the ranks' grains overlap.
+  std::optional<Error> plan_order(std::vector<Run> runs);
+  Reduced complete(const Contribution& own, Goal goal);
+  [[nodiscard]] ReducePlan plan(const Contribution& own) const {
+    return {order_, accumulator_.partial_sums(), own.weight, reducers_.sharded()};
+  }
+  void close();
+
+  const Model& model_;
+  TeamState& team_;
+  Accumulator& accumulator_;
+  Tables& tables_;
+  SquaredNorms norms_;
+  Reducers reducers_;
+  OtherStreams other_streams_;
+  SumPlan order_;
+  std::vector<Run> runs_;  ///< Every rank's grains, if the sum is reproducible.
+  const CallLog::Check check_;
+  const bool overlaps_;
+  /// Whether buckets can leave with no MPI call, on any thread, before the call has been compared.
+  const bool only_queues_;
+
+  bool launched_ = false;
+  std::atomic<bool> planned_ = false;
+  std::atomic<std::int64_t> released_ = 0, sent_ = 0;  ///< Buckets, counted from the first.
+  std::int64_t counted_ = 0;
+  double next_nudge_ = 0;
+  std::optional<Error> refusal_;
+  std::optional<Progress> progress_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,91 @@
+// The interface behind which gradients are summed over the ranks, and the values that cross it.
+#pragma once
+
+#include "model/model.hpp"
+#include "reduce/gradient_kernels.hpp"
+#include "reduce/ordered/reduce_scatter.hpp"
+
+namespace lockstep::detail {
+
+/// What a reduction is to leave behind.
+enum class Goal {
+  gradients,  ///< On every rank, every sum, unscaled for the caller.
+  sums,       ///< On every rank, every sum, for the optimizer.
+  shard,      ///< On each rank, the sums that it owns.
+};
+
+/// What is settled before a step's first bucket leaves.
+struct ReducePlan {
+  const SumPlan& order;             ///< Of the additions, for a reducer that fixes it.
+  const PartialSums& partial_sums;  ///< This rank's terms.
+  double weight;                    ///< Of this rank's grains.
+  bool sharded;                     ///< Whether only its owner is expected to need a block's sum.
+};
+
+/// The state in which a reduction has left the dense sums.
+struct SumState {
+  bool unscaled = false;        ///< Whether they are gradients already.
+  bool others_cleared = false;  ///< Whether those that this rank does not own are zero again.
+};
+
+/// The squared norm of each block, and then of each table, on the device.
+class SquaredNorms {
+ public:
+  /// Collective.
+  SquaredNorms(const Model& model, std::int64_t tables)
+      : model_(model),
+        memory_(model.team.allocate((model.blocks.size() + tables + 1) * size_of(f64),
+                                    "bookkeeping")) {}
+
+  [[nodiscard]] double* data() const { return data_of<double>(memory_.memory); }
+  [[nodiscard]] Range of_blocks() const {
+    return {.data = data(), .bytes = model_.blocks.size() * size_of(f64), .shared = memory_.shared};
+  }
+  /// The kernel that fills them in from block `first` on. It needs the reduced statistics.
+  [[nodiscard]] BlockNorms kernel(std::int64_t first, Goal goal) const {
+    return {.blocks = model_.blocks.data() + first,
+            .squares = data() + first,
+            .frozen = model_.frozen.on_device(),
+            .owner = goal == Goal::shard ? model_.team.rank() : any_owner,
+            .scaling = model_.scaling(),
+            .unscales = goal == Goal::gradients};
+  }
+
+ private:
+  const Model& model_;
+  Allocation memory_;
+};
+
+/// One way to sum the dense gradients and the statistics over the ranks. A step calls `start`,
+/// `reduce` for each bucket that is not frozen, and `complete`. All three are collective.
+class Reducer {
+ public:
+  Reducer(const Model& model, const SquaredNorms& norms)
+      : model(model), norms(norms), transport(model.team.transport()) {}
+  virtual ~Reducer() = default;
+  Reducer(const Reducer&) = delete;
+  Reducer& operator=(const Reducer&) = delete;
+
+  [[nodiscard]] virtual ReduceMethod method() const = 0;
+  /// Collective, between steps. Takes the memory and the connections that steps will need.
+  virtual void prepare(bool /*sharded*/) {}
+
+  virtual Task start(const ReducePlan& /*plan*/) { return {}; }
+  virtual Task reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) = 0;
+  /// Meets `goal`, and leaves the summed statistics and every block's squared norm on every rank.
+  virtual Task complete(Goal goal, const ReducePlan& plan, Stream stream) = 0;
+  [[nodiscard]] virtual SumState state_after(Goal goal) const { return {goal == Goal::gradients}; }
+
+  /// Whether `reduce` leaves this bucket for `complete`.
+  [[nodiscard]] virtual bool defers(const Bucket& /*bucket*/) const { return false; }
+  [[nodiscard]] virtual std::int64_t bytes_sent(const Bucket& bucket) const { return bucket.bytes; }
+  /// What the reducer carries from step to step.
+  virtual void add_saved_arrays(std::vector<SavedArray>& /*arrays*/) const {}
+
+ protected:
+  const Model& model;
+  const SquaredNorms& norms;
+  Transport& transport;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "reduce/reducer.hpp"
+
+namespace lockstep::detail {
+
+/// The reducers that a replica's options and team allow, and the choice between them.
+class Reducers {
+ public:
+  /// Collective.
+  Reducers(const Model& model, const SquaredNorms& norms);
+
+  /// Chooses how to reduce a whole step whose additions have this order.
+  [[nodiscard]] Reducer& choose(const SumPlan& order) const;
+
+  /// Collective, between steps, when an optimizer is made. An optimizer's end changes nothing here,
+  /// because it is not collective and may come in the middle of a step.
+  void set_sharded(bool sharded);
+  [[nodiscard]] bool sharded() const { return sharded_; }
+  void add_saved_arrays(std::vector<SavedArray>& arrays) const {
+    partitioned_->add_saved_arrays(arrays);
+  }
+
+ private:
+  [[nodiscard]] bool compresses() const {
+    return model_.team.size() > 1 && model_.options.compress != Compression::none;
+  }
+
+  const Model& model_;
+  bool sharded_ = false;
+  std::unique_ptr<Reducer> allreduce_, partitioned_;
+  std::unique_ptr<Reducer>
+      shared_memory_;  ///< Null unless all ranks can address each other's sums.
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,168 @@
+#include "step/grains.hpp"
+
+#include <cmath>
+
+#include "base/clock.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+void check_weight(double weight) {
+  require(std::isfinite(weight), "a grain's weight must be finite, not {}", weight);
+}
+
+}  // namespace
+
+Grains::Grains(const Model& model, Accumulator& accumulator, Tables& tables, Pipeline& pipeline)
+    : model_(model),
+      accumulator_(accumulator),
+      tables_(tables),
+      pipeline_(pipeline),
+      readiness_(model) {}
+
+Grains::~Grains() {
+  if (open_) model_.team.monitor().watchdog().set_open_step({});
+}
+
+void Grains::require_between_steps(std::string_view call) const {
+  if (!open_) return;
+  fail(ErrorCode::invalid_state,
+       "{} came between begin and finish. Call it after finish, or after the optimizer's step.",
+       call);
+}
+
+void Grains::require_grain(std::string_view call) const {
+  if (!open_) {
+    fail(ErrorCode::invalid_state, "{} came outside a grain. Call begin first.", call);
+  }
+}
+
+void Grains::check_next_grain(const Grain& grain) const {
+  check_weight(grain.weight);
+  if (open_ && grain_.last) {
+    fail(ErrorCode::invalid_state,
+         "begin came after this rank's last grain. Finish the step first, or give every grain but "
+         "the last `last = false`.");
+  }
+  if (!model_.options.reproducible) return;
+  require(grain.index >= 0 && grain.index < Run::max_index, "{} is not a valid index for a grain",
+          grain.index);
+  require(!open_ || grain.index == grain_.index + 1,
+          "grain {} follows grain {}, but a reproducible step needs each rank's grains to be "
+          "consecutive",
+          grain.index, grain_.index);
+}
+
+// The host counts grains and weights in `begin`, which a graph's replay does not repeat. That is
+// sound only if the graph holds the rest of the step too.
+void Grains::require_same_capture() const {
+  if (capture_ == 0 || capture_ == model_.device().capture_id(model_.stream())) return;
+  const Error error(ErrorCode::invalid_state,
+                    "begin was captured in a CUDA graph without the rest of its step, so replays "
+                    "would lose grains. Capture up to the optimizer's step, or call begin outside "
+                    "the graph before each launch.");
+  model_.team.monitor().give_up(error);
+  throw Error(error);
+}
+
+Contribution Grains::so_far() const {
+  return {grains_, grain_.weight, add_by_default(earlier_weight_, grain_.weight), capture_ != 0};
+}
+
+void Grains::begin(const Grain& grain) {
+  Monitor& monitor = model_.team.monitor();
+  monitor.check();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (open_) require_same_capture();
+    check_next_grain(grain);
+    if (open_) {
+      end_grain({});
+      accumulator_.add_gradients(so_far());
+      earlier_weight_ = so_far().weight;
+    } else {
+      readiness_.start_step();
+      pipeline_.open();
+      grains_ = {grain.index, 0};
+      earlier_weight_ = 0;
+      began_ = now();
+    }
+    ++grains_.count;
+    grain_ = grain;
+    capture_ = model_.device().capture_id(model_.stream());
+    weight_is_used_ = false;
+    readiness_.start_grain();
+    open_ = true;
+  }
+  if (model_.team.size() == 1) return;
+  monitor.watchdog().set_open_step([this] {
+    const std::scoped_lock lock(mutex_);
+    return readiness_.describe_missing();
+  });
+}
+
+void Grains::end_grain(std::span<const std::uint8_t> claimed) {
+  pipeline_.other_streams().hold(model_.stream());
+  pipeline_.other_streams().forget();
+  accumulator_.add_statistics(grain_.weight, std::exchange(loss_, 0), claimed);
+}
+
+void Grains::set_weight(double weight) {
+  const std::scoped_lock lock(mutex_);
+  require_grain("set_weight");
+  check_weight(weight);
+  if (weight_is_used_) {
+    fail(ErrorCode::invalid_state, "set_weight came after the grain's first ready or add_rows");
+  }
+  grain_.weight = weight;
+}
+
+void Grains::add_loss(double loss) {
+  const std::scoped_lock lock(mutex_);
+  require_grain("add_loss");
+  loss_ = add_by_default(loss_, loss);
+}
+
+void Grains::ready(TensorId id, Stream stream) {
+  const TensorSpec& spec = *model_.at(id).spec;
+  require(spec.trained(), "\"{}\" is not trained, so it cannot be made ready", spec.name);
+  {
+    const std::scoped_lock lock(mutex_);
+    require_grain("ready");
+    if (stream != model_.stream()) pipeline_.other_streams().note(stream);
+    readiness_.mark_ready(id);
+    weight_is_used_ = true;
+    if (!grain_.last || !pipeline_.overlaps()) return;
+    if (!pipeline_.release(readiness_.complete_buckets(), so_far())) return;
+  }
+  pipeline_.nudge();
+}
+
+void Grains::add_rows(TensorId id, const std::int64_t* indices, const void* values,
+                      std::int64_t count, std::int64_t first_row) {
+  TableSum& rows = tables_.at(id);
+  require(count >= 0, "add_rows was given a negative count, {}", count);
+  const std::scoped_lock lock(mutex_);
+  require_grain("add_rows");
+  if (count == 0) return;
+  model_.device().require_own(indices, "the list of indices of add_rows");
+  model_.device().require_own(values, "the array of values of add_rows");
+  weight_is_used_ = true;
+  const double factor = model_.options.grain == Reduction::mean ? grain_.weight : 1;
+  if (model_.frozen[id] || factor == 0) return;
+  rows.add(indices, values, count, first_row, factor);
+  readiness_.claim(id);
+}
+
+Contribution Grains::accumulate() {
+  if (!open_) return {};
+  model_.team.monitor().watchdog().set_open_step({});
+  model_.team.counters().compute_seconds += now() - began_;
+  const std::scoped_lock lock(mutex_);
+  require_same_capture();
+  end_grain(readiness_.claimed());
+  open_ = false;
+  return so_far();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "reduce/pipeline.hpp"
+#include "step/readiness.hpp"
+
+namespace lockstep::detail {
+
+/// The caller's side of a step: this rank's grains, and the rules on what may be called when.
+class Grains {
+ public:
+  Grains(const Model& model, Accumulator& accumulator, Tables& tables, Pipeline& pipeline);
+  ~Grains();
+  Grains(const Grains&) = delete;
+  Grains& operator=(const Grains&) = delete;
+
+  /// Whether this rank is between `begin` and the end of its step. Any thread may ask.
+  [[nodiscard]] bool open() const { return open_; }
+  /// Refuses `call` inside a grain.
+  void require_between_steps(std::string_view call) const;
+
+  void begin(const Grain& grain);
+  // These four may come from any thread.
+  void set_weight(double weight);
+  void add_loss(double loss);
+  void ready(TensorId id, Stream stream);
+  void add_rows(TensorId id, const std::int64_t* indices, const void* values, std::int64_t count,
+                std::int64_t first_row);
+
+  /// Ends this rank's last grain, if it has any, and returns what it brings to the step.
+  Contribution accumulate();
+
+ private:
+  void check_next_grain(const Grain& grain) const;
+  void require_grain(std::string_view call) const;
+  void require_same_capture() const;
+  void end_grain(std::span<const std::uint8_t> claimed);
+  /// Up to the current grain.
+  [[nodiscard]] Contribution so_far() const;
+
+  const Model& model_;
+  Accumulator& accumulator_;
+  Tables& tables_;
+  Pipeline& pipeline_;
+  std::mutex mutex_;
+  std::atomic<bool> open_ = false;
+  Readiness readiness_;
+  Run grains_;
+  Grain grain_;
+  std::uint64_t capture_ = 0;  ///< The capture inside which the current grain began, or 0.
+  double earlier_weight_ = 0;
+  double loss_ = 0;
+  bool weight_is_used_ = false;
+  double began_ = 0;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,52 @@
+// What stands behind a `Replica`: its values, and the stages of its steps.
+#pragma once
+
+#include "model/model_state.hpp"
+#include "step/grains.hpp"
+#include "step/judge.hpp"
+
+namespace lockstep::detail {
+
+class ReplicaState final : public ModelState {
+ public:
+  /// Collective.
+  ReplicaState(std::shared_ptr<TeamState> team, const std::vector<Tensor>& tensors,
+               const ReplicaOptions& options);
+
+  // The stages, in the order of a step. `OptimizerState::step` shows them at work.
+  [[nodiscard]] Grains& grains() { return grains_; }
+  [[nodiscard]] Pipeline& pipeline() { return pipeline_; }
+  [[nodiscard]] Judge& judge() { return judge_; }
+  [[nodiscard]] Tables& tables() { return tables_; }
+
+  /// The host's checks before the collective part of a step, and its bookkeeping afterwards.
+  void start_step(std::string_view call);
+  void end_step();
+  /// Collective. Takes the place of `start_step` and the stages, for a step that a graph has taken.
+  void count_replay(std::string_view call);
+
+  void begin(const Grain& grain);
+  /// Collective. Takes a step as far as the verdict, and shows the caller the reduced gradients.
+  void finish();
+  /// Whether those gradients are still there.
+  [[nodiscard]] bool finished() const { return finished_.has_value(); }
+  /// Collective. Takes them back, with the caller's changes, for an update.
+  Reduced take_back(std::string_view call);
+  void clear();
+  void freeze(TensorId id, bool frozen);
+
+  std::vector<SavedArray> arrays() override;
+  void restored() override;
+
+ private:
+  Accumulator accumulator_;
+  Tables tables_;
+  Pipeline pipeline_;
+  Grains grains_;
+  Judge judge_;
+  std::optional<Reduced> finished_;
+  std::optional<Error> skipping_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,194 @@
+// What NCCL does between the GPUs of a real node, and what the library does about it.
+#include <dlfcn.h>
+#include <sched.h>
+
+#include <atomic>
+#include <thread>
+
+#include "base/access.hpp"
+#include "stand_in/fixtures.hpp"
+#include "team/team_state.hpp"
+
+namespace {
+thread_local std::int64_t yields = 0;
+}
+
+extern "C" int sched_yield() noexcept {
+  static auto* const real = reinterpret_cast<int (*)()>(dlsym(RTLD_NEXT, "sched_yield"));
+  ++yields;
+  return real();
+}
+
+namespace lockstep::stand_in {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::int64_t mebibyte = 1 << 20;
+
+detail::TeamState& state_of(Team& team) { return *detail::Access::state(team); }
+
+/// A number on the GPU, with a stream of its own.
+struct Number {
+  explicit Number(Team& team, float value) : team(team) {
+    team.copy(data.get(), &value, sizeof value, stream.get());
+  }
+  void sum() const { team.allreduce(data.get(), 1, Op::sum, stream.get()); }
+  [[nodiscard]] float read() const {
+    float value = 0;
+    team.copy(&value, data.get(), sizeof value, stream.get());
+    return value;
+  }
+
+  Team& team;
+  std::shared_ptr<CUstream_st> stream = make_stream();
+  std::shared_ptr<float> data = allocate_floats(1);
+};
+
+BOOST_FIXTURE_TEST_SUITE(nccl, FreshMachine)
+
+BOOST_AUTO_TEST_CASE(large_sharded_and_reproducible_buckets_need_no_registered_memory) {
+  Team team(split(test::rank() / 3), {.timeout = 60});
+  for (const bool reproducible : {false, true}) {
+    Replica model(team, {parameter("w", f32, {mebibyte / 2})}, {.reproducible = reproducible});
+    Optimizer optimizer(model, SGD{}, {.shard = reproducible ? Sharding::off : Sharding::on});
+    model.begin({.index = team.rank()});
+    launch(nullptr,
+           [gradient = model.gradient<float>(0)] { std::fill_n(gradient, mebibyte / 2, 1); });
+    optimizer.step();
+    BOOST_TEST(model.gradient_norm() == std::sqrt(mebibyte / 2),
+               boost::test_tools::tolerance(1e-6));
+  }
+  BOOST_TEST(record().registrations == 0);
+}
+
+BOOST_AUTO_TEST_CASE(pairs_are_connected_when_a_mode_needs_them_and_not_in_a_step) {
+  Team team(MPI_COMM_WORLD);
+  Replica model(team, {parameter("w", f32, {16})});
+  {
+    Optimizer plain(model, SGD{});
+    plain.step();
+    team.wait();
+    BOOST_TEST(record().peers.empty());
+  }
+  // The model is one block, so each rank talks only to that block's owner.
+  Optimizer sharded(model, SGD{}, {.shard = Sharding::on});
+  const std::set<int> peers = record().peers;
+  auto links = std::ssize(peers);
+  team.allreduce(&links, 1);
+  BOOST_TEST(links == 2 * (team.size() - 1));
+  sharded.step();
+  team.wait();
+  BOOST_TEST(record().peers == peers);
+}
+
+BOOST_AUTO_TEST_CASE(one_rank_may_wait_while_the_others_are_blocked_in_the_next_collective) {
+  Team team(MPI_COMM_WORLD, {.abort_when_stuck = false, .timeout = 30});
+  const Number number(team, 1);
+  // The others come late and leave MPI at once, so that they advance no check.
+  std::this_thread::sleep_for(team.rank() * 50ms);
+  number.sum();
+  if (team.rank() == 0) team.wait();
+  number.sum();
+  cudaStreamSynchronize(number.stream.get());
+  BOOST_TEST(number.read() == team.size() * team.size());
+}
+
+BOOST_AUTO_TEST_CASE(an_abort_frees_ranks_outside_the_library_and_none_returns_garbage) {
+  if (local_size < test::size()) return test::skip("the failure board spans one node");
+  Team team(MPI_COMM_WORLD);
+  const Number number(team, 1);
+  team.barrier();
+  // Rank 0 adds up, and aborts while it waits for the last rank. It cannot tell the others by MPI.
+  if (team.rank() < team.size() - 1) number.sum();
+  if (team.rank() == 0)
+    on_new_thread(
+        [&] { state_of(team).monitor().watchdog().fail({ErrorCode::device, "a link is down"}); });
+  if (team.rank() > 0 && team.rank() < team.size() - 1) {
+    if (team.rank() % 2 == 0) cudaStreamSynchronize(number.stream.get());
+    CHECK_ERROR(std::ignore = number.read(), peer_failed, "a link is down");
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  team.fail("the case is over");
+}
+
+BOOST_AUTO_TEST_CASE(a_step_that_blocks_inside_nccl_times_out_and_the_communicator_outlives_it) {
+  Team team(split(test::rank() / 2), {.abort_when_stuck = false});
+  const Number number(team, 1);
+  if (team.size() == 2 && team.rank() == 0) {
+    detail::TeamState& state = state_of(team);
+    state.monitor().watchdog().set_timeout(1);
+    const std::array to_the_other = {detail::Range{number.data.get(), 4, 1}};
+    CHECK_ERROR(
+        state.monitor().run(state.transport().alltoall(to_the_other, {}, number.stream.get())),
+        timeout, "ncclSend or ncclRecv has not returned");
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  team.fail("the case is over");
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_with_a_core_to_itself_still_yields_it_to_the_proxy_thread) {
+  Team team(MPI_COMM_SELF, {.transport = TransportKind::nccl});
+  std::int64_t polls = 0;
+  const std::int64_t before = yields;
+  state_of(team).monitor().wait([&] { return ++polls == 3200; });
+  BOOST_TEST(yields - before >= 90);
+}
+
+BOOST_AUTO_TEST_CASE(mig_slices_and_hidden_peers_fall_back_to_staging) {
+  const std::vector<Setup> setups = {
+      {.mig = true}, {.visible = {local_rank}, .peer_access_fails = test::rank() == 1}};
+  for (const Setup& setup : setups) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    reset(setup);
+    Team team(MPI_COMM_WORLD, {.timeout = 60});
+    BOOST_TEST((team.transport() == TransportKind::mpi));
+    const Number number(team, 1);
+    number.sum();
+    BOOST_TEST(number.read() == team.size());
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_failure_to_connect_on_one_rank_is_an_error_on_all) {
+  reset({.peer_access_fails = test::rank() == 1});
+  CHECK_ERROR(Team(MPI_COMM_WORLD, {.timeout = 60}), transport, "ncclAllReduce failed");
+}
+
+BOOST_AUTO_TEST_CASE(a_graph_of_one_backward_pass_serves_every_grain_but_may_not_hold_begin) {
+  for (const bool holds_begin : {false, true}) {
+    Team team(split(test::rank() / 3));
+    const auto stream = make_stream();
+    Replica model(team, {parameter("w", f32, {mebibyte / 2})},
+                  {.stream = stream.get(), .grain = Reduction::mean});
+    const auto grain = [](int index) {
+      return Grain{.index = index, .weight = index + 1.0, .last = index == 2};
+    };
+    Graph graph;
+    const auto accumulate = [&] {
+      for (int index = 0; index < 3; ++index) {
+        if (!holds_begin || index == 2) model.begin(grain(index));
+        if (graph.empty()) {
+          capture(stream.get(), graph, [&] {
+            if (holds_begin) model.begin(grain(index));
+            launch(stream.get(), [gradient = model.gradient<float>(0)] { gradient[0] += 3; });
+            model.ready(0);
+          });
+        }
+        replay(graph, stream.get());
+      }
+      model.finish();
+    };
+    if (holds_begin) {
+      CHECK_ERROR(accumulate(), invalid_state, "begin was captured in a CUDA graph");
+      continue;
+    }
+    accumulate();
+    BOOST_TEST(model.gradient_norm() == 3, boost::test_tools::tolerance(1e-6));
+    BOOST_TEST(model.weight() == 6 * team.size());
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace lockstep::stand_in

@@ -24,4 +24,4 @@ tests_stand_in_stand_in_test_SOURCES += tests/stand_in/cuda/nccl.cpp tests/stand
 endif
 ## Neither CUDA nor NCCL is linked. libcore is an archive, so its CUDA kernels are left out too.
 tests_stand_in_stand_in_test_LDADD = tests/support/libmain.la lib/libcore.la \
-  $(HDF5_LIBS) $(FMT_LIBS) $(XXHASH_LIBS) $(MPI_LIBS) $(BOOST_TEST_LIBS)
+  $(HDF5_LIBS) $(LZF_LIBS) $(FMT_LIBS) $(XXHASH_LIBS) $(MPI_LIBS) $(BOOST_TEST_LIBS)

@@ -136,7 +136,7 @@ BOOST_AUTO_TEST_CASE(steps_are_counted_and_the_slowest_rank_is_found) {
   Team team(MPI_COMM_WORLD);
   detail::TeamState& state = *detail::Access::state(team);
   int hooked = 0;
-  auto token = state.on_step([&] { ++hooked; });
+  auto token = state.steps().on_end.add([&] { ++hooked; });
   state.end_step();
   token.reset();
   state.end_step();

@@ -187,6 +187,43 @@ BOOST_AUTO_TEST_CASE(a_captured_step_replays_as_if_it_were_called) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(one_captured_backward_pass_serves_every_grain) {
+  DenseModel dense({.grain = Reduction::mean});
+  Replica& model = dense.model;
+  std::function<void()> replay;
+  for (int step = 0; step < 2; ++step) {
+    for (int i = 0; i < 3; ++i) {
+      model.begin({.index = (3 * rank()) + i, .weight = i + 1.0, .last = i == 2 - (2 * step)});
+      if (!replay) {
+        replay = gpu::capture(dense.stream.get(), [&] {
+          gpu::add_scaled(model.gradient<float>(0), 40'000, 5, model.loss_scale(),
+                          dense.stream.get());
+          model.ready(1);
+          model.ready(0);
+        });
+      }
+      replay();
+      if (step == 1) break;
+    }
+    model.finish();
+    BOOST_TEST(model.weight() == (step == 0 ? 6 : 1) * size());
+    BOOST_TEST(all_are(Tensors(world(), model).gradient(0), 5, 1e-5));
+    model.clear();
+  }
+}
+
+BOOST_AUTO_TEST_CASE(begin_cannot_be_captured_without_the_end_of_its_step) {
+  Team team(MPI_COMM_WORLD);
+  const gpu::OwnedStream stream = gpu::make_stream();
+  Replica model(team, {parameter("w", f32, {8})}, {.stream = stream.get()});
+  gpu::capture(stream.get(), [&] {
+    model.begin({.last = false});
+    gpu::add_scaled(model.gradient<float>(0), 8, 1, model.loss_scale(), stream.get());
+  })();
+  team.barrier();
+  CHECK_ERROR(model.begin(), invalid_state, "begin was captured in a CUDA graph");
+}
+
 BOOST_AUTO_TEST_CASE(a_save_between_replays_holds_the_step_at_which_it_was_made) {
   if (is_staged()) return skip("staging waits for the stream");
   DenseModel dense;

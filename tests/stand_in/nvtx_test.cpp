@@ -43,7 +43,7 @@ BOOST_FIXTURE_TEST_CASE(nsight_sees_nested_ranges_without_a_trace, FreshMachine)
   nvtx_ranges.clear();
   model.replicate();
   optimizer.step();
-  BOOST_TEST(nvtx_ranges == "replicate()step(finish())");
+  BOOST_TEST(nvtx_ranges == "replicate()step(finish(reduce: allreduce()))");
 }
 
 }  // namespace lockstep::stand_in

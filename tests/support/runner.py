@@ -28,6 +28,7 @@ PLACES = {
     "nccl": ("cuda", "nccl"),
     "staged": ("cuda", "mpi"),
 }
+NCCL_PATHS = ("sockets", "p2p", "p2p-read", "shm")
 TRAITS = ("threads", "large", "timeout")
 OUTCOMES = ("passed", "failed", "skipped")
 #: A last resort: a program's own watchdog ends a case that hangs much sooner.
@@ -163,6 +164,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--ranks", type=numbers, metavar="N,...", help="only launches on so many ranks")
     add("--on", action="append", choices=PLACES, help="only these launches of the C++ tests")
     add("-k", "--case", help="only these cases: Boost.Test's --run_test, or pytest's -k")
+    add("--nccl", choices=NCCL_PATHS, help="how NCCL ranks that share a GPU talk")
     add("--wrapper", help="a command to run each rank under, such as compute-sanitizer")
     add("-j", "--jobs", type=int, default=1, metavar="N", help="run so many launches at once")
     add("-v", "--verbose", action="store_true", help="show the output of tests that pass too")
@@ -192,6 +194,8 @@ def main() -> int:
     if options.list:
         print("\n".join(options.tests))
         return 0
+    if options.nccl:
+        os.environ["TEST_NCCL"] = options.nccl
     if options.wrapper:
         os.environ["TEST_WRAPPER"] = options.wrapper
     jobs = [

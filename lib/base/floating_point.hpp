@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #else
@@ -39,12 +41,17 @@ class DefaultArithmetic {
 #endif
 };
 
-/// `a + b` in that arithmetic. The volatile accesses keep the addition inside the scope.
-inline double add_by_default(double a, double b) {
+/// `operation(a, b)` in that arithmetic. The volatile accesses keep it inside the scope.
+template <class Operation>
+double in_default_arithmetic(Operation operation, double a, double b) {
   const DefaultArithmetic scope;
   const volatile double first = a;
-  const volatile double sum = first + b;
-  return sum;
+  const volatile double result = operation(first, b);
+  return result;
+}
+
+inline double add_by_default(double a, double b) {
+  return in_default_arithmetic(std::plus<double>(), a, b);
 }
 
 }  // namespace lockstep::detail

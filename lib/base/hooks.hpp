@@ -17,7 +17,8 @@ class Hooks {
   }
 
   void run(Arguments... arguments) const {
-    for (const auto& hook : *hooks_) hook(arguments...);
+    // A hook may destroy its own token.
+    for (auto next = hooks_->begin(); next != hooks_->end();) std::function (*next++)(arguments...);
   }
 
  private:

@@ -33,6 +33,11 @@ void CallLog::record_for_next_barrier(std::string_view call) {
   started_ = checked_ = recorded_;
 }
 
+void CallLog::mark_mid_step() {
+  const std::scoped_lock lock(mutex_);
+  entry(recorded_).text += mid_step_mark;
+}
+
 bool CallLog::checked(std::int64_t backlog) {
   const std::scoped_lock lock(mutex_);
   while (!disagreed_ && checked_ < recorded_ &&

@@ -30,8 +30,8 @@ class CallLog {
   static constexpr std::int64_t backlog_for(Check check) {
     return check == Check::now ? 0 : max_backlog;
   }
-  /// Ends the description of a call whose place depends on when `ready` releases buckets.
-  static constexpr std::string_view overlap_mark = " (overlapped)";
+  /// Ends the description of a call at which a rank has stopped, in mid-step, to make another.
+  static constexpr std::string_view mid_step_mark = " (in mid-step)";
 
   explicit CallLog(Comm comm) : comm_(std::move(comm)) {}
 
@@ -50,6 +50,8 @@ class CallLog {
   /// Records a call that the shared memory's next barrier is to check, before any data moves.
   /// Every earlier call has been checked.
   void record_for_next_barrier(std::string_view call);
+  /// Adds `mid_step_mark` to what this rank says of its latest call. The hash is unchanged.
+  void mark_mid_step();
   /// Starts the checks of the recorded calls, and says whether at most `backlog` are outstanding.
   /// Never blocks. Throws `Disagreement`.
   bool checked(std::int64_t backlog = 0);

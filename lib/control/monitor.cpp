@@ -228,17 +228,17 @@ Error Monitor::explain_disagreement(std::int64_t number) {
   if (auto news = take_news()) return *news;
   const std::vector<std::string> answers = take_roll(number, seconds, always);
   if (auto news = take_news()) return *news;
-  const bool overlapped = std::ranges::any_of(
-      answers, [](std::string_view answer) { return answer.ends_with(CallLog::overlap_mark); });
-  return {ErrorCode::mismatch,
-          fmt::format("ranks made different collective calls, after {} steps. {} Every rank must "
-                      "make the same calls in the same order.{}",
-                      calls_.steps(), describe_roll(answers, hosts_),
-                      overlapped
-                          ? " A call between begin and finish comes after the buckets that ready "
-                            "has released. If ranks release different ones, turn the replica's "
-                            "option overlap off."
-                          : "")};
+  const bool mid_step = std::ranges::any_of(
+      answers, [](std::string_view answer) { return answer.ends_with(CallLog::mid_step_mark); });
+  return {
+      ErrorCode::mismatch,
+      fmt::format("ranks made different collective calls, after {} steps. {} Every rank must "
+                  "make the same calls in the same order.{}",
+                  calls_.steps(), describe_roll(answers, hosts_),
+                  mid_step ? " A call between begin and finish comes after the buckets that ready "
+                             "has released. If ranks release different ones, turn the replica's "
+                             "option overlap off."
+                           : "")};
 }
 
 std::vector<std::string> Monitor::take_roll(std::int64_t number, double seconds,

@@ -120,7 +120,7 @@ class DeviceArray {
 
 std::unique_ptr<Device> open_host();
 
-/// They have no state, and also serve a GPU team's host memory.
+/// The host's launcher. It has no state, so a GPU team also uses it for host memory.
 Launcher& host_kernels();
 
 }  // namespace lockstep::detail

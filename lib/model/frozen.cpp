@@ -71,12 +71,14 @@ SavedArray Frozen::saved_array() {
 }
 
 void Frozen::restored() {
+  if (!calls_in_set_up_) calls_in_set_up_ = last_calls_;
   std::vector<TensorId> kept;
   for (std::size_t index = 0; index < by_name_.size(); ++index) {
     const TensorId id = by_name_[index];
     const Record saved = records_[index];
     if ((saved.frozen != 0) == (*this)[id]) continue;
-    // A call that the saved run also made in its set-up is the same program starting again.
+    // If the saved run made the same call in its set-up, this is the same program restarting, and
+    // the saved state wins.
     const bool set_alike = last_calls_[id] == none || last_calls_[id] == saved.call_in_set_up;
     if (set_alike && (saved.declared_frozen != 0) == storage_[id].spec->frozen) {
       change(id, saved.frozen != 0);

@@ -19,8 +19,8 @@ class Frozen {
 
   /// A call of `Replica::freeze`. Thawing a parameter zeroes its gradient.
   void set(TensorId id, bool frozen);
-  /// Called once a step. A captured step fixes which buckets are sent, so its graph must also write
-  /// the flags that went with them, and the steps outside it must write their own.
+  /// Called once a step. A replay overwrites the device's flags with those of its capture, so once
+  /// a graph exists every step writes them again.
   void start_step(bool has_graphs);
 
   [[nodiscard]] SavedArray saved_array();
@@ -45,7 +45,8 @@ class Frozen {
   DeviceArray<bool> device_flags_;
   mutable std::optional<std::string> description_;
   std::vector<Call> last_calls_;
-  std::optional<std::vector<Call>> calls_in_set_up_;  ///< The last calls before the first step.
+  std::optional<std::vector<Call>>
+      calls_in_set_up_;            ///< The last calls before a step or a restore.
   std::vector<TensorId> by_name_;  ///< The order of the records, since IDs may differ between runs.
   std::vector<Record> records_;
 };

@@ -20,7 +20,9 @@ Model::Model(TeamState& owner, std::vector<Tensor> listed, const ReplicaOptions&
       frozen(team, storage, options.stream) {
   team.agreement().agree([&] {
     blocks = {device(), layout.blocks(), "bookkeeping"};
-    const auto scale = static_cast<float>(options.loss_scale > 0 ? options.loss_scale : 1);
+    const auto scale = static_cast<float>(in_default_arithmetic(
+        [](double given, double usual) { return static_cast<float>(given > 0 ? given : usual); },
+        options.loss_scale, 1));
     history = {device(), std::vector<StepHistory>{{.loss_scale = scale}}, "bookkeeping"};
   });
   has_staged_gradients = std::ranges::any_of(layout.blocks(), &Block::staged);

@@ -77,6 +77,7 @@ void average_buffers(const Model& model, DeviceArray<float>& scratch) {
     team.agreement().agree([&] { scratch = {model.device(), short_elements, "reduction"}; });
   }
 
+  const double one_over_ranks = in_default_arithmetic(std::divides<double>(), 1, team.size());
   Buffers buffers;
   float* next = scratch.data();
   for (const Stored* tensor : tensors) {
@@ -93,7 +94,7 @@ void average_buffers(const Model& model, DeviceArray<float>& scratch) {
     (type == f64 ? buffers.doubles : buffers.singles)
         .push_back({sum, tensor->count * size_of(wide_type(type))});
     buffers.after.push_back(
-        {tensor->values, sum, tensor->count, type, Convert::from_wide, 1.0 / team.size()});
+        {tensor->values, sum, tensor->count, type, Convert::from_wide, one_over_ranks});
   }
   team.collectives().run(call, model.device().space(), model.stream(),
                          [&](Stream stream) { return average(model, buffers, stream); });

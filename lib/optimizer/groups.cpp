@@ -12,7 +12,6 @@ void check_rule(const Hyperparameters& rule) {
   check_rate(rule.lr);
   require_not_negative(rule.eps, "eps");
   require_not_negative(rule.weight_decay, "weight_decay");
-  require(!rule.nesterov || rule.beta1 != 0, "nesterov needs a momentum above 0");
   AllRules::check(rule);
 }
 
@@ -43,12 +42,12 @@ std::vector<int> assign_groups(const Model& model, const std::vector<Group>& gro
 }
 
 void check_table(const Hyperparameters& rule, std::string_view name) {
-  const bool has_momentum = rule.rule == AllRules::index_of<MomentumRule>();
-  if (!has_momentum && rule.weight_decay == 0) return;
+  const bool suits = AllRules::suits_tables(rule);
+  if (suits && rule.weight_decay == 0) return;
   fail(ErrorCode::unsupported,
        "the table \"{}\" and {} do not compose, since that would change every row in every step. "
        "Give the table a group of its own without it.",
-       name, has_momentum ? "momentum" : "weight_decay");
+       name, suits ? "weight_decay" : AllRules::describe(rule));
 }
 
 }  // namespace

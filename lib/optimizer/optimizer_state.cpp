@@ -28,8 +28,7 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
       groups_(model_, groups, options),
       max_norm_(options.clip),
       sharded_(options.shard == Sharding::automatic
-                   ? replica_->pipeline().reducers().choose({}).method() ==
-                         ReduceMethod::shared_memory
+                   ? replica_->pipeline().reducers().favour_sharding()
                    : options.shard == Sharding::on),
       shard_(model_, groups_, sharded_),
       saved_settings_(groups_.settings()) {

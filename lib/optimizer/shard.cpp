@@ -58,8 +58,7 @@ void Shard::require_room(std::int64_t bytes) const {
   if (bytes <= room) return;
   fail(ErrorCode::out_of_memory,
        "the optimizer state needs {} on this rank, and {} is free. Plain SGD keeps none, and "
-       "sharding "
-       "divides that of dense parameters among the ranks.",
+       "sharding divides that of dense parameters among the ranks.",
        describe_bytes(bytes), describe_bytes(room));
 }
 

@@ -9,7 +9,7 @@ struct Contribution {
   Run grains;              ///< Empty if it has none.
   double last_weight = 0;  ///< Of the last grain, whose gradients are accumulated bucket by bucket.
   double weight = 0;       ///< Of all the grains.
-  bool captured = false;   ///< Whether the last grain began inside the capture of a graph.
+  bool captured = false;   ///< Whether the grains began inside the capture of a graph.
 };
 
 /// Adds a rank's grains into its sums and statistics. Most gradients are their own sums, and need
@@ -39,7 +39,8 @@ class Accumulator {
   PartialSums partial_sums_;
   std::vector<Memory> slots_;
   DeviceArray<bool> claimed_;
-  /// What `claimed_` holds, which most steps need not write again. A graph writes it unseen.
+  /// A host copy of `claimed_`, to skip writes that change nothing. It is not trusted once a graph
+  /// exists, because replays write `claimed_` too.
   std::vector<std::uint8_t> known_claims_;
   bool has_graphs_ = false;
 };

@@ -34,10 +34,10 @@ Task AllreduceReducer::reduce_rest(Stream stream) {
   }
   RecodeStatistics recode{model.storage.statistics(),
                           StepStatistics::size_for(model.storage.size()), as<float>(encoded.data),
-                          false};
+                          RecodeStatistics::encode};
   model.kernels().launch(recode, 1, stream);
   co_await transport.allreduce(ranges, f32, Op::sum, stream);
-  recode.back = true;
+  recode.direction = RecodeStatistics::decode;
   model.kernels().launch(recode, 1, stream);
 }
 

@@ -87,7 +87,8 @@ Task CompressedReducer::reduce_scatter_packed(const Bucket& bucket, const TreeNo
   }
   co_await transport.alltoall(sends, receives, stream);
   const int peers = static_cast<int>(node.branches.size()) - 1;
-  for (const auto& [slice, packets] : received) unpack(slice, packets, peers, false, stream);
+  for (const auto& [slice, packets] : received)
+    unpack(slice, packets, peers, Decompress::add, stream);
 }
 
 Task CompressedReducer::allgather_packed(const Bucket& bucket, Stream stream) {
@@ -110,7 +111,7 @@ Task CompressedReducer::allgather_packed(const Bucket& bucket, Stream stream) {
         break;
       run.bytes += slice.bytes;
     }
-    unpack(run, packets, 1, true, stream);
+    unpack(run, packets, 1, Decompress::replace, stream);
   }
 }
 
@@ -125,10 +126,10 @@ Range CompressedReducer::pack(const Range& slice, Packet* to, Stream stream) {
   return packed(to, slice, slice.rank);
 }
 
-void CompressedReducer::unpack(const Range& slice, const Packet* from, int ranks, bool replaces,
-                               Stream stream) {
-  const Decompress decompress{as<float>(slice.data), from,    elements_in(slice), type_, ranks,
-                              packets_in(slice),     replaces};
+void CompressedReducer::unpack(const Range& slice, const Packet* from, int ranks,
+                               Decompress::Mode mode, Stream stream) {
+  const Decompress decompress{as<float>(slice.data), from, elements_in(slice), type_, ranks,
+                              packets_in(slice),     mode};
   model.kernels().launch(decompress, packets_in(slice), stream);
 }
 

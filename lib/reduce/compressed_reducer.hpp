@@ -26,7 +26,8 @@ class CompressedReducer final : public PartitionedReducer {
   Task allgather_packed(const Bucket& bucket, Stream stream);
   /// Packs a slice at `to`, and returns what to send.
   Range pack(const Range& slice, Packet* to, Stream stream);
-  void unpack(const Range& slice, const Packet* from, int ranks, bool replaces, Stream stream);
+  void unpack(const Range& slice, const Packet* from, int ranks, Decompress::Mode mode,
+              Stream stream);
   [[nodiscard]] float* residual_of(const void* sum) const;
 
   DType type_;

@@ -77,13 +77,14 @@ LOCKSTEP_KERNEL(Compress);
 
 /// Adds several ranks' packets to the sums, in order; or replaces the sums with one rank's.
 struct Decompress {
+  enum Mode { add, replace };
   float* sums;
   const Packet* packets;
   std::int64_t count;
   DType type;
   int ranks;
   std::int64_t packets_a_rank;
-  bool replaces;
+  Mode mode;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     type == DType::f16 ? unpack<Half>(threads, job) : unpack<BFloat>(threads, job);
@@ -93,7 +94,7 @@ struct Decompress {
   template <class T>
   LOCKSTEP_HOST_DEVICE void unpack(const auto& threads, std::int64_t job) const {
     const Stretch part(job, count, Packet::capacity);
-    if (replaces) set_to_zero(threads, part.count, sums + part.first);
+    if (mode == replace) set_to_zero(threads, part.count, sums + part.first);
     for (int rank = 0; rank < ranks; ++rank) {
       const Packet& packet = packets[(rank * packets_a_rank) + job];
       threads.map(

@@ -63,38 +63,37 @@ void Pipeline::close() {
 
 // With overlap, a rank may launch its first bucket from `ready` while another waits until `finish`.
 // Both must log the same call, so it gets a name that is independent of the caller.
-std::string Pipeline::overlapped_call() const {
-  return "the reduction of " + model_.title() + std::string(CallLog::overlap_mark);
-}
+std::string Pipeline::overlapped_call() const { return "the reduction of " + model_.title(); }
 
 bool Pipeline::release(std::int64_t buckets, const Contribution& own) {
   if (buckets == 0) return false;
+  // With two steps open, only the order of their `finish` calls is the same on all ranks.
+  if (!launched_ && (team_.steps().open.size() > 1 || !team_.steps().order.expects(model_.number)))
+    return false;
   // Buckets must not go into a graph that has captured only the backward pass.
   if (buckets > released_ && !own.captured && model_.device().capturing(model_.stream()))
     return false;
   if (!launched_) {
-    // With two steps open, only the order of their `finish` calls is the same on all ranks.
-    if (team_.steps().open.size() > 1 || !team_.steps().order.expects(model_.number)) return false;
     launched_ = true;
-    progress_->start(reduce_buckets(own, overlapped_call()));
+    progress_->start(launch(own, overlapped_call(), CallLog::Check::with_next));
   }
   released_ = buckets;
-  // Between buckets, a transport that only queues has nothing to advance, and MPI little so soon.
+  // If no new bucket is complete, NCCL and the progress thread need no nudge, and MPI seldom does.
   const bool by_itself = only_queues_ || progress_->threaded();
   if (counted_ == buckets && (by_itself || now() < next_nudge_)) return false;
   next_nudge_ = now() + seconds_between_nudges;
   if (!by_itself && !team_.monitor().may_progress_mpi()) return false;
   for (; counted_ < buckets; ++counted_) {
     const Bucket& bucket = model_.layout.buckets()[counted_];
-    // Where steps overlap, only the partitioned reducer depends on the order, and it defers
-    // nothing.
+    // The order is not known yet. It matters only to the partitioned reducer, which defers nothing.
     if (!model_.all_frozen(bucket) && !reducers_.choose({}).defers(bucket))
       ++team_.counters().early_buckets;
   }
   return true;
 }
 
-// Planning takes time in proportion to the ranks, and most steps are dealt out like the last.
+// Planning takes time in proportion to the ranks, and most steps divide their grains as the last
+// did.
 std::optional<Error> Pipeline::plan_order(std::vector<Run> runs) {
   if (runs == runs_) return {};
   try {
@@ -107,11 +106,13 @@ std::optional<Error> Pipeline::plan_order(std::vector<Run> runs) {
   return {};
 }
 
-Task Pipeline::reduce_buckets(Contribution own, std::string first_call) {
+Task Pipeline::launch(const Contribution& own, std::string_view call, CallLog::Check when_queued) {
+  team_.monitor().calls().record(call, only_queues_ ? when_queued : CallLog::Check::now);
+  return reduce_buckets(own);
+}
+
+Task Pipeline::reduce_buckets(Contribution own) {
   CallLog& calls = team_.monitor().calls();
-  using enum CallLog::Check;
-  const CallLog::Check when_queued = launched_ ? with_next : later;
-  calls.record(first_call, only_queues_ ? when_queued : now);
   if (!only_queues_) co_await until([&] { return calls.checked(); });
   if (model_.options.reproducible) {
     Pending runs = team_.monitor().comm().allgather(bytes_of<Run>({&own.grains, 1}));
@@ -137,8 +138,7 @@ Task Pipeline::reduce_buckets(Contribution own, std::string first_call) {
       const auto span = communication_span(team_, "bucket", side);
       accumulator_.add_last(bucket, own, side);
       co_await reducer.reduce(bucket, settled, side);
-      // If a peer is gone, the GPU's queue can fill up and block the host long before the step
-      // ends.
+      // If a peer is gone, a full GPU queue can block the host long before the step ends.
       if (!reducer.defers(bucket) && !std::exchange(has_deadline, true))
         team_.streams().start_deadline();
     }
@@ -148,22 +148,25 @@ Task Pipeline::reduce_buckets(Contribution own, std::string first_call) {
 
 // A rank that made another call would never join the next bucket, so waiting for the buckets first
 // would turn a mismatch into a timeout.
-void Pipeline::compare_beside_buckets(std::string_view call, const std::function<void()>& advance,
-                                      const std::function<bool()>& done) {
+void Pipeline::compare_beside_buckets(std::string_view call, CallLog::Check check,
+                                      const std::function<bool()>& advance) {
   Monitor& monitor = team_.monitor();
   monitor.wait([&] { return advance(), planned_.load(); });
-  monitor.calls().record_beside_transport(call, check_);
+  monitor.calls().record_beside_transport(call, check);
   monitor.wait([&] {
-    const bool checked = monitor.calls().checked(CallLog::backlog_for(check_));
-    return advance(), done() && checked;
+    const bool checked = monitor.calls().checked(CallLog::backlog_for(check));
+    return advance() && checked;
   });
 }
 
-void Pipeline::flush() {
-  compare_beside_buckets(
-      fmt::format("a collective call after {} buckets of replica {}{}", released_.load(),
-                  model_.number, CallLog::overlap_mark),
-      [&] { progress_->advance(); }, [&] { return sent_ >= released_; });
+// The comparison cannot be left for later, even on NCCL: the caller's collective would pair with
+// another rank's bucket.
+void Pipeline::flush(std::string_view call) {
+  const auto advance = [this] { return progress_->advance(), sent_ >= released_; };
+  team_.monitor().calls().mark_mid_step();
+  compare_beside_buckets(fmt::format("{} after {} buckets of replica {}{}", call, released_.load(),
+                                     model_.number, CallLog::mid_step_mark),
+                         CallLog::Check::now, advance);
 }
 
 void Pipeline::require_finishable(std::string_view call) const {
@@ -189,12 +192,12 @@ Reduced Pipeline::finish(const Contribution& own, Goal goal, std::string_view ca
   std::optional<Task> buckets = progress_->take();
   team_.steps().order.finished(model_.number);
   const std::shared_ptr<void> on_exit(nullptr, [this](void*) { close(); });
-  if (!buckets) buckets = reduce_buckets(own, overlaps_ ? overlapped_call() : std::string(call));
+  if (!buckets) buckets = launch(own, overlaps_ ? overlapped_call() : std::string(call), check_);
   released_ = std::ssize(model_.layout.buckets());
   Monitor& monitor = team_.monitor();
   try {
     if (overlaps_) {
-      compare_beside_buckets(call, [&] { buckets->poll(); }, [&] { return buckets->poll(); });
+      compare_beside_buckets(call, check_, [&] { return buckets->poll(); });
     } else {
       monitor.wait(
           [&] { return buckets->poll() && monitor.calls().checked(CallLog::backlog_for(check_)); });

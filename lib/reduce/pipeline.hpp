@@ -15,8 +15,8 @@ struct Reduced {
   Tables* tables;
 };
 
-/// Drives the reduction of a replica's steps. Buckets leave in one order, as far ahead of the
-/// step's end as `release` allows. Then come the statistics, the norms and the tables.
+/// Drives the reduction of a replica's steps. Buckets are reduced in a fixed order, each as soon as
+/// `release` allows. Then come the statistics, the norms and the tables.
 class Pipeline final : private OpenStep {
  public:
   /// Collective.
@@ -27,7 +27,7 @@ class Pipeline final : private OpenStep {
   Pipeline& operator=(const Pipeline&) = delete;
 
   [[nodiscard]] Reducers& reducers() { return reducers_; }
-  /// The method for a step whose grains are dealt out as the last one's were.
+  /// The method for a step whose grains are divided as the last one's were.
   [[nodiscard]] ReduceMethod method() const { return reducers_.choose(order_).method(); }
   [[nodiscard]] OtherStreams& other_streams() { return other_streams_; }
 
@@ -38,6 +38,7 @@ class Pipeline final : private OpenStep {
   /// Lets the first `buckets` buckets leave, because this rank's last grain is done with them.
   /// From one thread at a time. If it returns true, call `nudge`.
   bool release(std::int64_t buckets, const Contribution& own);
+  [[nodiscard]] bool launched() const override { return launched_; }
   /// Advances what has been released, without waiting. From any thread.
   void nudge() { progress_->nudge(); }
 
@@ -52,17 +53,17 @@ class Pipeline final : private OpenStep {
   void clear();
 
  private:
-  [[nodiscard]] bool launched() const override { return launched_; }
-  void flush() override;
+  void flush(std::string_view call) override;
 
-  /// The first task of a step: it settles the plan, and then reduces each bucket once it is
-  /// released.
-  Task reduce_buckets(Contribution own, std::string first_call);
+  /// Logs the step's first call, and returns the task that settles the plan and then reduces each
+  /// bucket once it is released.
+  Task launch(const Contribution& own, std::string_view call, CallLog::Check when_queued);
+  Task reduce_buckets(Contribution own);
   [[nodiscard]] std::string overlapped_call() const;
-  /// Polls that task with `advance` until `done`, and meanwhile compares `call` with the other
-  /// ranks'.
-  void compare_beside_buckets(std::string_view call, const std::function<void()>& advance,
-                              const std::function<bool()>& done);
+  /// Polls that task with `advance` until it returns true, and meanwhile compares `call` with the
+  /// other ranks'.
+  void compare_beside_buckets(std::string_view call, CallLog::Check check,
+                              const std::function<bool()>& advance);
   /// Returns the error if the ranks' grains overlap.
   std::optional<Error> plan_order(std::vector<Run> runs);
   Reduced complete(const Contribution& own, Goal goal);

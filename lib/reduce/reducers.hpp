@@ -16,6 +16,8 @@ class Reducers {
   /// Collective, between steps, when an optimizer is made. An optimizer's end changes nothing here,
   /// because it is not collective and may come in the middle of a step.
   void set_sharded(bool sharded);
+  /// Whether a sharded update is the faster one: then each rank updates what it has just added up.
+  [[nodiscard]] bool favour_sharding() const { return shared_memory_ && !compresses(); }
   [[nodiscard]] bool sharded() const { return sharded_; }
   void add_saved_arrays(std::vector<SavedArray>& arrays) const {
     partitioned_->add_saved_arrays(arrays);
@@ -29,8 +31,8 @@ class Reducers {
   const Model& model_;
   bool sharded_ = false;
   std::unique_ptr<Reducer> allreduce_, partitioned_;
-  std::unique_ptr<Reducer>
-      shared_memory_;  ///< Null unless all ranks can address each other's sums.
+  /// Null unless all ranks can address each other's sums.
+  std::unique_ptr<Reducer> shared_memory_;
 };
 
 }  // namespace lockstep::detail

@@ -59,17 +59,18 @@ struct Digits {
 /// Encodes the statistics in f32, so that they can share a bucket's allreduce and lose no
 /// precision, or decodes them. One job.
 struct RecodeStatistics {
+  enum Direction { encode, decode };
   static constexpr int exact_entries = StepStatistics::exact_entries;
 
   StepStatistics statistics;
   std::int64_t entries;
   float* recoded;
-  bool back;
+  Direction direction;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t /*job*/) const {
     for (int entry = 0; entry < exact_entries; ++entry) {
       float* const digits = recoded + (entry * Digits::size);
-      if (back) {
+      if (direction == decode) {
         const double sum = threads.reduce(Digits::size, 0.0, std::plus<>(), [&](int place) {
           return Digits::worth(digits[place], place);
         });
@@ -83,7 +84,7 @@ struct RecodeStatistics {
     float* const counts = recoded + (exact_entries * Digits::size);
     threads.each(entries - exact_entries, [&](std::int64_t i) {
       double& count = statistics.entries[exact_entries + i];
-      back ? void(count = counts[i]) : void(counts[i] = static_cast<float>(count));
+      direction == decode ? void(count = counts[i]) : void(counts[i] = static_cast<float>(count));
     });
   }
 };

@@ -9,13 +9,13 @@ namespace lockstep::detail {
 /// in one order, so memory and time follow the rows of a step, never the table.
 class TableSum {
  public:
-  /// Adds its arrays to those that ranks exchange and to those that they keep to themselves.
-  /// `host_numbers` is pinned memory for two numbers.
+  /// Reserves its arrays in `exchanged`, which ranks send each other, and in `own`. `host_numbers`
+  /// is pinned memory for two numbers.
   TableSum(const Model& model, TensorId id, Arena& exchanged, Arena& own,
            std::int64_t* host_numbers);
   TableSum(const TableSum&) = delete;
   TableSum& operator=(const TableSum&) = delete;
-  /// Once the arrays are placed. `shared` is as in `Range`.
+  /// Call it after both arenas are placed. `shared` says whether peers can address `exchanged`.
   void set_up(bool shared);
 
   [[nodiscard]] TensorId id() const { return id_; }

@@ -53,20 +53,25 @@ void Grains::check_next_grain(const Grain& grain) const {
           grain.index, grain_.index);
 }
 
-// The host counts grains and weights in `begin`, which a graph's replay does not repeat. That is
-// sound only if the graph holds the rest of the step too.
-void Grains::require_same_capture() const {
-  if (capture_ == 0 || capture_ == model_.device().capture_id(model_.stream())) return;
-  const Error error(ErrorCode::invalid_state,
-                    "begin was captured in a CUDA graph without the rest of its step, so replays "
-                    "would lose grains. Capture up to the optimizer's step, or call begin outside "
-                    "the graph before each launch.");
+void Grains::refuse_capture(std::string_view what) const {
+  const Error error(
+      ErrorCode::invalid_state,
+      fmt::format("{} in a CUDA graph without the rest of its step, so replays would lose "
+                  "part of it. Capture the whole step, or only its kernels and ready.",
+                  what));
   model_.team.monitor().give_up(error);
   throw Error(error);
 }
 
+// The host counts grains, weights and rows, and a graph's replay does not repeat that. So a call
+// that counts may be captured only if the end of its grain is captured too.
+void Grains::note_capture(const char* call) {
+  if (const std::uint64_t id = model_.device().capture_id(model_.stream())) capture_ = {id, call};
+}
+
 Contribution Grains::so_far() const {
-  return {grains_, grain_.weight, add_by_default(earlier_weight_, grain_.weight), capture_ != 0};
+  return {grains_, grain_.weight, add_by_default(earlier_weight_, grain_.weight),
+          began_in_capture_};
 }
 
 void Grains::begin(const Grain& grain) {
@@ -74,7 +79,8 @@ void Grains::begin(const Grain& grain) {
   monitor.check();
   {
     const std::scoped_lock lock(mutex_);
-    if (open_) require_same_capture();
+    const std::uint64_t capture = model_.device().capture_id(model_.stream());
+    if (open_ && capture_.id != 0 && capture_.id != capture) refuse_capture(capture_.call);
     check_next_grain(grain);
     if (open_) {
       end_grain({});
@@ -85,11 +91,13 @@ void Grains::begin(const Grain& grain) {
       pipeline_.open();
       grains_ = {grain.index, 0};
       earlier_weight_ = 0;
+      began_in_capture_ = true;
       began_ = now();
     }
     ++grains_.count;
     grain_ = grain;
-    capture_ = model_.device().capture_id(model_.stream());
+    capture_ = {capture, "begin was captured"};
+    began_in_capture_ = began_in_capture_ && capture != 0;
     weight_is_used_ = false;
     readiness_.start_grain();
     open_ = true;
@@ -114,12 +122,14 @@ void Grains::set_weight(double weight) {
   if (weight_is_used_) {
     fail(ErrorCode::invalid_state, "set_weight came after the grain's first ready or add_rows");
   }
+  note_capture("set_weight was captured");
   grain_.weight = weight;
 }
 
 void Grains::add_loss(double loss) {
   const std::scoped_lock lock(mutex_);
   require_grain("add_loss");
+  note_capture("add_loss was captured");
   loss_ = add_by_default(loss_, loss);
 }
 
@@ -129,7 +139,10 @@ void Grains::ready(TensorId id, Stream stream) {
   {
     const std::scoped_lock lock(mutex_);
     require_grain("ready");
-    if (stream != model_.stream()) pipeline_.other_streams().note(stream);
+    // A graph that holds only the backward pass has joined its streams by the time that it ends.
+    if (stream != model_.stream() && (began_in_capture_ || !model_.device().capturing(stream))) {
+      pipeline_.other_streams().note(stream);
+    }
     readiness_.mark_ready(id);
     weight_is_used_ = true;
     if (!grain_.last || !pipeline_.overlaps()) return;
@@ -145,6 +158,7 @@ void Grains::add_rows(TensorId id, const std::int64_t* indices, const void* valu
   const std::scoped_lock lock(mutex_);
   require_grain("add_rows");
   if (count == 0) return;
+  note_capture("add_rows was captured");
   model_.device().require_own(indices, "the list of indices of add_rows");
   model_.device().require_own(values, "the array of values of add_rows");
   weight_is_used_ = true;
@@ -159,7 +173,11 @@ Contribution Grains::accumulate() {
   model_.team.monitor().watchdog().set_open_step({});
   model_.team.counters().compute_seconds += now() - began_;
   const std::scoped_lock lock(mutex_);
-  require_same_capture();
+  if (!model_.device().capturing(model_.stream())) {
+    if (capture_.id != 0) refuse_capture(capture_.call);
+  } else if (!began_in_capture_ && (grains_.count > 1 || pipeline_.launched())) {
+    refuse_capture("finish was captured");
+  }
   end_grain(readiness_.claimed());
   open_ = false;
   return so_far();

@@ -32,7 +32,8 @@ class Grains {
  private:
   void check_next_grain(const Grain& grain) const;
   void require_grain(std::string_view call) const;
-  void require_same_capture() const;
+  [[noreturn]] void refuse_capture(std::string_view what) const;
+  void note_capture(const char* call);
   void end_grain(std::span<const std::uint8_t> claimed);
   /// Up to the current grain.
   [[nodiscard]] Contribution so_far() const;
@@ -46,7 +47,12 @@ class Grains {
   Readiness readiness_;
   Run grains_;
   Grain grain_;
-  std::uint64_t capture_ = 0;  ///< The capture inside which the current grain began, or 0.
+  /// The capture, if any, inside which the host has counted part of the current grain.
+  struct {
+    std::uint64_t id = 0;
+    const char* call = "";
+  } capture_;
+  bool began_in_capture_ = false;  ///< Whether every grain of the step did.
   double earlier_weight_ = 0;
   double loss_ = 0;
   bool weight_is_used_ = false;

@@ -104,6 +104,7 @@ std::vector<SavedArray> ReplicaState::arrays() {
 
 void ReplicaState::restored() {
   judge_.restored();
+  skipping_.reset();
   if (finished()) clear();
   ModelState::restored();
 }

@@ -30,7 +30,8 @@ class ReplicaState final : public ModelState {
   void finish();
   /// Whether those gradients are still there.
   [[nodiscard]] bool finished() const { return finished_.has_value(); }
-  /// Collective. Takes them back, with the caller's changes, for an update.
+  /// Collective. Returns the gradients that `finish` exposed, with the caller's changes, for an
+  /// update.
   Reduced take_back(std::string_view call);
   void clear();
   void freeze(TensorId id, bool frozen);

@@ -8,7 +8,7 @@ void Collectives::enter(std::string_view call) {
 }
 
 void Collectives::interject(std::string_view call, CallLog::Check check) {
-  flush_open_step();
+  flush_open_step(call);
   meet(call, check);
 }
 
@@ -28,11 +28,11 @@ void Collectives::require_no_open_step(std::string_view call) const {
        call);
 }
 
-void Collectives::flush_open_step() {
+void Collectives::flush_open_step(std::string_view call) {
   const auto step = std::ranges::find_if(steps_.open, &OpenStep::launched);
   if (step == steps_.open.end()) return;
   monitor_.check_collective();
-  (*step)->flush();
+  (*step)->flush(call);
 }
 
 void Collectives::run(std::string_view call, Space space, Stream stream, const Start& start) {
@@ -53,7 +53,7 @@ void Collectives::run_single(std::string_view call, Space space, Stream stream,
     run(call, space, stream, start);
     return;
   }
-  flush_open_step();
+  flush_open_step(call);
   monitor_.check_collective();
   on_call_.run();
   monitor_.calls().record_for_next_barrier(call);

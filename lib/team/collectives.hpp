@@ -50,7 +50,7 @@ class Collectives {
   }
 
  private:
-  void flush_open_step();
+  void flush_open_step(std::string_view call);
 
   Monitor& monitor_;
   Streams& streams_;

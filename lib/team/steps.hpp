@@ -17,9 +17,9 @@ class OpenStep {
 
   /// Whether it has started to communicate.
   [[nodiscard]] virtual bool launched() const = 0;
-  /// Collective. Sends the buckets that `ready` has released, so that another collective can follow
+  /// Collective. Sends the buckets that `ready` has released, so that `call` can follow
   /// them. Fails the team if the ranks have released different ones.
-  virtual void flush() = 0;
+  virtual void flush(std::string_view call) = 0;
 };
 
 /// All ranks must launch collectives in the same order. So when several replicas share a team,

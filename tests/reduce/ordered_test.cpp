@@ -256,7 +256,7 @@ BOOST_AUTO_TEST_CASE(a_thousand_ranks_take_three_stages_and_no_rank_carries_much
   }
 }
 
-BOOST_AUTO_TEST_CASE(with_one_junction_an_owner_hears_from_every_rank) {
+BOOST_AUTO_TEST_CASE(with_one_node_an_owner_hears_from_every_rank) {
   Job job = even_job(200, 1, true);
   job.fan_in = 200;
   BOOST_TEST(play(job).busiest.messages >= 2 * 199);

@@ -188,6 +188,35 @@ BOOST_AUTO_TEST_CASE(a_graph_of_one_backward_pass_serves_every_grain_but_may_not
   }
 }
 
+BOOST_AUTO_TEST_CASE(other_graphs_that_would_lose_part_of_a_step_are_refused) {
+  const auto try_with = [](const std::function<void(Replica&, Graph&)>& step) {
+    Team team(MPI_COMM_SELF);
+    const auto stream = make_stream();
+    Replica model(team, {parameter("w", f32, {1})}, {.stream = stream.get()});
+    Graph graph;
+    step(model, graph);
+  };
+  CHECK_ERROR(try_with([](Replica& model, Graph& graph) {
+                model.begin();
+                capture(model.stream(), graph, [&] { model.add_loss(1); });
+                model.finish();
+              }),
+              invalid_state, "add_loss was captured");
+  CHECK_ERROR(try_with([](Replica& model, Graph& graph) {
+                model.begin({.last = false});
+                model.begin({.index = 1});
+                capture(model.stream(), graph, [&] { model.finish(); });
+              }),
+              invalid_state, "finish was captured");
+  // A step in two graphs loses nothing.
+  try_with([](Replica& model, Graph& graph) {
+    capture(model.stream(), graph, [&] { model.begin({.weight = 5}); });
+    capture(model.stream(), graph, [&] { model.finish(); });
+    replay(graph, model.stream());
+    BOOST_TEST(model.weight() == 5);
+  });
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -75,6 +75,13 @@ BOOST_AUTO_TEST_CASE(the_callers_rounding_and_flushing_change_no_bit) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(the_callers_rounding_does_not_change_an_average_of_buffers) {
+  Replica model(world(), {buffer("mean", f64, {1})});
+  Tensors(world(), model).fill_values(0, rank() == 0 ? 1 : 0);
+  under(round_up_and_flush, [&] { model.average_buffers(); });
+  BOOST_TEST(all_are(Tensors(world(), model).values(0), 1.0 / size()));
+}
+
 BOOST_AUTO_TEST_CASE(a_program_with_floating_point_traps_survives_skipped_and_idle_steps) {
   const auto trap = [] {
     std::feclearexcept(FE_ALL_EXCEPT);

@@ -67,17 +67,33 @@ BOOST_AUTO_TEST_CASE(collectives_may_come_between_any_two_gradients_in_every_mod
 BOOST_AUTO_TEST_CASE(ranks_that_released_different_buckets_are_told_to_turn_overlap_off) {
   if (size() == 1) return skip("needs 2 ranks");
   // The last rank has released no bucket, fewer than the others, or makes no call at all.
+  const bool is_last = is_last_rank();
   for (const int released : {0, 1, -1}) {
     Team team(MPI_COMM_WORLD);
     Replica model = layered_model(team, {.compress = Compression::bf16});
     model.begin();
-    for (int i = 0; i < (is_last_rank() ? released : 2); ++i) model.ready(layers - 1 - i);
+    for (int i = 0; i < (is_last ? released : 2); ++i) model.ready(layers - 1 - i);
     BOOST_TEST(refused(ErrorCode::mismatch, {"overlap off"}, [&] {
-      if (!is_last_rank() || released >= 0) team.barrier();
+      if (!is_last || released >= 0) sum_in_mid_step(team);
       model.finish();
       team.barrier();
     }));
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_refusal_on_one_rank_in_mid_step_tells_every_rank_its_reason) {
+  if (size() == 1) return skip("needs 2 ranks");
+  Team team(MPI_COMM_WORLD);
+  Replica model = layered_model(team, {.compress = Compression::bf16});
+  const auto token = model.observe([](ReplicaEvent /*event*/) {
+    if (is_last_rank()) throw Error(ErrorCode::invalid_state, "a tensor has moved");
+  });
+  model.begin();
+  model.ready(layers - 1);
+  BOOST_TEST(refused(ErrorCode::mismatch, {"a tensor has moved"}, [&] {
+    model.finish();
+    team.barrier();
+  }));
 }
 
 BOOST_AUTO_TEST_CASE(with_overlap_off_it_works_whatever_each_rank_has_done) {

@@ -116,6 +116,21 @@ BOOST_AUTO_TEST_CASE(a_restore_repeats_freeze_calls_unless_this_program_has_chos
   BOOST_TEST(mentions(of_set, {"\"c\" was saved frozen, but stays not frozen"}));
 }
 
+BOOST_AUTO_TEST_CASE(a_thaw_straight_after_a_restore_survives_the_next_one) {
+  for (int run = 0; run < 3; ++run) {
+    Replica model(world(), {parameter("w", f32, {1})});
+    Optimizer optimizer(model, SGD{});
+    Checkpoints checkpoints(world(), scratch());
+    checkpoints.track(model, optimizer);
+    model.freeze(0);
+    checkpoints.restore();
+    if (optimizer.steps() == 1) model.freeze(0, false);
+    BOOST_TEST(model.frozen(0) == (run == 0));
+    optimizer.step();
+    checkpoints.save(optimizer.steps());
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -6,6 +6,7 @@ namespace lockstep::detail {
 
 struct AdagradRule {
   static constexpr std::array slots = {"sum"};
+  static constexpr bool suits_tables = true;
 
   static void check(const Hyperparameters& /*settings*/) {}
   static std::string describe(const Hyperparameters& settings) {

@@ -8,6 +8,7 @@ namespace lockstep::detail {
 /// bias.
 struct AdamRule {
   static constexpr std::array slots = {"exp_avg", "exp_avg_sq"};
+  static constexpr bool suits_tables = true;
 
   static void check(const Hyperparameters& settings) {
     require_fraction(settings.beta1, "beta1");

@@ -24,6 +24,9 @@ struct RuleList {
     ((index-- == 0 ? action.template operator()<Rules>() : void()), ...);
   }
 
+  static bool suits_tables(const Hyperparameters& settings) {
+    return std::array{Rules::suits_tables...}[settings.rule];
+  }
   static void check(const Hyperparameters& settings) {
     std::array{Rules::check...}[settings.rule](settings);
   }

@@ -42,6 +42,10 @@ auto state_of_rule(Sized<PublicRule> rule) {
 
 }  // namespace
 
+void require_setting(bool condition, std::string_view complaint) {
+  require(condition, "{}", complaint);
+}
+
 void require_not_negative(double value, std::string_view name) {
   require(std::isfinite(value) && value >= 0, "{} must be finite and not negative, but is {}", name,
           value);

@@ -1,12 +1,12 @@
 // What the update rules have in common. A rule is a struct of static members, in a file of its own:
 //
-//   slots                                the names of the arrays that it keeps for each tensor
-//   check(settings)                      refuses settings that only this rule restricts
-//   describe(settings)                   the rule and its settings, for messages
-//   prepare(settings, step, lazy)        its `Coefficients` for a tensor's update number `step`,
-//   from 1;
-//                                        `lazy` is true for a table
-//   apply(c, gradient, value, slots...)  the update of one element, as PyTorch defines it
+// - `slots`: the names of the arrays that it keeps for each tensor.
+// - `suits_tables`: whether an element with no gradient can be left alone.
+// - `check(settings)` refuses what only this rule restricts, and `describe(settings)` names it.
+// - `prepare(settings, step, lazy)`: the `Coefficients` of a tensor's update `step`, counted
+// from 1.
+//   `lazy` is true for a table.
+// - `apply(c, gradient, value, slots...)`: the update of one element, as PyTorch defines it.
 //
 // all.hpp lists the rules.
 #pragma once
@@ -38,8 +38,7 @@ struct Coefficients {
   W step_size = 0, shrink = 1, root_correction = 1, eps = 0;
   W beta1 = 0, one_minus_beta1 = 1, beta2 = 0, one_minus_beta2 = 1;
   bool nesterov = false;
-  // These make the gradient out of the sum. The optimizer sets them, in the same way for every
-  // rule.
+  // The optimizer sets these, which make the gradient out of the sum for every rule.
   W unscale = 1, clip = 1, decay = 0;
 
   template <class To>
@@ -71,6 +70,7 @@ LOCKSTEP_HOST_DEVICE W flush_subnormal(W moment) {
 }
 
 // For `check` and `describe`. nvcc reads the rules too, and these keep the formatting away from it.
+void require_setting(bool condition, std::string_view complaint);
 void require_not_negative(double value, std::string_view name);
 /// From 0 up to, but not including, 1.
 void require_fraction(double value, std::string_view name);

@@ -6,8 +6,11 @@ namespace lockstep::detail {
 
 struct SgdRule {
   static constexpr std::array<const char*, 0> slots = {};
+  static constexpr bool suits_tables = true;
 
-  static void check(const Hyperparameters& /*settings*/) {}
+  static void check(const Hyperparameters& settings) {
+    require_setting(!settings.nesterov, "nesterov needs a momentum above 0");
+  }
   static std::string describe(const Hyperparameters& settings) {
     return describe_numbers("SGD(weight_decay {}, momentum {}",
                             {settings.weight_decay, settings.beta1}) +
@@ -27,6 +30,7 @@ struct SgdRule {
 
 struct MomentumRule : SgdRule {
   static constexpr std::array slots = {"momentum"};
+  static constexpr bool suits_tables = false;
 
   static void check(const Hyperparameters& settings) {
     require_not_negative(settings.beta1, "momentum");

@@ -52,8 +52,8 @@ class Router {
     return branch.first + static_cast<int>(right - starts.begin());
   }
 
-  /// Stops splitting as early as it can, since the first stage moves the most data, and the more
-  /// ranks share that the less is left.
+  /// Splits as little as it can: the first stage moves the most data, so it should span as many
+  /// ranks as possible.
   [[nodiscard]] std::vector<Branch> branches_of(Branch whole) const {
     std::vector<Branch> branches;
     if (ranks_in(whole) <= fan_in_) {

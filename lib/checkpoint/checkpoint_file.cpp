@@ -2,7 +2,7 @@
 
 #include "base/access.hpp"
 #include "checkpoint/folder.hpp"
-#include "checkpoint/reader.hpp"
+#include "checkpoint/format/reader.hpp"
 
 namespace lockstep {
 
@@ -10,22 +10,22 @@ using detail::Access;
 
 CheckpointFile::CheckpointFile(const std::string& path) {
   detail::File file = detail::File::to_read(detail::file_or_newest(path));
-  detail::Catalog catalog = detail::read_catalog(file);
-  state_ = std::make_shared<const detail::Reader>(std::move(file), std::move(catalog));
+  detail::Metadata metadata = detail::read_metadata(file);
+  state_ = std::make_shared<const detail::Reader>(std::move(file), std::move(metadata));
 }
 
 const std::string& CheckpointFile::path() const { return Access::state(*this)->path(); }
-std::int64_t CheckpointFile::bytes() const { return Access::state(*this)->catalog().file_bytes; }
+std::int64_t CheckpointFile::bytes() const { return Access::state(*this)->metadata().file_bytes; }
 int CheckpointFile::format_version() const {
-  return Access::state(*this)->catalog().format_version;
+  return Access::state(*this)->metadata().format_version;
 }
-std::int64_t CheckpointFile::step() const { return Access::state(*this)->catalog().step; }
-int CheckpointFile::ranks() const { return Access::state(*this)->catalog().ranks; }
+std::int64_t CheckpointFile::step() const { return Access::state(*this)->metadata().step; }
+int CheckpointFile::ranks() const { return Access::state(*this)->metadata().ranks; }
 const std::string& CheckpointFile::library_version() const {
-  return Access::state(*this)->catalog().library_version;
+  return Access::state(*this)->metadata().library_version;
 }
 const std::string& CheckpointFile::created() const {
-  return Access::state(*this)->catalog().created;
+  return Access::state(*this)->metadata().created;
 }
 const std::vector<ArrayInfo>& CheckpointFile::arrays() const {
   return Access::state(*this)->arrays();

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "base/access.hpp"
-#include "checkpoint/restore.hpp"
-#include "checkpoint/saver.hpp"
+#include "checkpoint/restore/restore.hpp"
+#include "checkpoint/save/saver.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -13,7 +13,7 @@ class CheckpointsState {
  public:
   CheckpointsState(std::shared_ptr<TeamState> team, const std::string& folder,
                    Sized<CheckpointOptions> given)
-      : team_(std::move(team)), inventory_(*team_) {
+      : team_(std::move(team)), registry_(*team_) {
     const CheckpointOptions options =
         team_->collectives().checked([&] { return validated(folder, given); });
     team_->collectives().enter(fmt::format("Checkpoints(keep {}{})", options.keep,
@@ -29,7 +29,8 @@ class CheckpointsState {
     finalize_hook_.emplace([this] { commit_if_possible(); });
   }
 
-  /// In place of the destructor, which cannot decline to run.
+  /// The deleter. It leaks the state if the writer thread is stuck, since that thread still uses
+  /// it.
   static void destroy(CheckpointsState* state) noexcept {
     bool stopped = false;
     if (!state->unwind_.unwinding()) warn_on_error([&] { state->commit_if_possible(); });
@@ -44,19 +45,19 @@ class CheckpointsState {
     if (stopped) delete state;
   }
 
-  [[nodiscard]] Inventory& inventory() { return inventory_; }
+  [[nodiscard]] Registry& registry() { return registry_; }
   [[nodiscard]] std::int64_t step() const { return step_; }
   [[nodiscard]] int restored_ranks() const { return restored_ranks_; }
 
   std::vector<ArrayInfo> peek() {
-    settle("Checkpoints::peek()");
+    enter_and_wait("Checkpoints::peek()");
     return peek_newest(team_->agreement(), folder_);
   }
 
   bool restore() {
     const Tracer::Span span(team_->tracer(), "restore");
-    settle("Checkpoints::restore()");
-    const auto restored = restore_newest(*team_, folder_, inventory_, !saver_, upload_buffers_);
+    enter_and_wait("Checkpoints::restore()");
+    const auto restored = restore_newest(*team_, folder_, registry_, !saver_, upload_buffers_);
     if (restored) {
       step_ = restored->step;
       restored_ranks_ = restored->ranks;
@@ -70,13 +71,13 @@ class CheckpointsState {
       require(step >= 0, "cannot save step {}, which is negative", step);
       if (!saver_) fail(ErrorCode::invalid_state, "cannot save to checkpoints that are read_only");
     });
-    settle(fmt::format("Checkpoints::save(step {})", step));
-    saver_->start(step, inventory_.list(Inventory::Purpose::save));
+    enter_and_wait(fmt::format("Checkpoints::save(step {})", step));
+    saver_->start(step, registry_.list(Registry::Purpose::save));
     step_ = step;
   }
 
   /// Enters a collective call, and waits for the save in flight.
-  void settle(std::string_view call) {
+  void enter_and_wait(std::string_view call) {
     team_->collectives().enter(call);
     if (saver_) saver_->finish();
   }
@@ -99,7 +100,7 @@ class CheckpointsState {
   std::shared_ptr<TeamState> team_;
   UnwindDetector unwind_;
   std::string folder_;
-  Inventory inventory_;
+  Registry registry_;
   std::vector<Memory> upload_buffers_;
   std::optional<Saver> saver_;  ///< Empty if the folder is only read.
   std::shared_ptr<void> step_hook_;
@@ -120,29 +121,29 @@ Checkpoints::Checkpoints(Team& team, const std::string& folder,
              CheckpointsState::destroy) {}
 
 void Checkpoints::add(const std::string& prefix, Trackable& item) {
-  Access::state(*this)->inventory().add(prefix, Access::state(item));
+  Access::state(*this)->registry().add(prefix, Access::state(item));
 }
 
 void Checkpoints::track_array(const std::string& name, void* data, DType type, const Shape& shape,
                               Stream stream) {
-  Access::state(*this)->inventory().add_array(name, data, type, shape, Distribution::replicated,
-                                              stream);
+  Access::state(*this)->registry().add_array(name, data, type, shape, Distribution::replicated,
+                                             stream);
 }
 
 void Checkpoints::track_rank_array(const std::string& name, void* data, DType type,
                                    const Shape& shape, Stream stream) {
-  Access::state(*this)->inventory().add_array(name, data, type, shape, Distribution::per_rank,
-                                              stream);
+  Access::state(*this)->registry().add_array(name, data, type, shape, Distribution::per_rank,
+                                             stream);
 }
 
 void Checkpoints::track_text(const std::string& name, std::string& text) {
-  Access::state(*this)->inventory().add_text(name, text);
+  Access::state(*this)->registry().add_text(name, text);
 }
 
 std::vector<ArrayInfo> Checkpoints::peek() { return Access::state(*this)->peek(); }
 bool Checkpoints::restore() { return Access::state(*this)->restore(); }
 void Checkpoints::save(std::int64_t step) { Access::state(*this)->save(step); }
-void Checkpoints::wait() { Access::state(*this)->settle("Checkpoints::wait()"); }
+void Checkpoints::wait() { Access::state(*this)->enter_and_wait("Checkpoints::wait()"); }
 std::int64_t Checkpoints::step() const { return Access::state(*this)->step(); }
 int Checkpoints::restored_ranks() const { return Access::state(*this)->restored_ranks(); }
 

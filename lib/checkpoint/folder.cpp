@@ -176,7 +176,7 @@ FolderLock::FolderLock(const std::string& folder, const std::string& host, doubl
   }
   remove_temporaries(folder, locking == Locking::held ? 0h : 24h);
 
-  // A courtesy to whoever finds the lock taken, which a full disk must not turn into a failure.
+  // This only improves a second job's error message, so a failed write is ignored.
   const std::string holder = fmt::format("process {} on {}\n", getpid(), host);
   std::ignore = ftruncate(file_.descriptor(), 0) == 0 &&
                 pwrite(file_.descriptor(), holder.data(), holder.size(), 0) > 0;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "checkpoint/file.hpp"
+#include "checkpoint/format/file.hpp"
 
 namespace lockstep::detail {
 

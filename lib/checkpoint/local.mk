@@ -1,56 +1,56 @@
 library_sources += \
-  lib/checkpoint/catalog.cpp \
-  lib/checkpoint/catalog.hpp \
   lib/checkpoint/checkpoint_file.cpp \
   lib/checkpoint/checkpoints.cpp \
-  lib/checkpoint/conversion.cpp \
-  lib/checkpoint/conversion.hpp \
-  lib/checkpoint/damage.hpp \
-  lib/checkpoint/datasets.cpp \
-  lib/checkpoint/datasets.hpp \
-  lib/checkpoint/draft.cpp \
-  lib/checkpoint/draft.hpp \
-  lib/checkpoint/file.cpp \
-  lib/checkpoint/file.hpp \
   lib/checkpoint/folder.cpp \
   lib/checkpoint/folder.hpp \
-  lib/checkpoint/format.cpp \
-  lib/checkpoint/format.hpp \
-  lib/checkpoint/hdf5.cpp \
-  lib/checkpoint/hdf5.hpp \
-  lib/checkpoint/inventory.cpp \
-  lib/checkpoint/inventory.hpp \
-  lib/checkpoint/layout.cpp \
-  lib/checkpoint/layout.hpp \
-  lib/checkpoint/load_parameters.cpp \
-  lib/checkpoint/loader.cpp \
-  lib/checkpoint/loader.hpp \
-  lib/checkpoint/lzf.hpp \
-  lib/checkpoint/matching.cpp \
-  lib/checkpoint/matching.hpp \
-  lib/checkpoint/packing.hpp \
-  lib/checkpoint/pieces.cpp \
-  lib/checkpoint/pieces.hpp \
-  lib/checkpoint/plain_file.cpp \
-  lib/checkpoint/plain_file.hpp \
-  lib/checkpoint/reader.cpp \
-  lib/checkpoint/reader.hpp \
-  lib/checkpoint/report.cpp \
-  lib/checkpoint/report.hpp \
-  lib/checkpoint/restore.cpp \
-  lib/checkpoint/restore.hpp \
-  lib/checkpoint/saver.cpp \
-  lib/checkpoint/saver.hpp \
-  lib/checkpoint/shares.cpp \
-  lib/checkpoint/shares.hpp \
-  lib/checkpoint/source.hpp \
-  lib/checkpoint/staging.cpp \
-  lib/checkpoint/staging.hpp \
-  lib/checkpoint/versions.cpp \
-  lib/checkpoint/worker.cpp \
-  lib/checkpoint/worker.hpp
+  lib/checkpoint/format/damage.hpp \
+  lib/checkpoint/format/datasets.cpp \
+  lib/checkpoint/format/datasets.hpp \
+  lib/checkpoint/format/file.cpp \
+  lib/checkpoint/format/file.hpp \
+  lib/checkpoint/format/format.cpp \
+  lib/checkpoint/format/format.hpp \
+  lib/checkpoint/format/hdf5.cpp \
+  lib/checkpoint/format/hdf5.hpp \
+  lib/checkpoint/format/layout.cpp \
+  lib/checkpoint/format/layout.hpp \
+  lib/checkpoint/format/lzf.hpp \
+  lib/checkpoint/format/metadata.cpp \
+  lib/checkpoint/format/metadata.hpp \
+  lib/checkpoint/format/packing.hpp \
+  lib/checkpoint/format/partition.cpp \
+  lib/checkpoint/format/partition.hpp \
+  lib/checkpoint/format/plain_file.cpp \
+  lib/checkpoint/format/plain_file.hpp \
+  lib/checkpoint/format/reader.cpp \
+  lib/checkpoint/format/reader.hpp \
+  lib/checkpoint/format/source.hpp \
+  lib/checkpoint/registry.cpp \
+  lib/checkpoint/registry.hpp \
+  lib/checkpoint/restore/conversion.cpp \
+  lib/checkpoint/restore/conversion.hpp \
+  lib/checkpoint/restore/load_parameters.cpp \
+  lib/checkpoint/restore/loader.cpp \
+  lib/checkpoint/restore/loader.hpp \
+  lib/checkpoint/restore/matching.cpp \
+  lib/checkpoint/restore/matching.hpp \
+  lib/checkpoint/restore/restore.cpp \
+  lib/checkpoint/restore/restore.hpp \
+  lib/checkpoint/save/saver.cpp \
+  lib/checkpoint/save/saver.hpp \
+  lib/checkpoint/save/staging.cpp \
+  lib/checkpoint/save/staging.hpp \
+  lib/checkpoint/save/worker.cpp \
+  lib/checkpoint/save/worker.hpp \
+  lib/checkpoint/save/write_plan.cpp \
+  lib/checkpoint/save/write_plan.hpp \
+  lib/checkpoint/save/write_results.cpp \
+  lib/checkpoint/save/write_results.hpp \
+  lib/checkpoint/save/writer.cpp \
+  lib/checkpoint/save/writer.hpp \
+  lib/checkpoint/versions.cpp
 if HAVE_LZF
-library_sources += lib/checkpoint/lzf.cpp
+library_sources += lib/checkpoint/format/lzf.cpp
 else
-library_sources += lib/checkpoint/no_lzf.cpp
+library_sources += lib/checkpoint/format/no_lzf.cpp
 endif

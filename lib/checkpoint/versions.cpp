@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "checkpoint/hdf5.hpp"
+#include "checkpoint/format/hdf5.hpp"
 #include "device/gpu.hpp"
 #include "transport/nccl/nccl_transport.hpp"
 

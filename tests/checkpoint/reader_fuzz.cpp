@@ -12,9 +12,9 @@
 #include <fstream>
 #include <span>
 
-#include "checkpoint/format.hpp"
-#include "checkpoint/hdf5.hpp"
-#include "checkpoint/plain_file.hpp"
+#include "checkpoint/format/format.hpp"
+#include "checkpoint/format/hdf5.hpp"
+#include "checkpoint/format/plain_file.hpp"
 
 namespace lockstep::detail {
 namespace {

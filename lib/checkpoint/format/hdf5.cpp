@@ -1,0 +1,181 @@
+#include "checkpoint/format/hdf5.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/error.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+struct Diagnosis {
+  ErrorCode code = ErrorCode::corrupt;
+  std::string cause;
+};
+
+herr_t diagnose(unsigned depth, const H5E_error2_t* entry, void* result) noexcept {
+  auto& diagnosis = *static_cast<Diagnosis*>(result);
+  const std::string_view text = entry->desc != nullptr ? entry->desc : "";
+  if (depth == 0) {
+    diagnosis.cause = text;
+    if (entry->min_num == H5E_NOSPACE || entry->min_num == H5E_CANTALLOC) {
+      diagnosis.code = ErrorCode::out_of_memory;
+    }
+  }
+  // HDF5's own classes call a bad address a read error too. Only a system call leaves an errno.
+  if (text.find("errno = ") != std::string_view::npos) diagnosis.code = ErrorCode::io;
+  return 0;
+}
+
+Hid copy_type(hid_t type) { return {H5Tcopy(type), "copy a type"}; }
+
+/// IEEE binary16, as h5py defines it.
+Hid half_type() {
+  Hid type = copy_type(H5T_IEEE_F32LE);
+  h5_check(H5Tset_fields(type, 15, 10, 5, 0, 10), "define f16");
+  h5_check(H5Tset_size(type, 2), "define f16");
+  h5_check(H5Tset_ebias(type, 15), "define f16");
+  return type;
+}
+
+bool has_attribute(hid_t object, const char* name) {
+  return h5_check(H5Aexists(object, name), "look for an attribute") > 0;
+}
+
+void write_scalar_attribute(hid_t object, const char* name, hid_t type, const void* value) {
+  const Hid attribute(has_attribute(object, name) ? H5Aopen(object, name, H5P_DEFAULT)
+                                                  : H5Acreate2(object, name, type, hdf5_space({}),
+                                                               H5P_DEFAULT, H5P_DEFAULT),
+                      "make an attribute");
+  h5_check(H5Awrite(attribute, type, value), "write an attribute");
+}
+
+struct ScalarAttribute {
+  Hid attribute;
+  Hid type;
+};
+
+std::optional<ScalarAttribute> open_scalar_attribute(hid_t object, const char* name,
+                                                     H5T_class_t kind) {
+  constexpr std::string_view action = "open an attribute";
+  if (!has_attribute(object, name)) return {};
+  Hid attribute(H5Aopen(object, name, H5P_DEFAULT), action);
+  Hid type(H5Aget_type(attribute), action);
+  const Hid space(H5Aget_space(attribute), action);
+  if (H5Tget_class(type) != kind || H5Sget_simple_extent_npoints(space) != 1) return {};
+  return ScalarAttribute{std::move(attribute), std::move(type)};
+}
+
+}  // namespace
+
+void with_hdf5(const std::function<void()>& action) {
+  static std::recursive_mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::exception_ptr error;
+  H5E_BEGIN_TRY {
+    try {
+      action();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    H5Eclear2(H5E_DEFAULT);
+  }
+  H5E_END_TRY;
+  if (error) std::rethrow_exception(error);
+}
+
+void fail_hdf5(std::string_view action) {
+  Diagnosis diagnosis;
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, diagnose, &diagnosis);
+  std::erase(diagnosis.cause, '\n');
+  fail(diagnosis.code, "HDF5 cannot {} ({})", action, diagnosis.cause);
+}
+
+Hid unlocked_access() {
+  Hid access(H5Pcreate(H5P_FILE_ACCESS), "make properties");
+  h5_check(H5Pset_file_locking(access, false, true), "turn off file locking");
+  return access;
+}
+
+Hid open_hdf5(const std::string& path) {
+  // HDF5 refuses to open a file twice through one driver with different properties. The log
+  // driver, with nothing to log, acts as the default driver, but the host is unlikely to use it.
+  const Hid access = unlocked_access();
+  h5_check(H5Pset_fapl_log(access, nullptr, 0, 0), "choose a driver");
+  // Each object is read once, so HDF5 sees only cache misses and would grow its cache to a GB.
+  H5AC_cache_config_t cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+  h5_check(H5Pget_mdc_config(access, &cache), "size the cache");
+  cache.max_size = cache.initial_size;
+  h5_check(H5Pset_mdc_config(access, &cache), "size the cache");
+  return {H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it"};
+}
+
+Hid hdf5_type(DType type) {
+  switch (type) {
+    case f16:
+      return half_type();
+    case f32:
+      return copy_type(H5T_IEEE_F32LE);
+    case f64:
+      return copy_type(H5T_IEEE_F64LE);
+    case i8:
+      return copy_type(H5T_STD_I8LE);
+    case u8:
+      return copy_type(H5T_STD_U8LE);
+    case i16:
+      return copy_type(H5T_STD_I16LE);
+    case bf16:
+    case u16:
+      return copy_type(H5T_STD_U16LE);
+    case i32:
+      return copy_type(H5T_STD_I32LE);
+    case u32:
+      return copy_type(H5T_STD_U32LE);
+    case i64:
+      return copy_type(H5T_STD_I64LE);
+    case u64:
+      return copy_type(H5T_STD_U64LE);
+  }
+  fail(ErrorCode::internal, "{} is not an element type", static_cast<int>(type));
+}
+
+Hid hdf5_space(const Shape& shape) {
+  const std::vector<hsize_t> extents(shape.begin(), shape.end());
+  return {shape.empty()
+              ? H5Screate(H5S_SCALAR)
+              : H5Screate_simple(static_cast<int>(extents.size()), extents.data(), nullptr),
+          "describe a shape"};
+}
+
+void write_attribute(hid_t object, const char* name, std::string_view text) {
+  const Hid type = copy_type(H5T_C_S1);
+  h5_check(H5Tset_size(type, text.size()), "define a string");
+  h5_check(H5Tset_strpad(type, H5T_STR_NULLPAD), "define a string");
+  write_scalar_attribute(object, name, type, text.data());
+}
+
+void write_attribute(hid_t object, const char* name, std::int64_t value) {
+  write_scalar_attribute(object, name, H5T_STD_I64LE, &value);
+}
+
+std::optional<std::string> read_text_attribute(hid_t object, const char* name) {
+  constexpr std::size_t longest = 256;
+  const auto found = open_scalar_attribute(object, name, H5T_STRING);
+  if (!found || H5Tis_variable_str(found->type) != 0 || H5Tget_size(found->type) > longest) {
+    return {};
+  }
+  std::string text(longest + 1, '\0');
+  h5_check(H5Aread(found->attribute, found->type, text.data()), "read an attribute");
+  text.resize(text.find('\0'));
+  return text;
+}
+
+std::optional<std::int64_t> read_integer_attribute(hid_t object, const char* name) {
+  const auto found = open_scalar_attribute(object, name, H5T_INTEGER);
+  if (!found || H5Tget_size(found->type) > sizeof(std::int64_t)) return {};
+  std::int64_t value = 0;
+  h5_check(H5Aread(found->attribute, H5T_NATIVE_INT64, &value), "read an attribute");
+  return value;
+}
+
+}  // namespace lockstep::detail

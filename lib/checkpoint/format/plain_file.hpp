@@ -1,0 +1,29 @@
+#pragma once
+
+#include "checkpoint/format/source.hpp"
+
+namespace lockstep::detail {
+
+/// The numeric datasets of any HDF5 file, however they are stored.
+class PlainFile : public Source {
+ public:
+  explicit PlainFile(std::string path);
+  ~PlainFile() override;
+  PlainFile(const PlainFile&) = delete;
+  PlainFile& operator=(const PlainFile&) = delete;
+
+  [[nodiscard]] const std::string& path() const override { return path_; }
+  [[nodiscard]] const std::vector<ArrayInfo>& arrays() const override { return arrays_; }
+  void read(const ArrayInfo& array, void* data, std::int64_t first,
+            std::int64_t count) const override;
+  [[nodiscard]] bool concurrent() const override { return false; }
+
+ private:
+  struct Handles;
+
+  std::string path_;
+  std::vector<ArrayInfo> arrays_;
+  std::unique_ptr<Handles> handles_;
+};
+
+}  // namespace lockstep::detail

@@ -1,7 +1,0 @@
-#include "checkpoint/lzf.hpp"
-
-namespace lockstep::detail {
-
-bool register_lzf_filter() { return false; }
-
-}  // namespace lockstep::detail

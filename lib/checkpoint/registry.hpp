@@ -1,0 +1,73 @@
+// What a `Checkpoints` tracks, seen as one list of arrays with their paths in the file.
+#pragma once
+
+#include <unordered_set>
+
+#include "base/saveable.hpp"
+#include "checkpoint/format/format.hpp"
+#include "team/team_state.hpp"
+
+namespace lockstep::detail {
+
+struct TrackedArray {
+  ArrayInfo stored;
+  Distribution distribution = Distribution::replicated;
+  /// The parts that this rank holds. Per-rank state starts at this rank's row of the stored array.
+  std::vector<Extent> extents;
+  Space space = Space::host;
+  Stream stream = nullptr;
+
+  std::string group;
+  std::string prefix;  ///< Percent-encoded.
+  std::string name;    ///< As the caller gave it.
+  bool has_slot = false;
+  bool optional = false;
+  std::function<void(const void*)> vet;
+  LateReader* late = nullptr;
+  std::string* text = nullptr;  ///< The caller's string, if the array stands for one.
+};
+
+class Registry {
+ public:
+  explicit Registry(TeamState& team) : team_(team) {}
+
+  void add(const std::string& prefix, std::shared_ptr<Saveable> item);
+  /// One of the caller's own arrays, held whole by every rank.
+  void add_array(const std::string& name, void* data, DType type, const Shape& shape,
+                 Distribution distribution, Stream stream);
+  void add_text(const std::string& name, std::string& text);
+
+  /// Before a restore, a tracked string may differ between ranks, so it is listed as empty.
+  enum class Purpose { save, restore };
+
+  struct Listing {
+    std::vector<TrackedArray> arrays;
+    std::uint64_t signature = 0;  ///< Changes with any path, type or shape.
+  };
+  /// Collective. Throws unless every rank lists the same arrays.
+  Listing list(Purpose purpose);
+  /// Collective. Tells the items that the arrays last listed were overwritten.
+  void notify_restored();
+
+ private:
+  struct Item {
+    std::string prefix;
+    std::shared_ptr<Saveable> state;
+    bool is_model = false;
+  };
+
+  [[nodiscard]] TrackedArray locate(SavedArray array, const std::string& prefix,
+                                    Stream stream) const;
+  void add_own(TrackedArray array);
+  std::vector<TrackedArray> collect(Purpose purpose);
+
+  TeamState& team_;
+  std::vector<Item> items_;
+  std::vector<TrackedArray> own_;
+  std::unordered_set<std::string> own_paths_;
+};
+
+/// Refuses two arrays with one path, and an array whose path is another's group.
+void require_distinct_paths(const std::vector<TrackedArray>& arrays);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,219 @@
+#include "checkpoint/restore/loader.hpp"
+
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <future>
+#include <set>
+
+#include "checkpoint/format/partition.hpp"
+#include "checkpoint/restore/conversion.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+constexpr std::int64_t chunk_bytes = mib;
+
+int allowed_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+}  // namespace
+
+/// One reading thread. Chunks for the GPU pass through two buffers in turn, so that one is read
+/// while the other is uploaded.
+class Loader::ChunkReader {
+ public:
+  static constexpr std::int64_t upload_bytes = 2 * chunk_bytes;
+
+  /// `pinned` has `upload_bytes`, or is null.
+  ChunkReader(TeamState& team, const Source& source, std::byte* pinned)
+      : team_(team), source_(source), buffers_(pinned) {}
+
+  void check(const Chunk& chunk) { read_as_stored(chunk); }
+
+  void store(const Chunk& chunk) {
+    if (chunk.item->to->space == Space::host) return read(chunk, chunk.extent.data);
+    if (!stream_) prepare_uploads();
+    turn_ = 1 - turn_;
+    Event& uploaded = *uploaded_[turn_];
+    std::byte* const buffer = buffers_ + (turn_ * chunk_bytes);
+    team_.monitor().wait([&] { return uploaded.done(); }, "the GPU");
+    read(chunk, buffer);
+    team_.device().copy(chunk.extent.data, buffer,
+                        chunk.extent.count * size_of(chunk.item->to->stored.type), stream_.get());
+    uploaded.record(stream_.get());
+  }
+
+  void finish() {
+    if (stream_) team_.streams().wait_for(stream_.get());
+  }
+
+ private:
+  void prepare_uploads() {
+    stream_ = team_.device().make_stream();
+    for (std::unique_ptr<Event>& event : uploaded_) {
+      event = team_.device().make_event(false);
+      event->record(stream_.get());
+    }
+    if (buffers_ != nullptr) return;
+    pageable_.resize(upload_bytes);
+    buffers_ = pageable_.data();
+  }
+
+  const void* read_as_stored(const Chunk& chunk) {
+    stored_.resize(chunk_bytes);
+    source_.read(*chunk.item->from, stored_.data(), chunk.extent.first, chunk.extent.count);
+    return stored_.data();
+  }
+
+  void read(const Chunk& chunk, void* into) {
+    const ArrayInfo& from = *chunk.item->from;
+    const DType type = chunk.item->to->stored.type;
+    if (from.type == type) {
+      source_.read(from, into, chunk.extent.first, chunk.extent.count);
+    } else {
+      convert_floats(into, type, read_as_stored(chunk), from.type, chunk.extent.count);
+    }
+  }
+
+  TeamState& team_;
+  const Source& source_;
+  std::vector<std::byte> stored_;
+  std::vector<std::byte> pageable_;
+  std::byte* buffers_;
+  OwnedStream stream_;
+  std::array<std::unique_ptr<Event>, 2> uploaded_;
+  int turn_ = 0;
+};
+
+Loader::Loader(TeamState& team, const Source& source, std::vector<ReadItem> items,
+               std::vector<Memory>* pinned)
+    : team_(team), source_(source), items_(std::move(items)), pinned_(pinned) {
+  std::vector<std::int64_t> bytes_to_partition(items_.size());
+  for (std::size_t i = 0; i < items_.size(); ++i) {
+    const auto& [from, to] = items_[i];
+    if (to->distribution == Distribution::replicated) {
+      bytes_to_partition[i] = byte_count(*from);
+      continue;
+    }
+    for (const Extent& extent : to->extents) {
+      // A rank beyond those that saved has no row of the per-rank state.
+      if (extent.first < element_count(from->shape)) add_chunks(items_[i], extent);
+    }
+  }
+  for (const BlockRange& range : partition_blocks(bytes_to_partition, team_.size())) {
+    const auto& [from, to] = items_[range.array];
+    const std::int64_t first = range.begin / size_of(from->type);
+    const std::int64_t count = (range.end - range.begin) / size_of(from->type);
+    const std::int64_t width = size_of(to->stored.type);
+    void* const data = advance(to->extents.at(0).data, first * width);
+    broadcasts_[to->space].push_back({.data = data, .bytes = count * width, .rank = range.rank});
+    if (range.rank == team_.rank()) add_chunks(items_[range.array], {first, count, data});
+  }
+}
+
+void Loader::add_chunks(const ReadItem& item, Extent extent) {
+  const std::int64_t most =
+      chunk_bytes / std::max(size_of(item.from->type), size_of(item.to->stored.type));
+  bytes_ += extent.count * size_of(item.from->type);
+  while (extent.count > 0) {
+    const std::int64_t count = std::min(extent.count, most - (extent.first % most));
+    chunks_.push_back({&item, {extent.first, count, extent.data}});
+    extent = {extent.first + count, extent.count - count,
+              advance(extent.data, count * size_of(item.to->stored.type))};
+  }
+}
+
+/// One thread for each core that this rank has to itself, or fewer if there is little to read.
+int Loader::thread_count() const {
+  if (!source_.concurrent()) return 1;
+  const std::int64_t node_cores = std::thread::hardware_concurrency();
+  const std::int64_t cores =
+      std::min<std::int64_t>(allowed_cores(), node_cores / team_.topology().node.size());
+  return static_cast<int>(
+      std::clamp<std::int64_t>(std::min(cores, bytes_ / (4 * chunk_bytes)), 1, 16));
+}
+
+void Loader::read_chunks(bool store) {
+  std::atomic<std::size_t> next = 0;
+  const auto serve = [&](int number) {
+    const bool pinned = pinned_ != nullptr && number < std::ssize(*pinned_);
+    ChunkReader reader(team_, source_, pinned ? (*pinned_)[number].get() : nullptr);
+    try {
+      for (std::size_t i = next++; i < chunks_.size(); i = next++) {
+        store ? reader.store(chunks_[i]) : reader.check(chunks_[i]);
+      }
+      reader.finish();
+    } catch (...) {
+      next = chunks_.size();
+      throw;
+    }
+  };
+  std::vector<std::future<void>> helpers(thread_count() - 1);
+  for (int number = 0; std::future<void> & helper : helpers)
+    helper = std::async(std::launch::async, serve, ++number);
+  serve(0);
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+void Loader::pin_buffers() {
+  if (pinned_ == nullptr || team_.device().space() == Space::host) return;
+  while (std::ssize(*pinned_) < thread_count()) {
+    pinned_->push_back(
+        team_.device().allocate_pinned(ChunkReader::upload_bytes, "checkpoint uploads"));
+  }
+}
+
+void Loader::check() {
+  const Tracer::Span span(team_.tracer(), "checkpoint verify");
+  team_.agreement().agree([&] {
+    pin_buffers();
+    read_chunks(false);
+  });
+}
+
+void Loader::wait_for_streams() {
+  std::set<Stream> streams;
+  for (const auto& [from, to] : items_) {
+    if (to->space == Space::device && streams.insert(to->stream).second)
+      team_.streams().wait_for(to->stream);
+  }
+}
+
+void Loader::broadcast_ranges() {
+  if (team_.size() == 1) return;
+  const OwnedStream stream = team_.device().make_stream();
+  for (const auto& entry : broadcasts_) {
+    team_.collectives().run(
+        "the broadcast of loaded arrays", entry.first, stream.get(),
+        [&](Stream on) { return team_.transport(entry.first).broadcast(entry.second, on); });
+  }
+  team_.streams().wait_for(stream.get());
+  team_.streams().drain();
+}
+
+void Loader::load(const std::function<void()>& loaded) {
+  const Tracer::Span span(team_.tracer(), "checkpoint load");
+  Monitor& monitor = team_.monitor();
+  wait_for_streams();
+  try {
+    team_.agreement().agree([&] { read_chunks(true); });
+    broadcast_ranges();
+    loaded();
+  } catch (...) {
+    if (monitor.failed()) throw;
+    const Error cause = current_error();
+    // `check` has just verified this data, so a bad checksum now means a failed read, not damage.
+    const ErrorCode code = cause.code() == ErrorCode::corrupt ? ErrorCode::io : cause.code();
+    const Error error(code, fmt::format("loading \"{}\" stopped halfway, so the team cannot go "
+                                        "on: {}",
+                                        source_.path(), cause.message()));
+    monitor.give_up(error);
+    throw Error(error);
+  }
+}
+
+}  // namespace lockstep::detail

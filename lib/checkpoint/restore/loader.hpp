@@ -1,0 +1,52 @@
+#pragma once
+
+#include "checkpoint/format/source.hpp"
+#include "checkpoint/registry.hpp"
+
+namespace lockstep::detail {
+
+/// An array of the file and its destination. Their types are equal, or both floating-point.
+struct ReadItem {
+  const ArrayInfo* from = nullptr;
+  const TrackedArray* to = nullptr;
+};
+
+/// Moves arrays from a file into the memory of every rank, through a few small buffers. Each rank
+/// reads its shards and 1/N of the replicated arrays, and broadcasts the latter.
+class Loader {
+ public:
+  /// Every rank passes the same items. Uploads are quicker through pinned memory, but freeing
+  /// it waits for the whole GPU: a caller that can keep some until teardown passes `pinned`.
+  Loader(TeamState& team, const Source& source, std::vector<ReadItem> items,
+         std::vector<Memory>* pinned = nullptr);
+
+  /// Collective. Reads all that `load` would, and changes nothing.
+  void check();
+  /// Collective. Overwrites the arrays, and then runs `loaded`. Since there is no way back, any
+  /// failure fails the team.
+  void load(const std::function<void()>& loaded);
+
+ private:
+  struct Chunk {
+    const ReadItem* item;
+    Extent extent;
+  };
+  class ChunkReader;
+
+  void add_chunks(const ReadItem& item, Extent extent);
+  void read_chunks(bool store);
+  [[nodiscard]] int thread_count() const;
+  void pin_buffers();
+  void wait_for_streams();
+  void broadcast_ranges();
+
+  TeamState& team_;
+  const Source& source_;
+  std::vector<ReadItem> items_;
+  std::vector<Memory>* pinned_;  ///< One for each thread.
+  std::vector<Chunk> chunks_;
+  std::int64_t bytes_ = 0;  ///< Of all the chunks.
+  std::map<Space, std::vector<Range>> broadcasts_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/format/reader.hpp"
+#include "checkpoint/registry.hpp"
+
+namespace lockstep::detail {
+
+/// Collective. Rank 0 alone reads the metadata, and shares it.
+std::unique_ptr<Reader> open_on_all_ranks(Agreement& agreement, const std::string& path);
+
+/// Collective. The arrays of the newest checkpoint whose metadata is whole.
+std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder);
+
+struct Restored {
+  std::int64_t step = -1;
+  int ranks = 0;
+};
+
+/// Collective. Empty only if the folder has no checkpoint at all. `pinned` is for the `Loader`.
+std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
+                                       Registry& registry, bool read_only,
+                                       std::vector<Memory>& pinned);
+
+}  // namespace lockstep::detail

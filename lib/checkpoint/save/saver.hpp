@@ -1,0 +1,51 @@
+#pragma once
+
+#include "checkpoint/save/writer.hpp"
+
+namespace lockstep::detail {
+
+/// Saves checkpoints to one folder, one at a time: the part that runs on the caller's thread.
+class Saver {
+ public:
+  /// Collective. Locks the folder, and checks that every rank sees it.
+  Saver(TeamState& team, std::string folder, std::int64_t keep, std::int64_t staging_bytes);
+
+  /// Collective, after `finish`. Takes the snapshot, and leaves the rest to the writer thread.
+  void start(std::int64_t step, const Registry::Listing& listing);
+  /// Moves the save in flight along, and never blocks. Ranks learn the outcome at different steps,
+  /// so a failure is kept for `finish`, where all can throw it together.
+  void poll();
+  /// Collective. Waits for the commit of the save in flight, if there is one.
+  void finish();
+  /// Drops the save in flight without communicating. False if the writer thread is stuck, in which
+  /// case neither this object nor the team may be destroyed.
+  bool stop();
+
+ private:
+  /// Rank 0's part of `make_writer`.
+  std::unique_ptr<TemporaryFile> lay_out(std::int64_t step, const Registry::Listing& listing);
+  std::shared_ptr<Writer> make_writer(std::int64_t step, const Registry::Listing& listing);
+  void cancel();
+  /// Waits until the writer has finished another job, or the save is over. True if it is over.
+  bool await_progress();
+  Task complete(std::int64_t step, Worker::Result closed);
+  Task commit(std::int64_t step, std::string results, std::string& outcome);
+
+  TeamState& team_;
+  const std::string folder_;
+  const std::int64_t keep_;
+  std::optional<FolderLock> lock_;  ///< On rank 0.
+  Comm comm_;
+
+  std::optional<std::uint64_t> signature_;  ///< Of the arrays that the next two were made for.
+  std::optional<FileLayout> layout_;        ///< On rank 0.
+  std::vector<Placement> placements_;
+  Staging staging_;
+
+  std::shared_ptr<Writer> writer_;  ///< From `start` to `finish`, so on all ranks or on none.
+  Task completion_;
+  std::optional<Error> failure_;
+  Worker worker_;  ///< Last, since its jobs use all of the above.
+};
+
+}  // namespace lockstep::detail

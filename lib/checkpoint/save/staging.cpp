@@ -1,0 +1,100 @@
+#include "checkpoint/save/staging.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr std::int64_t whole_blocks_of(std::int64_t bytes) {
+  return bytes - (bytes % checksum_block_bytes);
+}
+
+/// Splits off the first `bytes` of `rest`.
+WriteItem take_front(WriteItem& rest, std::int64_t bytes) {
+  WriteItem front = rest;
+  front.bytes = bytes;
+  rest.data += bytes;
+  rest.bytes -= bytes;
+  rest.offset += bytes;
+  rest.checksum += bytes / checksum_block_bytes;
+  return front;
+}
+
+}  // namespace
+
+// Even a small cap is split into several buffers, so that one is filled while another is written.
+Staging::Staging(TeamState& team, std::int64_t cap)
+    : team_(team),
+      room_(std::max(whole_blocks_of(cap), checksum_block_bytes)),
+      buffer_bytes_(std::clamp(whole_blocks_of(cap / 4), checksum_block_bytes, 16 * mib)) {}
+
+void Staging::snapshot(const std::vector<WriteItem>& items,
+                       const std::function<Worker::Result(StagedBatch)>& write) {
+  std::int64_t left = 0;
+  for (const WriteItem& item : items) left += item.bytes;
+  auto next = items.begin();
+  WriteItem rest;
+  for (std::size_t index = 0; left > 0;) {
+    Buffer& buffer = next_buffer(index, left);
+    StagedBatch batch;
+    for (std::int64_t used = 0; left > 0;) {
+      if (rest.bytes == 0) rest = *next++;
+      const std::int64_t room = buffer.bytes - used;
+      const std::int64_t bytes = rest.bytes <= room ? rest.bytes : whole_blocks_of(room);
+      if (bytes == 0) break;
+      copy(take_front(rest, bytes), buffer.memory.get() + used, batch);
+      used += bytes;
+      left -= bytes;
+    }
+    record_events(batch);
+    buffer.written = write(std::move(batch));
+  }
+}
+
+Staging::Buffer& Staging::next_buffer(std::size_t& index, std::int64_t wanted) {
+  if (index == buffers_.size() && room_ > 0) grow(wanted);
+  if (index == buffers_.size()) index = 0;
+  Buffer& buffer = buffers_[index++];
+  if (buffer.written.valid()) {
+    team_.monitor().wait([&] { return ready_within(buffer.written, 1e-3); },
+                         "the disk to take part of a checkpoint");
+  }
+  return buffer;
+}
+
+void Staging::grow(std::int64_t wanted) {
+  const std::int64_t bytes =
+      std::min({round_up(wanted, checksum_block_bytes), buffer_bytes_, room_});
+  try {
+    buffers_.push_back({team_.device().allocate_pinned(bytes, "checkpoint staging"), bytes, {}});
+    room_ -= bytes;
+  } catch (...) {
+    if (buffers_.empty() || current_error().code() != ErrorCode::out_of_memory) throw;
+    room_ = 0;  // A slow save is better than none.
+  }
+}
+
+void Staging::copy(WriteItem item, std::byte* to, StagedBatch& batch) {
+  if (item.space == Space::device) {
+    if (item.late != nullptr) item.stream = item.late->begin();
+    team_.device().copy(to, item.data, item.bytes, item.stream);
+    if (item.late != nullptr) item.late->end();
+  } else {
+    std::memcpy(to, item.data, item.bytes);
+  }
+  item.data = to;
+  batch.items.push_back(item);
+}
+
+void Staging::record_events(StagedBatch& batch) {
+  std::set<Stream> streams;
+  for (const WriteItem& item : batch.items) {
+    if (item.space == Space::device && streams.insert(item.stream).second) {
+      batch.copies.emplace_back(team_.device().make_event(false))->record(item.stream);
+    }
+  }
+}
+
+}  // namespace lockstep::detail

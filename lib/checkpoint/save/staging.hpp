@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+
+#include "checkpoint/save/worker.hpp"
+#include "checkpoint/save/write_plan.hpp"
+
+namespace lockstep::detail {
+
+/// Items whose `data` is in staging memory. It is valid once all of the events are done.
+struct StagedBatch {
+  std::vector<WriteItem> items;
+  std::vector<std::shared_ptr<Event>> copies;
+};
+
+/// The host memory that holds a snapshot until it is written. It grows up to a cap, and is never
+/// given back, since freeing pinned memory waits for the whole GPU.
+class Staging {
+ public:
+  Staging(TeamState& team, std::int64_t cap);
+
+  /// Copies the items, each in the order of its stream, and hands them to `write` a buffer at a
+  /// time. Once the cap is reached, it waits for an earlier buffer to be written, and reuses that.
+  void snapshot(const std::vector<WriteItem>& items,
+                const std::function<Worker::Result(StagedBatch)>& write);
+
+ private:
+  struct Buffer {
+    Memory memory;
+    std::int64_t bytes = 0;
+    Worker::Result written;
+  };
+
+  /// Waits for buffer `index` to be free, and advances `index`. `wanted` bytes remain to be copied.
+  Buffer& next_buffer(std::size_t& index, std::int64_t wanted);
+  void grow(std::int64_t wanted);
+  void copy(WriteItem item, std::byte* to, StagedBatch& batch);
+  void record_events(StagedBatch& batch);
+
+  TeamState& team_;
+  std::int64_t room_;  ///< What the cap still allows.
+  std::int64_t buffer_bytes_;
+  std::deque<Buffer> buffers_;
+};
+
+}  // namespace lockstep::detail

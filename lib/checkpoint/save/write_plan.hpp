@@ -1,0 +1,27 @@
+#pragma once
+
+#include "checkpoint/registry.hpp"
+
+namespace lockstep::detail {
+
+/// Consecutive bytes that this rank contributes to a checkpoint.
+struct WriteItem {
+  const std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+  Space space = Space::host;
+  Stream stream = nullptr;
+  LateReader* late = nullptr;
+
+  std::int64_t offset = 0;    ///< In the file.
+  std::int64_t checksum = 0;  ///< The number of its first block, among the file's.
+  /// A rank writes only whole blocks that start on a page, because an NFS client may write back
+  /// whole pages. Anything else is a fragment of one block, and goes to rank 0 for the commit.
+  bool fragment = false;
+};
+
+/// Lists what this rank writes: its part of the replicated arrays, its shards, and its own state.
+/// Items that may be copied late come last, so as not to delay the copies that the caller awaits.
+std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
+                                   const std::vector<Placement>& placements, int rank, int ranks);
+
+}  // namespace lockstep::detail

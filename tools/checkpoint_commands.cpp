@@ -24,6 +24,13 @@ bool is_folder(const std::string& path) {
   return std::filesystem::is_directory(path, left_to_the_reader);
 }
 
+/// Whether a file of a listed folder is gone, because a running job has pruned it since.
+bool was_pruned(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::symlink_status(path, ignored).type() ==
+         std::filesystem::file_type::not_found;
+}
+
 std::int64_t elements(const ArrayInfo& array) {
   return std::accumulate(array.shape.begin(), array.shape.end(), std::int64_t{1},
                          std::multiplies<>());
@@ -85,6 +92,7 @@ int inspect_folder(const std::string& folder, bool json) {
       entries.push_back(summary_json(file));
       if (!json) fmt::print("{}\n", summary_line(file));
     } catch (const Error& error) {
+      if (was_pruned(path)) continue;
       entries.push_back({{"path", path}, {"error", error.message()}});
       fmt::print(stderr, "{}\n", error.what());
       status = EXIT_FAILURE;
@@ -160,6 +168,10 @@ int verify(const std::string& path) {
       CheckpointFile(file).verify();
       fmt::print("{}: ok\n", file);
     } catch (const Error& error) {
+      if (file != path && was_pruned(file)) {
+        if (file == files.back() && status == EXIT_SUCCESS) return verify(path);
+        continue;
+      }
       fmt::print(stderr, "{}\n", error.what());
       status = EXIT_FAILURE;
     }

@@ -25,8 +25,8 @@ class LOCKSTEP_API Checkpoints {
   /// Collective. Creates the folder if need be, and keeps other jobs from saving to it.
   Checkpoints(Team& team, const std::string& folder, const CheckpointOptions& options = {})
       : Checkpoints(team, folder, detail::sized(options)) {}
-  /// Commits the save in flight, collectively, unless an exception is unwinding. It can only warn
-  /// of a failure, which `wait` would throw.
+  /// Commits the save in flight, collectively, unless an exception is unwinding. It cannot throw
+  /// a failure as `wait` would, so it prints it, and the process exits with a non-zero status.
   ~Checkpoints() = default;
   Checkpoints(Checkpoints&&) noexcept = default;
   Checkpoints& operator=(Checkpoints&&) noexcept = default;
@@ -43,7 +43,8 @@ class LOCKSTEP_API Checkpoints {
   void track_under(const std::string& prefix, Items&... items) {
     (add(prefix, items), ...);
   }
-  /// Tracks an array that is the same on every rank, in host, device or managed memory.
+  /// Tracks an array that is the same on every rank, in host, device or managed memory. If a
+  /// save finds that it differs, it warns and takes rank 0's, or fails if it is over 64 KiB.
   void track_array(const std::string& name, void* data, DType type, const Shape& shape,
                    Stream stream = nullptr);
   /// Tracks an array of one shape whose contents differ from rank to rank. Each rank gets back
@@ -67,6 +68,10 @@ class LOCKSTEP_API Checkpoints {
   void save(std::int64_t step);
   /// Collective. Returns once the save in flight is committed.
   void wait();
+  /// Advances the save in flight, as steps and collective calls also do. It never waits and is not
+  /// collective, but the commit needs every rank to advance. True once the save is over; if it
+  /// failed, the next `wait` or `save` throws.
+  bool poll();
   /// The step last restored or given to `save`, or -1.
   [[nodiscard]] std::int64_t step() const;
   /// The size of the team that saved the checkpoint last restored, or 0.
@@ -83,6 +88,10 @@ struct LoadOptions {
   bool strict = true;  ///< Whether a tensor missing from the file is an error.
   /// The tracking prefix or HDF5 group to look in. By default, the one that has most of the names.
   const char* group = nullptr;
+  /// Is removed from the file's names. PyTorch's "module." and "_orig_mod." are by default.
+  const char* strip_prefix = nullptr;
+  bool skip_mismatched = false;  ///< Leaves out tensors of another shape, such as a new head.
+  bool allow_untied = false;     ///< Loads a tied tensor from a file in which its uses differ.
 };
 
 namespace detail {
@@ -92,7 +101,7 @@ LOCKSTEP_API std::vector<std::string> load_parameters(Team& team, Replica& model
 }
 
 /// Collective. Loads parameters, tables and buffers by name from a checkpoint or any plain HDF5
-/// file. Returns the names of the tensors that the file lacks.
+/// file. Returns the names of the tensors that were not loaded, and warns of the file's extra ones.
 inline std::vector<std::string> load_parameters(Team& team, Replica& model, const std::string& path,
                                                 const LoadOptions& options = {}) {
   return detail::load_parameters(team, model, path, detail::sized(options));

@@ -9,9 +9,18 @@ namespace lockstep {
 using detail::Access;
 
 CheckpointFile::CheckpointFile(const std::string& path) {
-  detail::File file = detail::File::to_read(detail::file_or_newest(path));
-  detail::Metadata metadata = detail::read_metadata(file);
-  state_ = std::make_shared<const detail::Reader>(std::move(file), std::move(metadata));
+  detail::retry_while_pruned(path, [&] {
+    const std::string newest = detail::file_or_newest(path);
+    const detail::FileWatch watch(newest);
+    try {
+      detail::File file = detail::File::to_read(newest);
+      detail::Metadata metadata = detail::read_metadata(file);
+      state_ = std::make_shared<const detail::Reader>(std::move(file), std::move(metadata));
+    } catch (const Error&) {
+      if (newest == path || !watch.changed()) throw;
+    }
+    return state_ != nullptr;
+  });
 }
 
 const std::string& CheckpointFile::path() const { return Access::state(*this)->path(); }

@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "base/access.hpp"
+#include "base/teardown.hpp"
+#include "checkpoint/format/hdf5.hpp"
 #include "checkpoint/restore/restore.hpp"
 #include "checkpoint/save/saver.hpp"
 
@@ -19,23 +21,35 @@ class CheckpointsState {
     team_->collectives().enter(fmt::format("Checkpoints(keep {}{})", options.keep,
                                            options.read_only ? ", read only" : ""));
     // The host program may change its working folder later.
-    team_->agreement().agree([&] { folder_ = std::filesystem::absolute(folder); });
+    team_->agreement().agree([&] {
+      folder_ = std::filesystem::absolute(folder);
+      // An HDF5 that Lockstep cannot use is reported now, and not at the first save.
+      if (team_->rank() == 0) with_hdf5([] {});
+    });
     if (options.read_only) return;
 
     saver_.emplace(
         *team_, folder_, options.keep,
         options.staging_bytes > 0 ? options.staging_bytes : team_->settings().staging_bytes);
     step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
-    finalize_hook_.emplace([this] { commit_if_possible(); });
+    call_hook_ = team_->collectives().on_call().add([this] {
+      try {
+        saver_->poll();
+      } catch (...) {
+        // The save keeps its error, and the next step, `poll`, `save` or `wait` throws it again.
+      }
+    });
+    finalize_hook_.emplace([this] { commit_at_teardown(); });
   }
 
   /// The deleter. It leaks the state if the writer thread is stuck, since that thread still uses
   /// it.
   static void destroy(CheckpointsState* state) noexcept {
     bool stopped = false;
-    if (!state->unwind_.unwinding()) warn_on_error([&] { state->commit_if_possible(); });
+    if (!state->unwind_.unwinding()) state->commit_at_teardown();
     warn_on_error([&] {
       state->step_hook_.reset();
+      state->call_hook_.reset();
       state->finalize_hook_.reset();
       stopped = !state->saver_ || state->saver_->stop();
       if (!stopped) {
@@ -76,6 +90,13 @@ class CheckpointsState {
     step_ = step;
   }
 
+  bool poll() {
+    if (!saver_ || !saver_->busy()) return true;
+    team_->monitor().check_collective();
+    saver_->poll();
+    return !saver_->busy();
+  }
+
   /// Enters a collective call, and waits for the save in flight.
   void enter_and_wait(std::string_view call) {
     team_->collectives().enter(call);
@@ -93,8 +114,8 @@ class CheckpointsState {
     return options;
   }
 
-  void commit_if_possible() {
-    if (saver_ && team_->monitor().usable()) saver_->finish();
+  void commit_at_teardown() noexcept {
+    if (saver_) tear_down([this] { saver_->finish_at_teardown(); });
   }
 
   std::shared_ptr<TeamState> team_;
@@ -104,6 +125,7 @@ class CheckpointsState {
   std::vector<Memory> upload_buffers_;
   std::optional<Saver> saver_;  ///< Empty if the folder is only read.
   std::shared_ptr<void> step_hook_;
+  std::shared_ptr<void> call_hook_;
   std::optional<FinalizeHook> finalize_hook_;
   std::int64_t step_ = -1;
   int restored_ranks_ = 0;
@@ -144,6 +166,7 @@ std::vector<ArrayInfo> Checkpoints::peek() { return Access::state(*this)->peek()
 bool Checkpoints::restore() { return Access::state(*this)->restore(); }
 void Checkpoints::save(std::int64_t step) { Access::state(*this)->save(step); }
 void Checkpoints::wait() { Access::state(*this)->enter_and_wait("Checkpoints::wait()"); }
+bool Checkpoints::poll() { return Access::state(*this)->poll(); }
 std::int64_t Checkpoints::step() const { return Access::state(*this)->step(); }
 int Checkpoints::restored_ranks() const { return Access::state(*this)->restored_ranks(); }
 

@@ -1,13 +1,19 @@
 library_sources += \
   lib/checkpoint/checkpoint_file.cpp \
   lib/checkpoint/checkpoints.cpp \
+  lib/checkpoint/finite_history.cpp \
+  lib/checkpoint/finite_history.hpp \
   lib/checkpoint/folder.cpp \
   lib/checkpoint/folder.hpp \
+  lib/checkpoint/folder_lock.cpp \
+  lib/checkpoint/folder_lock.hpp \
   lib/checkpoint/format/damage.hpp \
   lib/checkpoint/format/datasets.cpp \
   lib/checkpoint/format/datasets.hpp \
   lib/checkpoint/format/file.cpp \
   lib/checkpoint/format/file.hpp \
+  lib/checkpoint/format/finite.cpp \
+  lib/checkpoint/format/finite.hpp \
   lib/checkpoint/format/format.cpp \
   lib/checkpoint/format/format.hpp \
   lib/checkpoint/format/hdf5.cpp \
@@ -17,6 +23,8 @@ library_sources += \
   lib/checkpoint/format/lzf.hpp \
   lib/checkpoint/format/metadata.cpp \
   lib/checkpoint/format/metadata.hpp \
+  lib/checkpoint/format/open_dataset.cpp \
+  lib/checkpoint/format/open_dataset.hpp \
   lib/checkpoint/format/packing.hpp \
   lib/checkpoint/format/partition.cpp \
   lib/checkpoint/format/partition.hpp \
@@ -29,13 +37,20 @@ library_sources += \
   lib/checkpoint/registry.hpp \
   lib/checkpoint/restore/conversion.cpp \
   lib/checkpoint/restore/conversion.hpp \
+  lib/checkpoint/restore/differences.hpp \
   lib/checkpoint/restore/load_parameters.cpp \
   lib/checkpoint/restore/loader.cpp \
   lib/checkpoint/restore/loader.hpp \
-  lib/checkpoint/restore/matching.cpp \
-  lib/checkpoint/restore/matching.hpp \
+  lib/checkpoint/restore/match_names.cpp \
+  lib/checkpoint/restore/match_names.hpp \
+  lib/checkpoint/restore/match_paths.cpp \
+  lib/checkpoint/restore/match_paths.hpp \
   lib/checkpoint/restore/restore.cpp \
   lib/checkpoint/restore/restore.hpp \
+  lib/checkpoint/save/copy_check.cpp \
+  lib/checkpoint/save/copy_check.hpp \
+  lib/checkpoint/save/retention.cpp \
+  lib/checkpoint/save/retention.hpp \
   lib/checkpoint/save/saver.cpp \
   lib/checkpoint/save/saver.hpp \
   lib/checkpoint/save/staging.cpp \
@@ -48,6 +63,8 @@ library_sources += \
   lib/checkpoint/save/write_results.hpp \
   lib/checkpoint/save/writer.cpp \
   lib/checkpoint/save/writer.hpp \
+  lib/checkpoint/shared_folder.cpp \
+  lib/checkpoint/shared_folder.hpp \
   lib/checkpoint/versions.cpp
 if HAVE_LZF
 library_sources += lib/checkpoint/format/lzf.cpp

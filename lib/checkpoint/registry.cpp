@@ -67,6 +67,7 @@ void Registry::add_text(const std::string& name, std::string& text) {
 void Registry::add_own(TrackedArray array) {
   require(own_paths_.insert(array.stored.path).second, "\"{}\" is tracked already, as {}",
           array.name, array.stored.path);
+  array.from_caller = true;
   own_.push_back(std::move(array));
 }
 

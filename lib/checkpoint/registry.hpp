@@ -22,6 +22,7 @@ struct TrackedArray {
   std::string name;    ///< As the caller gave it.
   bool has_slot = false;
   bool optional = false;
+  bool from_caller = false;  ///< It is no part of a replica, an optimizer or a sampler.
   std::function<void(const void*)> vet;
   LateReader* late = nullptr;
   std::string* text = nullptr;  ///< The caller's string, if the array stands for one.

@@ -5,7 +5,6 @@
 
 #include <array>
 
-#include "base/error.hpp"
 #include "checkpoint/format/hdf5.hpp"
 #include "device/gpu.hpp"
 #include "transport/nccl/nccl_transport.hpp"
@@ -22,14 +21,6 @@ std::string mpi_version() {
   return version.substr(0, version.find_first_of(",\n"));
 }
 
-std::string hdf5_version() {
-  unsigned major = 0;
-  unsigned minor = 0;
-  unsigned release = 0;
-  detail::with_hdf5([&] { H5get_libversion(&major, &minor, &release); });
-  return fmt::format("{}.{}.{}", major, minor, release);
-}
-
 }  // namespace
 
 Versions versions() {
@@ -37,7 +28,7 @@ Versions versions() {
           .mpi = mpi_version(),
           .cuda = detail::cuda_version(),
           .nccl = detail::nccl_version(),
-          .hdf5 = hdf5_version()};
+          .hdf5 = detail::hdf5_version()};
 }
 
 }  // namespace lockstep

@@ -1,10 +1,13 @@
 // How a save gets to the disk: who writes what, when, and in which order.
+#include <lockstep/lockstep.hpp>
+
 #include <fstream>
 #include <future>
 
 #include "base/access.hpp"
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"
+#include "checkpoint/save/staging.hpp"
 #include "support/gpu.hpp"
 #include "support/test.hpp"
 #include "team/team_state.hpp"
@@ -48,6 +51,26 @@ BOOST_AUTO_TEST_CASE(save_returns_before_the_disk_is_touched_and_steps_commit_it
   step_until_committed(1);
   BOOST_TEST(run.checkpoints.restore());
   BOOST_TEST(run.weights.holds(1));
+}
+
+BOOST_AUTO_TEST_CASE(any_collective_call_commits_it_and_so_do_stop_and_poll) {
+  Run run(world());
+  Stop stop(world());
+  double value = 0;
+  const std::vector<std::function<void()>> calls = {
+      [] { world().barrier(); }, [&] { world().allreduce(&value, 1); },
+      [&] { std::ignore = stop.requested(); }, [&] { run.checkpoints.poll(); }};
+  for (int step = 0; const auto& call : calls) {
+    run.save(++step);
+    for (int seen = 0; seen == 0; MPI_Bcast(&seen, 1, MPI_INT, 0, MPI_COMM_WORLD)) {
+      call();
+      seen = std::filesystem::exists(file_of(step)) ? 1 : 0;
+    }
+  }
+  run.save(5);
+  while (!run.checkpoints.poll()) std::this_thread::yield();
+  BOOST_TEST(std::filesystem::exists(file_of(5)));
+  BOOST_TEST(run.checkpoints.poll());
 }
 
 BOOST_AUTO_TEST_CASE(each_rank_writes_its_part_in_whole_pages) {
@@ -101,6 +124,23 @@ BOOST_AUTO_TEST_CASE(staging_memory_has_a_cap_past_which_a_save_streams) {
   BOOST_TEST(held(world(), "checkpoint staging") == 4 * block);
   BOOST_TEST(checkpoints.restore());
   BOOST_TEST(large.holds(1));
+}
+
+BOOST_AUTO_TEST_CASE(staging_leaves_half_of_the_free_memory_however_often_it_saves) {
+  const Bytes data(100 * block);
+  const auto taken = [] { return held(world(), "checkpoint staging"); };
+  detail::Staging staging(*detail::Access::state(world()), 1000 * block,
+                          [&] { return world().local_size() * ((16 * block) - taken()); });
+  for (int save = 0; save < 3; ++save) {
+    std::int64_t staged = 0;
+    staging.snapshot({{.data = data.data(), .bytes = std::ssize(data)}},
+                     [&](const detail::StagedBatch& batch) {
+                       for (const detail::WriteItem& item : batch.items) staged += item.bytes;
+                       return detail::Worker::Result();
+                     });
+    BOOST_TEST(staged == std::ssize(data));
+    BOOST_TEST(taken() == 8 * block);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(the_newest_are_kept_and_no_foreign_file_is_removed) {

@@ -4,10 +4,12 @@
 //   train FOLDER [RANK CALL N]  RANK dies at its Nth CALL in the second save
 //   load FOLDER [FILE HOW]...   loads each file, and saves the result as a checkpoint
 //   outlive FOLDER              finalises MPI with a save in flight
+//   lose FOLDER END CAUSE       the destructor or MPI_Finalize meets a full disk or a late rank
 #include <fmt/format.h>
 
 #include <lockstep/lockstep.hpp>
 
+#include <cerrno>
 #include <csignal>
 #include <optional>
 
@@ -127,6 +129,21 @@ void outlive(Team& team, const std::string& folder) {
   MPI_Finalize();
 }
 
+void lose(Team& team, const std::string& folder, const std::string& end, const std::string& cause) {
+  const Intercept disk(
+      [&](const FileCall& call) { return cause == "disk" && call.on_temporary() ? ENOSPC : 0; });
+  // Rank 1 is late for as long as rank 0 waits, so no timing decides the outcome.
+  const auto be_late = [&] {
+    if (cause == "deadline") MPI_Barrier(MPI_COMM_WORLD);
+  };
+  std::optional<Checkpoints> checkpoints(std::in_place, team, folder);
+  checkpoints->save(1);
+  if (end == "finalize") MPI_Finalize();
+  if (team.rank() > 0) be_late();
+  checkpoints.reset();
+  if (team.rank() == 0) be_late();
+}
+
 int run_job(const std::vector<std::string>& words) {
   try {
     Team team(MPI_COMM_WORLD);
@@ -134,6 +151,7 @@ int run_job(const std::vector<std::string>& words) {
     if (words[1] == "sample") sample(team, folder);
     if (words[1] == "train") train(team, folder, Arguments(words).subspan(3));
     if (words[1] == "outlive") outlive(team, folder);
+    if (words[1] == "lose") lose(team, folder, words.at(3), words.at(4));
     if (words[1] == "load") load(team, folder, Arguments(words).subspan(3));
   } catch (const Error& error) {
     fmt::print(stderr, "{}\n", error.what());

@@ -245,6 +245,21 @@ BOOST_AUTO_TEST_CASE(the_host_program_keeps_its_own_use_of_hdf5) {
   H5Eset_auto2(H5E_DEFAULT, original, original_data);
 }
 
+BOOST_AUTO_TEST_CASE(the_host_program_may_close_hdf5_between_any_two_calls) {
+  Run run(world());
+  for (const int step : {1, 2}) {
+    H5close();
+    run.save(step);
+    H5close();
+    run.checkpoints.wait();
+    const CheckpointFile file(folder());
+    H5close();
+    file.verify();
+    run.weights.fill(0);
+    BOOST_TEST((run.checkpoints.restore() && run.weights.holds(step)));
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -1,10 +1,14 @@
 // Every failure reaches every rank with its reason, and costs no committed checkpoint.
+#include <pthread.h>
 #include <sys/resource.h>
+
+#include <lockstep/lockstep.h>
 
 #include <cerrno>
 #include <future>
 
 #include "base/access.hpp"
+#include "base/teardown.hpp"
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"
 #include "support/test.hpp"
@@ -57,7 +61,7 @@ BOOST_AUTO_TEST_CASE(a_failure_in_the_background_comes_out_of_the_next_call) {
   BOOST_TEST(listing() == Names{"step-000000004.h5"});
 }
 
-BOOST_AUTO_TEST_CASE(a_step_only_warns_of_it_and_so_does_the_destructor) {
+BOOST_AUTO_TEST_CASE(a_step_only_warns_of_it_and_the_destructor_fails) {
   const Intercept full = failing(size() - 1, "pwrite", ENOSPC);
   std::optional<Run> run(std::in_place, world());
   run->save(1);
@@ -65,7 +69,72 @@ BOOST_AUTO_TEST_CASE(a_step_only_warns_of_it_and_so_does_the_destructor) {
     const auto step = [] { detail::Access::state(world())->end_step(); };
     warned = mentions(standard_error_of(step), {"step 1 was not saved"}) ? 1 : 0;
   }
+  detail::take_teardown_error();
   BOOST_TEST(mentions(standard_error_of([&] { run.reset(); }), {"No space left"}));
+  BOOST_TEST(detail::take_teardown_error().has_value());
+}
+
+BOOST_AUTO_TEST_CASE(collective_calls_and_poll_keep_it_for_wait) {
+  Run run(world());
+  const Intercept full = failing(size() - 1, "pwrite", ENOSPC);
+  run.save(1);
+  standard_error_of([&] {
+    for (int done = 0; done == 0; world().allreduce(&done, 1, Op::min))
+      done = run.checkpoints.poll() ? 1 : 0;
+  });
+  CHECK_ERROR(run.checkpoints.wait(), io, "No space left");
+}
+
+BOOST_AUTO_TEST_CASE(the_c_api_returns_it_from_destroy) {
+  lockstep_team* team = nullptr;
+  lockstep_checkpoints* checkpoints = nullptr;
+  lockstep_team_create(MPI_COMM_WORLD, nullptr, &team);
+  lockstep_checkpoints_create(team, folder().c_str(), nullptr, &checkpoints);
+  const Intercept broken = failing(0, "rename", EIO);
+  lockstep_checkpoints_save(checkpoints, 1);
+  standard_error_of([&] {
+    for (bool done = false; !done;)
+      BOOST_TEST(lockstep_checkpoints_poll(checkpoints, &done) == LOCKSTEP_OK);
+    BOOST_TEST(lockstep_checkpoints_destroy(&checkpoints) == LOCKSTEP_ERROR_IO);
+  });
+  BOOST_TEST(mentions(lockstep_last_message(), {"step 1 was not saved"}));
+  BOOST_TEST(checkpoints == nullptr);
+  BOOST_TEST(lockstep_team_destroy(&team) == LOCKSTEP_OK);
+}
+
+BOOST_AUTO_TEST_CASE(a_thread_that_cannot_start_is_an_error_on_every_rank) {
+  world();
+  for (const int victim : {0, size() - 1}) {
+    pthread_attr_t usual, impossible;
+    pthread_getattr_default_np(&usual);
+    pthread_attr_init(&impossible);
+    pthread_attr_setstacksize(&impossible, std::size_t{1} << 60);
+    if (rank() == victim) pthread_setattr_default_np(&impossible);
+    BOOST_TEST(refused(limit, {"cannot start a thread"}, [] { const Run run(world()); }));
+    pthread_setattr_default_np(&usual);
+    pthread_attr_destroy(&usual);
+    pthread_attr_destroy(&impossible);
+  }
+  Run(world()).commit(1);
+}
+
+BOOST_AUTO_TEST_CASE(a_limit_on_file_size_is_an_error_on_any_rank_and_at_any_time) {
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit none = {0, before.rlim_max};
+  for (const int victim : {0, size() - 1}) {
+    std::optional<Run> run(std::in_place, world());
+    run->commit(1);
+    if (rank() == victim) setrlimit(RLIMIT_FSIZE, &none);
+    const Verdict later = refused(io, {"ulimit -f"}, [&] { run->commit(2); });
+    setrlimit(RLIMIT_FSIZE, &before);
+    run.reset();
+    if (rank() == victim) setrlimit(RLIMIT_FSIZE, &none);
+    const Verdict from_the_start = refused(io, {"ulimit -f"}, [] { Run(world()).commit(2); });
+    setrlimit(RLIMIT_FSIZE, &before);
+    BOOST_TEST(later);
+    BOOST_TEST(from_the_start);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_limit_on_file_size_is_met_before_anything_is_written) {
@@ -162,11 +231,12 @@ BOOST_AUTO_TEST_CASE(a_file_system_without_flock_works_with_a_warning) {
   BOOST_TEST(run.weights.holds(1));
 }
 
-BOOST_AUTO_TEST_CASE(a_folder_that_only_some_ranks_see_is_refused_at_once) {
+BOOST_AUTO_TEST_CASE(a_folder_that_only_some_ranks_see_is_refused_when_opened) {
   const std::string local = scratch() / "local";
   std::filesystem::create_directories(local);
+  Team team = split_world(0, {.timeout = 8});
   BOOST_TEST(refused(io, {"rank " + std::to_string(size() - 1), "all nodes share"}, [&] {
-    const Checkpoints checkpoints(world(), is_last_rank() ? local : folder());
+    const Checkpoints checkpoints(team, is_last_rank() ? local : folder());
   }));
   BOOST_TEST(listing().empty());
 }

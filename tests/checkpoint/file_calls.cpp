@@ -1,11 +1,13 @@
 #include "checkpoint/file_calls.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <cstdarg>
 #include <cstdio>
 #include <filesystem>
 #include <mutex>
@@ -16,6 +18,18 @@ namespace {
 std::atomic<bool> intercepting = false;
 std::mutex decision_mutex;
 std::function<int(const FileCall&)> decision;
+
+std::atomic<bool> intercepting_open = false;
+std::mutex open_mutex;
+std::function<int(const std::string&)> open_decision;
+
+bool refuses_open(const char* path) {
+  if (!intercepting_open) return false;
+  const std::scoped_lock lock(open_mutex);
+  const int code = open_decision ? open_decision(path) : 0;
+  if (code != 0) errno = code;
+  return code != 0;
+}
 
 std::string path_of(const char* path) { return path; }
 std::string path_of(int descriptor) {
@@ -53,6 +67,18 @@ Intercept::~Intercept() {
   decision = {};
 }
 
+InterceptOpen::InterceptOpen(std::function<int(const std::string&)> decide) {
+  const std::scoped_lock lock(open_mutex);
+  open_decision = std::move(decide);
+  intercepting_open = true;
+}
+
+InterceptOpen::~InterceptOpen() {
+  const std::scoped_lock lock(open_mutex);
+  intercepting_open = false;
+  open_decision = {};
+}
+
 }  // namespace lockstep::test
 
 using lockstep::test::next_definition;
@@ -60,6 +86,16 @@ using lockstep::test::refuses;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved
 extern "C" {
+
+int open(const char* path, int flags, ...) {
+  static const auto real = next_definition(open, "open");
+  va_list rest;
+  va_start(rest, flags);
+  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return lockstep::test::refuses_open(path) ? -1 : real(path, flags, mode);
+}
 
 ssize_t pread(int file, void* data, size_t bytes, off_t offset) {
   static const auto real = next_definition(pread, "pread");

@@ -28,4 +28,13 @@ class Intercept {
   Intercept& operator=(const Intercept&) = delete;
 };
 
+/// The same for `open` alone, which goes on while an `Intercept` holds up another call.
+class InterceptOpen {
+ public:
+  explicit InterceptOpen(std::function<int(const std::string& path)> decide);
+  ~InterceptOpen();
+  InterceptOpen(const InterceptOpen&) = delete;
+  InterceptOpen& operator=(const InterceptOpen&) = delete;
+};
+
 }  // namespace lockstep::test

@@ -11,13 +11,16 @@ checkpoint_test_libs = tests/checkpoint/libfixtures.la $(test_libs) -ldl
 test_programs += tests/checkpoint/checkpoint_test
 tests_checkpoint_checkpoint_test_SOURCES = \
   tests/checkpoint/background_test.cpp \
-  tests/checkpoint/round_trip_test.cpp
+  tests/checkpoint/load_options_test.cpp \
+  tests/checkpoint/round_trip_test.cpp \
+  tests/checkpoint/values_test.cpp
 tests_checkpoint_checkpoint_test_LDADD = $(checkpoint_test_libs)
 
 test_programs += tests/checkpoint/failure_test
 tests_checkpoint_failure_test_SOURCES = \
   tests/checkpoint/damage_test.cpp \
-  tests/checkpoint/failure_test.cpp
+  tests/checkpoint/failure_test.cpp \
+  tests/checkpoint/folder_test.cpp
 tests_checkpoint_failure_test_LDADD = $(checkpoint_test_libs)
 
 test_programs += tests/checkpoint/large_test
@@ -27,9 +30,22 @@ tests_checkpoint_large_test_LDADD = $(checkpoint_test_libs)
 check_PROGRAMS += tests/checkpoint/checkpoint_job
 tests_checkpoint_checkpoint_job_SOURCES = tests/checkpoint/checkpoint_job.cpp
 tests_checkpoint_checkpoint_job_LDADD = $(checkpoint_test_libs)
+
+check_PROGRAMS += tests/checkpoint/other_hdf5
+tests_checkpoint_other_hdf5_SOURCES = tests/checkpoint/other_hdf5.c
+
+if HAVE_FORTRAN
+check_PROGRAMS += tests/checkpoint/fortran-teardown-test
+tests_checkpoint_fortran_teardown_test_SOURCES = tests/checkpoint/teardown_test.f90
+tests_checkpoint_fortran_teardown_test_FCFLAGS = $(fortran_flags)
+tests_checkpoint_fortran_teardown_test_LDADD = $(fortran_libs)
+$(tests_checkpoint_fortran_teardown_test_OBJECTS): lib/liblockstep_fortran.la
+endif
+
 python_tests += \
   tests/checkpoint/test_crashes.py \
   tests/checkpoint/test_format.py \
+  tests/checkpoint/test_hosts.py \
   tests/checkpoint/test_load_parameters.py
 test_files += tests/checkpoint/version-1.h5
 

@@ -194,6 +194,16 @@ def test_a_cycle_of_groups_ends(run, copy):
     run("lockstep", "verify", copy, timeout=20)
 
 
+def test_a_healthy_file_of_another_kind_is_not_called_damaged(run, tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["x"] = [1]
+    (tmp_path / "notes").write_text("some text")
+    for name, phrase in {"data.h5": "but not a checkpoint", "notes": "not an HDF5 file"}.items():
+        said = run("lockstep", "inspect", tmp_path / name, status=1).stderr
+        assert phrase in said
+        assert "is damaged" not in said
+
+
 def test_what_is_no_file_at_all(run, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert "not a regular file" in run("lockstep", "verify", tmp_path / "pipe", status=1).stderr

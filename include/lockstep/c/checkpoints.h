@@ -28,6 +28,8 @@ static inline lockstep_checkpoint_options lockstep_checkpoint_defaults(void) {
 LOCKSTEP_API lockstep_status lockstep_checkpoints_create(lockstep_team* team, const char* folder,
                                                          const lockstep_checkpoint_options* options,
                                                          lockstep_checkpoints** checkpoints);
+/** Collective. Commits the save in flight, and returns its failure. The handle is gone either way.
+ */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_destroy(lockstep_checkpoints** checkpoints);
 
 /* Every rank tracks the same things, which must outlive the handle. `prefix` is null, or names a
@@ -74,6 +76,10 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_save(lockstep_checkpoints* che
                                                        int64_t step);
 /** Collective. Returns once the save in flight is committed. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_wait(lockstep_checkpoints* checkpoints);
+/** Advances the save in flight, and never waits. `done`, which may be null, is true once the save
+ * is over; if it failed, the next `_wait` or `_save` says so. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_poll(lockstep_checkpoints* checkpoints,
+                                                       bool* done);
 /** The step last restored or saved, or -1. */
 LOCKSTEP_API int64_t lockstep_checkpoints_step(const lockstep_checkpoints* checkpoints);
 /** The size of the team that saved the checkpoint last restored, or 0. */
@@ -81,17 +87,20 @@ LOCKSTEP_API int lockstep_checkpoints_restored_ranks(const lockstep_checkpoints*
 
 typedef struct lockstep_load_options {
   size_t size;
-  bool strict;       /**< Whether a tensor missing from the file is an error. */
-  const char* group; /**< Where in the file to look, such as a tracking prefix. */
+  bool strict;              /**< Whether a tensor missing from the file is an error. */
+  const char* group;        /**< Where in the file to look, such as a tracking prefix. */
+  const char* strip_prefix; /**< Is removed from the file's names, as "module." is by default. */
+  bool skip_mismatched;     /**< Leaves out tensors of another shape, such as a new head. */
+  bool allow_untied;        /**< Loads a tied tensor from a file in which its uses differ. */
 } lockstep_load_options;
 
 static inline lockstep_load_options lockstep_load_defaults(void) {
-  const lockstep_load_options options = {sizeof options, true, NULL};
+  const lockstep_load_options options = {sizeof options, true, NULL, NULL, false, false};
   return options;
 }
 
 /** Collective. Loads parameters, tables and buffers by name from a checkpoint or any plain HDF5
- *  file. `missing` is null, or takes a flag for each tensor: whether the file lacks it. */
+ *  file. `missing` is null, or takes a flag for each tensor: whether it was left out. */
 LOCKSTEP_API lockstep_status lockstep_replica_load(lockstep_replica* model, const char* path,
                                                    const lockstep_load_options* options,
                                                    bool* missing);

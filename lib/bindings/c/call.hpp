@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/teardown.hpp"
 
 namespace lockstep::detail::c {
 
@@ -156,11 +157,15 @@ Derived* make(Members&&... members) {
   return std::unique_ptr<Derived>(new Derived{{}, std::forward<Members>(members)...}).release();
 }
 
+/// Destroys a handle of any kind, and then throws what its destructors could not.
 template <class Derived>
 void destroy(Derived** handle) {
   if (*not_null(handle, Derived::name) == nullptr) return;
-  const std::unique_ptr<Derived> owner(&open(*handle));
+  std::unique_ptr<Derived> owner(&open(*handle));
   *handle = nullptr;
+  take_teardown_error();  // An earlier error on this thread is not this handle's.
+  owner.reset();
+  if (const std::optional<Error> error = take_teardown_error()) throw Error(*error);
 }
 
 }  // namespace lockstep::detail::c

@@ -15,7 +15,11 @@ CheckpointOptions convert(const lockstep_checkpoint_options* options) {
 
 LoadOptions convert(const lockstep_load_options* options) {
   const auto given = unpack(options, lockstep_load_defaults(), "lockstep_load_defaults()");
-  return {.strict = given.strict, .group = given.group};
+  return {.strict = given.strict,
+          .group = given.group,
+          .strip_prefix = given.strip_prefix,
+          .skip_mismatched = given.skip_mismatched,
+          .allow_untied = given.allow_untied};
 }
 
 void track(lockstep_checkpoints* handle, const char* prefix, Trackable& item) {
@@ -124,6 +128,12 @@ lockstep_status lockstep_checkpoints_save(lockstep_checkpoints* checkpoints, int
 
 lockstep_status lockstep_checkpoints_wait(lockstep_checkpoints* checkpoints) {
   return call(__func__, [&] { open(checkpoints).checkpoints.wait(); });
+}
+
+lockstep_status lockstep_checkpoints_poll(lockstep_checkpoints* checkpoints, bool* done) {
+  bool ignored = false;
+  return deliver(__func__, done != nullptr ? done : &ignored, "done",
+                 [&] { return open(checkpoints).checkpoints.poll(); });
 }
 
 int64_t lockstep_checkpoints_step(const lockstep_checkpoints* checkpoints) {

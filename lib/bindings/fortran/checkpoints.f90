@@ -26,6 +26,7 @@ module lockstep_checkpoints_m
     procedure :: restore => checkpoints_restore
     procedure :: save => checkpoints_save
     procedure :: wait => checkpoints_wait
+    procedure :: poll => checkpoints_poll
     procedure :: step => checkpoints_step
     procedure :: restored_ranks => checkpoints_restored_ranks
     procedure, private :: track_replica, track_optimizer, track_sampler
@@ -91,6 +92,11 @@ module lockstep_checkpoints_m
       import
       type(c_ptr), value :: handle
     end function
+    integer(c_int) function lockstep_checkpoints_poll(handle, flag) bind(c)
+      import
+      type(c_ptr), value :: handle
+      logical(c_bool), intent(out) :: flag
+    end function
     integer(c_int) function lockstep_checkpoints_restored_ranks(handle) bind(c)
       import
       type(c_ptr), value :: handle
@@ -148,6 +154,7 @@ contains
         checkpoints%handle), stat)
   end subroutine
 
+  !> Collective. Commits the save in flight, and reports its failure.
   subroutine checkpoints_destroy(checkpoints, stat)
     class(lockstep_checkpoints), intent(inout) :: checkpoints
     integer, intent(out), optional :: stat
@@ -265,6 +272,17 @@ contains
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat
     call check(lockstep_checkpoints_wait(checkpoints%handle), stat)
+  end subroutine
+
+  !> Advances the save in flight, and never waits. `done` is true once the save is over; if it
+  !> failed, the next `wait` or `save` says so.
+  subroutine checkpoints_poll(checkpoints, done, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    logical, intent(out), optional :: done
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: flag
+    call check(lockstep_checkpoints_poll(checkpoints%handle, flag), stat)
+    if (present(done)) done = flag
   end subroutine
 
   !> The step last restored or saved, or -1.

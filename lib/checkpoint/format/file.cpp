@@ -1,6 +1,7 @@
 #include "checkpoint/format/file.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,8 +39,15 @@ struct stat status_of(const File& file) {
 }  // namespace
 
 void fail_io(int code, std::string_view action, const std::string& path) {
-  fail(ErrorCode::io, "cannot {} \"{}\": {}.{}", action, path,
-       std::generic_category().message(code), remedy_for(code));
+  throw IoError(code, fmt::format("cannot {} \"{}\": {}.{}", action, path,
+                                  std::generic_category().message(code), remedy_for(code)));
+}
+
+void require_within_size_limit(std::int64_t bytes, const std::string& path) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && static_cast<rlim_t>(bytes) > limit.rlim_cur) {
+    fail_io(EFBIG, "write", path);
+  }
 }
 
 File::File(std::string path, int flags) : path_(std::move(path)) {
@@ -77,6 +85,7 @@ void File::read(void* data, std::int64_t bytes, std::int64_t offset) const {
 }
 
 void File::write(const void* data, std::int64_t bytes, std::int64_t offset) const {
+  require_within_size_limit(offset + bytes, path_);
   for (std::int64_t done = 0; done < bytes;) {
     const ssize_t moved = pwrite(descriptor_, advance(data, done), bytes - done, offset + done);
     if (moved < 0 && errno != EINTR) fail_io(errno, "write", path_);
@@ -86,6 +95,7 @@ void File::write(const void* data, std::int64_t bytes, std::int64_t offset) cons
 }
 
 void File::resize(std::int64_t bytes) const {
+  require_within_size_limit(bytes, path_);
   if (ftruncate(descriptor_, bytes) != 0) fail_io(errno, "extend", path_);
 }
 

@@ -1,13 +1,25 @@
 #pragma once
 
+#include <lockstep/error.hpp>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace lockstep::detail {
 
-/// Throws `ErrorCode::io` for the error number `code`: cannot ACTION "PATH", why, and what to do.
+/// A failed system call, for the few callers that treat some error numbers apart.
+struct IoError : Error {
+  IoError(int error_number, const std::string& text)
+      : Error(ErrorCode::io, text), number(error_number) {}
+  int number;
+};
+
+/// Throws an `IoError` for the error number `code`: cannot ACTION "PATH", why, and what to do.
 [[noreturn]] void fail_io(int code, std::string_view action, const std::string& path);
+
+/// Throws if `ulimit -f` forbids a file of this size, since writing it would raise SIGXFSZ.
+void require_within_size_limit(std::int64_t bytes, const std::string& path);
 
 /// An open file descriptor, whose calls either do all that was asked or throw.
 /// Any number of threads may read and write at once.

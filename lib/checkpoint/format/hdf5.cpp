@@ -1,6 +1,9 @@
 #include "checkpoint/format/hdf5.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "base/error.hpp"
@@ -66,11 +69,66 @@ std::optional<ScalarAttribute> open_scalar_attribute(hid_t object, const char* n
   return ScalarAttribute{std::move(attribute), std::move(type)};
 }
 
+Hid reading_access() {
+  // HDF5 refuses to open a file twice through one driver with different properties. The log
+  // driver, with nothing to log, acts as the default driver, but the host is unlikely to use it.
+  Hid access = unlocked_access();
+  h5_check(H5Pset_fapl_log(access, nullptr, 0, 0), "choose a driver");
+  // Each object is read once, so HDF5 sees only cache misses and would grow its cache to a GB.
+  H5AC_cache_config_t cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+  h5_check(H5Pget_mdc_config(access, &cache), "size the cache");
+  cache.max_size = cache.initial_size;
+  h5_check(H5Pset_mdc_config(access, &cache), "size the cache");
+  return access;
+}
+
+std::recursive_mutex& hdf5_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+template <class Function>
+std::string library_of(Function* function) {
+  Dl_info info{};
+  const bool found = dladdr(reinterpret_cast<void*>(function), &info) != 0;
+  return found && info.dli_fname != nullptr ? info.dli_fname : "the program";
+}
+
+/// A process has one definition of each unversioned symbol, so a host's own HDF5 receives
+/// Lockstep's calls too. If it is older or was linked statically, it receives only some of them,
+/// and the two libraries then work together only if they are the very same release.
+void require_usable_hdf5() {
+  const std::string series =
+      H5_VERS_MAJOR == 1 ? fmt::format("1.{}.", H5_VERS_MINOR) : fmt::format("{}.", H5_VERS_MAJOR);
+  const std::string library = library_of(H5get_libversion);
+  const bool whole = library == library_of(H5Pset_file_locking) &&
+                     library == library_of(H5Pset_fapl_log) &&
+                     library == library_of(H5Pset_fapl_stdio);
+  const std::string built = fmt::format("{}.{}.{}", H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
+  if (hdf5_version() == built || (whole && hdf5_version().starts_with(series))) return;
+  fail(ErrorCode::unsupported,
+       "Lockstep was built with HDF5 {}, but its calls reach {}HDF5 {} in {}. Two such "
+       "libraries cannot share a process. Link the program and Lockstep with the same shared HDF5 "
+       "(configure --with-hdf5).",
+       built, whole ? "" : "parts of ", hdf5_version(), library);
+}
+
 }  // namespace
 
+std::string hdf5_version() {
+  const std::scoped_lock lock(hdf5_mutex());
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  H5get_libversion(&major, &minor, &release);
+  return fmt::format("{}.{}.{}", major, minor, release);
+}
+
 void with_hdf5(const std::function<void()>& action) {
-  static std::recursive_mutex mutex;
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(hdf5_mutex());
+  static bool usable = false;
+  if (!usable) require_usable_hdf5();
+  usable = true;
   std::exception_ptr error;
   H5E_BEGIN_TRY {
     try {
@@ -98,16 +156,13 @@ Hid unlocked_access() {
 }
 
 Hid open_hdf5(const std::string& path) {
-  // HDF5 refuses to open a file twice through one driver with different properties. The log
-  // driver, with nothing to log, acts as the default driver, but the host is unlikely to use it.
-  const Hid access = unlocked_access();
-  h5_check(H5Pset_fapl_log(access, nullptr, 0, 0), "choose a driver");
-  // Each object is read once, so HDF5 sees only cache misses and would grow its cache to a GB.
-  H5AC_cache_config_t cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
-  h5_check(H5Pget_mdc_config(access, &cache), "size the cache");
-  cache.max_size = cache.initial_size;
-  h5_check(H5Pset_mdc_config(access, &cache), "size the cache");
-  return {H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it"};
+  return {H5Fopen(path.c_str(), H5F_ACC_RDONLY, reading_access()), "open it"};
+}
+
+Hid object_access() {
+  Hid access(H5Pcreate(H5P_DATASET_ACCESS), "make properties");
+  h5_check(H5Pset_elink_fapl(access, reading_access()), "set how to follow links");
+  return access;
 }
 
 Hid hdf5_type(DType type) {
@@ -145,6 +200,13 @@ Hid hdf5_space(const Shape& shape) {
               ? H5Screate(H5S_SCALAR)
               : H5Screate_simple(static_cast<int>(extents.size()), extents.data(), nullptr),
           "describe a shape"};
+}
+
+Shape shape_of_space(hid_t space) {
+  std::array<hsize_t, H5S_MAX_RANK> extents{};
+  const int dimensions =
+      h5_check(H5Sget_simple_extent_dims(space, extents.data(), nullptr), "read a shape");
+  return {extents.begin(), extents.begin() + dimensions};
 }
 
 void write_attribute(hid_t object, const char* name, std::string_view text) {

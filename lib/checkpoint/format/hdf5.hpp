@@ -10,11 +10,21 @@
 #include <string>
 #include <string_view>
 
+// Flags such as H5F_ACC_RDONLY abort the process if the loaded HDF5 is another release than the
+// headers. `with_hdf5` makes that check itself, and throws instead.
+#undef H5CHECK
+#define H5CHECK
+
 namespace lockstep::detail {
 
 /// Runs `action` under the process's HDF5 lock, with the host program's error handler turned off.
 /// HDF5 is not thread-safe, so every call to it, or to the rest of this header, belongs in here.
+/// Throws `ErrorCode::unsupported` if the host program has brought an HDF5 that Lockstep cannot
+/// use.
 void with_hdf5(const std::function<void()>& action);
+
+/// The version of the HDF5 that Lockstep's calls reach, such as "1.10.8".
+std::string hdf5_version();
 
 /// Throws HDF5's latest error, as "HDF5 cannot ACTION (cause)". The code is `corrupt` unless a
 /// system call failed or memory ran out.
@@ -52,10 +62,21 @@ class Hid {
 Hid unlocked_access();
 /// Opens a file to read, even if the host program has it open with other properties.
 Hid open_hdf5(const std::string& path);
+/// Properties for opening an object, with which an external link's file is opened the same way.
+Hid object_access();
+
+/// Calls an HDF5 function that fills a buffer with a name, and returns the name's length.
+template <class Getter>
+std::string read_name(Getter getter) {
+  std::string name(h5_check(getter(nullptr, 0), "read a name"), '\0');
+  h5_check(getter(name.data(), name.size() + 1), "read a name");
+  return name;
+}
 
 /// The little-endian type that stores `type`.
 Hid hdf5_type(DType type);
 Hid hdf5_space(const Shape& shape);
+Shape shape_of_space(hid_t space);
 
 /// Text has a fixed length. `write_attribute` replaces an attribute's value, or creates it.
 void write_attribute(hid_t object, const char* name, std::string_view text);

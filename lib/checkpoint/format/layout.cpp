@@ -104,7 +104,7 @@ void write_step_and_time(hid_t file, std::int64_t step) {
 }  // namespace
 
 FileLayout::FileLayout(const std::vector<ArrayInfo>& arrays, int ranks)
-    : image_(memory_file()), placements_(arrays.size()) {
+    : arrays_(arrays), image_(memory_file()), placements_(arrays.size()) {
   check_size_limit(arrays);
   std::vector<std::size_t> by_path(arrays.size());
   std::iota(by_path.begin(), by_path.end(), 0);
@@ -150,6 +150,7 @@ void FileLayout::find_gaps(const std::vector<ArrayInfo>& arrays) {
 }
 
 void FileLayout::set_step(std::int64_t step) {
+  require_within_size_limit(file_bytes(), "a checkpoint");
   edit_image([&] {
     Hid file(H5Fopen(image_.path().c_str(), H5F_ACC_RDWR, image_access()), "open a file in memory");
     write_step_and_time(file, step);

@@ -18,6 +18,7 @@ class FileLayout {
   /// The paths are distinct.
   FileLayout(const std::vector<ArrayInfo>& arrays, int ranks);
 
+  [[nodiscard]] const std::vector<ArrayInfo>& arrays() const { return arrays_; }
   /// One for each array, in the order given.
   [[nodiscard]] const std::vector<Placement>& placements() const { return placements_; }
   [[nodiscard]] std::int64_t checksums_offset() const { return checksums_offset_; }
@@ -37,6 +38,7 @@ class FileLayout {
   void create(const std::vector<ArrayInfo>& arrays, int ranks);
   void find_gaps(const std::vector<ArrayInfo>& arrays);
 
+  std::vector<ArrayInfo> arrays_;
   File image_;
   std::vector<Placement> placements_;
   std::int64_t checksums_offset_ = 0;

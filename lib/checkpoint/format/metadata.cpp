@@ -1,5 +1,6 @@
 #include "checkpoint/format/metadata.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "checkpoint/format/damage.hpp"
@@ -46,7 +47,9 @@ void refuse_newer_format(hid_t file) {
 void read_attributes(hid_t file, Metadata& metadata) {
   refuse_newer_format(file);
   if (!names_our_format(file)) {
-    fail(ErrorCode::corrupt, "it is not a checkpoint, for it lacks the attribute format = \"{}\"",
+    fail(ErrorCode::unsupported,
+         "it is an HDF5 file, but not a checkpoint: it lacks the attribute format = \"{}\". "
+         "load_parameters can take tensors from it.",
          format_name);
   }
   metadata.format_version =
@@ -61,8 +64,10 @@ void read_attributes(hid_t file, Metadata& metadata) {
 /// Bounds all later work by the size of the file, whatever its metadata claims.
 void check_storage(const std::vector<Dataset>& datasets, std::int64_t file_bytes) {
   std::int64_t total = 0;
-  for (const auto& [array, numeric, raw, offset] : datasets) {
-    if (!numeric) fail(ErrorCode::corrupt, "{} is not an array of numbers", array.path);
+  for (const auto& [array, obstacle, broken_link, raw, offset] : datasets) {
+    if (!obstacle.empty()) {
+      fail(ErrorCode::corrupt, "{} is not an array of numbers: it {}", array.path, obstacle);
+    }
     const std::int64_t bytes = byte_count(array);
     if (!raw) {
       fail(ErrorCode::unsupported,
@@ -99,6 +104,20 @@ Dataset place_arrays(std::vector<Dataset> datasets, Metadata& metadata) {
   return std::move(*table);
 }
 
+/// The signature is at the start of the file, or after a user block of 512 bytes times 2^n.
+void require_hdf5_signature(const File& file) {
+  constexpr std::string_view signature = "\211HDF\r\n\032\n";
+  std::string found(signature.size(), '\0');
+  const std::int64_t last = file.size() - std::ssize(found);
+  for (std::int64_t at = 0; at <= last; at = std::max<std::int64_t>(2 * at, 512)) {
+    file.read(found.data(), std::ssize(found), at);
+    if (found == signature) return;
+  }
+  // Under a checkpoint's name this is damage, but elsewhere it may be a healthy file of another
+  // kind.
+  fail(ErrorCode::corrupt, "\"{}\" is not an HDF5 file: it lacks HDF5's signature", file.path());
+}
+
 /// Lists the fields for a `Packer` or an `Unpacker`, so that the two cannot disagree.
 template <class Archive, class AnyMetadata>
 void serialize(Archive& archive, AnyMetadata& metadata) {
@@ -112,13 +131,14 @@ void serialize(Archive& archive, AnyMetadata& metadata) {
 
 Metadata read_metadata(const File& file) {
   Metadata metadata{.file_bytes = file.size()};
+  require_hdf5_signature(file);
   Dataset table;
   naming_file(file.path(), [&] {
     std::vector<Dataset> datasets;
     with_hdf5([&] {
       const Hid opened = open_hdf5(file.path());
       read_attributes(opened, metadata);
-      datasets = list_datasets(opened);
+      datasets = list_datasets(opened, OtherFiles::refuse);
     });
     check_storage(datasets, metadata.file_bytes);
     table = place_arrays(std::move(datasets), metadata);
@@ -129,6 +149,7 @@ Metadata read_metadata(const File& file) {
 }
 
 bool is_checkpoint(const File& file) {
+  require_hdf5_signature(file);
   bool result = false;
   naming_file(file.path(),
               [&] { with_hdf5([&] { result = names_our_format(open_hdf5(file.path())); }); });

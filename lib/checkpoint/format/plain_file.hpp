@@ -14,6 +14,8 @@ class PlainFile : public Source {
 
   [[nodiscard]] const std::string& path() const override { return path_; }
   [[nodiscard]] const std::vector<ArrayInfo>& arrays() const override { return arrays_; }
+  [[nodiscard]] std::span<const Unreadable> unreadable() const override { return unreadable_; }
+  /// Throws unless the whole array is stored, since HDF5 would read zeros for what is missing.
   void read(const ArrayInfo& array, void* data, std::int64_t first,
             std::int64_t count) const override;
   [[nodiscard]] bool concurrent() const override { return false; }
@@ -23,6 +25,7 @@ class PlainFile : public Source {
 
   std::string path_;
   std::vector<ArrayInfo> arrays_;
+  std::vector<Unreadable> unreadable_;
   std::unique_ptr<Handles> handles_;
 };
 

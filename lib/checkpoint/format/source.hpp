@@ -3,8 +3,16 @@
 #include <lockstep/checkpoint_file.hpp>
 
 #include <algorithm>
+#include <span>
 
 namespace lockstep::detail {
+
+/// A dataset that cannot be loaded, or a link that leads nowhere.
+struct Unreadable {
+  std::string path;
+  std::string reason;  ///< Follows the path in a sentence, as in "has the type bool".
+  bool broken_link = false;
+};
 
 /// A file that arrays are loaded from. Any number of threads may read at once.
 class Source {
@@ -14,6 +22,7 @@ class Source {
   [[nodiscard]] virtual const std::string& path() const = 0;
   /// In order of their paths.
   [[nodiscard]] virtual const std::vector<ArrayInfo>& arrays() const = 0;
+  [[nodiscard]] virtual std::span<const Unreadable> unreadable() const { return {}; }
   /// Reads elements of one of `arrays()` into host memory, in the array's type.
   virtual void read(const ArrayInfo& array, void* data, std::int64_t first,
                     std::int64_t count) const = 0;

@@ -1,10 +1,15 @@
 #include <lockstep/checkpoints.hpp>
 
+#include <algorithm>
+
 #include "base/access.hpp"
 #include "checkpoint/folder.hpp"
 #include "checkpoint/format/plain_file.hpp"
-#include "checkpoint/restore/matching.hpp"
+#include "checkpoint/restore/conversion.hpp"
+#include "checkpoint/restore/match_names.hpp"
 #include "checkpoint/restore/restore.hpp"
+#include "checkpoint/shared_folder.hpp"
+#include "model/tensor_spec.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -21,21 +26,101 @@ std::unique_ptr<Source> open_checkpoint(Agreement& agreement, const std::string&
   }
 }
 
-std::unique_ptr<Source> open_source(Agreement& agreement, const std::string& given) {
-  std::string path;
+std::unique_ptr<Source> open_source(Agreement& agreement, const std::string& path) {
   bool checkpoint = false;
-  agreement.agree([&] {
-    if (agreement.rank() != 0) return;
-    path = file_or_newest(given);
-    checkpoint = is_checkpoint(File::to_read(path));
-  });
-  path = agreement.broadcast(path, 0);
+  agreement.agree(
+      [&] { checkpoint = agreement.rank() == 0 && is_checkpoint(File::to_read(path)); });
   if (agreement.allreduce(checkpoint ? 1 : 0, MPI_MAX) != 0)
     return open_checkpoint(agreement, path);
 
+  const File visible = open_shared_file(agreement, path);
   std::unique_ptr<Source> source;
-  agreement.agree([&] { source = std::make_unique<PlainFile>(File::to_read(path).path()); });
+  agreement.agree([&] { source = std::make_unique<PlainFile>(path); });
   return source;
+}
+
+/// For floating-point arrays with equally many elements.
+bool same_values(const Source& source, const ArrayInfo& a, const ArrayInfo& b) {
+  const std::int64_t total = element_count(a.shape);
+  const std::int64_t most = std::min(total, mib);
+  std::vector<double> stored(most);
+  const auto read = [&](const ArrayInfo& array, std::int64_t first) {
+    std::vector<double> values(std::min(most, total - first));
+    source.read(array, stored.data(), first, std::ssize(values));
+    convert_floats(values.data(), f64, stored.data(), array.type, std::ssize(values));
+    return values;
+  };
+  for (std::int64_t first = 0; first < total; first += most) {
+    if (read(a, first) != read(b, first)) return false;
+  }
+  return true;
+}
+
+/// A model registers tied weights once, so their other names are unknown. In a file, they are among
+/// the extra tensors of the same shape. If those have other values, the file's model was not tied.
+void require_tied(const Source& source, const NameMatch& match, const ReadItem& item, int uses) {
+  const ArrayInfo* differing = nullptr;
+  int copies = 1;
+  for (const ArrayInfo* other : match.foreign) {
+    // A name such as "fc.weight.exp_avg" is state that belongs to the tensor.
+    const bool derived = other->path.find(item.to->name + ".") != std::string::npos ||
+                         other->path.find(item.to->name + "/") != std::string::npos;
+    if (derived || !is_float(other->type) || !same_squeezed_shape(*other, *item.from)) continue;
+    if (!same_values(source, *item.from, *other)) {
+      differing = other;
+    } else if (++copies == uses) {
+      return;
+    }
+  }
+  if (differing == nullptr) return;
+  fail(ErrorCode::mismatch,
+       "\"{}\" is tied in this model, but untied in \"{}\": {} has the shape of {} and other "
+       "values. "
+       "Untie the model, or turn on LoadOptions::allow_untied to drop that tensor.",
+       item.to->name, source.path(), differing->path, item.from->path);
+}
+
+void warn_of_omissions(const std::string& path, const NameMatch& match) {
+  constexpr std::size_t most_shown = 20;
+  for (const std::string& warning : match.warnings) warn(fmt::format("\"{}\": {}", path, warning));
+  if (match.extra.empty()) return;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(match.extra.size(), most_shown); ++i) {
+    list += (i > 0 ? ", " : "") + match.extra[i]->path;
+  }
+  if (match.extra.size() > most_shown)
+    list += fmt::format(" and {} more", match.extra.size() - most_shown);
+  warn(fmt::format("\"{}\" has extra tensors, which the model lacks and which were not loaded: {}",
+                   path, list));
+}
+
+std::vector<std::string> load_file(TeamState& team, const std::string& path, const Replica& model,
+                                   Registry& registry, const std::vector<TrackedArray>& arrays,
+                                   const LoadOptions& options) {
+  const std::unique_ptr<Source> source = open_source(team.agreement(), path);
+  NameMatch match;
+  team.agreement().agree([&] { match = match_names(*source, arrays, options); });
+  team.agreement().agree([&] {
+    if (team.rank() != 0 || options.allow_untied || match.foreign.empty()) return;
+    for (const ReadItem& item : match.items) {
+      const int uses = Access::state(model.tensor(model.find(item.to->name)))->uses;
+      if (uses > 1) require_tied(*source, match, item, uses);
+    }
+  });
+  Loader loader(team, *source, match.items);
+  loader.check();
+  loader.load([&] { registry.notify_restored(); });
+  if (team.rank() == 0) warn_of_omissions(path, match);
+  return match.missing;
+}
+
+std::string describe_call(const std::string& path, const LoadOptions& options) {
+  return fmt::format(
+      "load_parameters(\"{}\", {}, in {}{}{}{})", path, options.strict ? "strict" : "in part",
+      options.group != nullptr ? options.group : "any group",
+      options.strip_prefix != nullptr ? fmt::format(", without \"{}\"", options.strip_prefix) : "",
+      options.skip_mismatched ? ", skipping other shapes" : "",
+      options.allow_untied ? ", untied" : "");
 }
 
 }  // namespace
@@ -44,11 +129,7 @@ std::vector<std::string> load_parameters(Team& team, Replica& model, const std::
                                          Sized<LoadOptions> options) {
   TeamState& state = *Access::state(team);
   const LoadOptions chosen = state.collectives().checked([&] { return unpack(options); });
-  const auto group =
-      chosen.group != nullptr ? std::optional<std::string>(chosen.group) : std::nullopt;
-  state.collectives().enter(fmt::format("load_parameters(\"{}\", {}, in {})", path,
-                                        chosen.strict ? "strict" : "in part",
-                                        group.value_or("any group")));
+  state.collectives().enter(describe_call(path, chosen));
 
   Registry registry(state);
   registry.add("", Access::state<Trackable>(model));
@@ -57,13 +138,20 @@ std::vector<std::string> load_parameters(Team& team, Replica& model, const std::
     return array.group != "parameters" && array.group != "buffers";
   });
 
-  const std::unique_ptr<Source> source = open_source(state.agreement(), path);
-  NameMatch match;
-  state.agreement().agree([&] { match = match_names(*source, arrays, group, chosen.strict); });
-  Loader loader(state, *source, std::move(match.items));
-  loader.check();
-  loader.load([&] { registry.notify_restored(); });
-  return match.missing;
+  Agreement& agreement = state.agreement();
+  std::vector<std::string> missing;
+  retry_while_pruned(path, [&] {
+    std::string file;
+    agreement.agree([&] {
+      if (state.rank() == 0) file = file_or_newest(path);
+    });
+    file = agreement.broadcast(file, 0);
+    const auto load = [&] { missing = load_file(state, file, model, registry, arrays, chosen); };
+    if (file != path) return read_unless_pruned(agreement, file, load);
+    load();
+    return true;
+  });
+  return missing;
 }
 
 }  // namespace lockstep::detail

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <atomic>
-#include <future>
+#include <cfenv>
 #include <set>
 
+#include "base/thread.hpp"
+#include "checkpoint/format/finite.hpp"
 #include "checkpoint/format/partition.hpp"
 #include "checkpoint/restore/conversion.hpp"
 
@@ -32,7 +34,10 @@ class Loader::ChunkReader {
   ChunkReader(TeamState& team, const Source& source, std::byte* pinned)
       : team_(team), source_(source), buffers_(pinned) {}
 
-  void check(const Chunk& chunk) { read_as_stored(chunk); }
+  void check(Chunk& chunk) {
+    const DType type = chunk.item->from->type;
+    chunk.finite = all_finite(read_as_stored(chunk), chunk.extent.count * size_of(type), type);
+  }
 
   void store(const Chunk& chunk) {
     if (chunk.item->to->space == Space::host) return read(chunk, chunk.extent.data);
@@ -137,26 +142,51 @@ int Loader::thread_count() const {
       std::clamp<std::int64_t>(std::min(cores, bytes_ / (4 * chunk_bytes)), 1, 16));
 }
 
-void Loader::read_chunks(bool store) {
+void Loader::run_threads(Pass pass, const std::function<void(int)>& work) const {
+  std::vector<std::exception_ptr> errors(thread_count());
+  const auto guarded = [&](int number) {
+    try {
+      work(number);
+    } catch (...) {
+      errors[number] = std::current_exception();
+    }
+  };
+  std::vector<std::thread> helpers;
+  for (int number = 1; number < std::ssize(errors); ++number) {
+    try {
+      helpers.push_back(start_thread("reading a checkpoint", [&, number] { guarded(number); }));
+    } catch (const Error&) {
+      // Once arrays are being overwritten, fewer threads are better than a failed team.
+      if (pass == Pass::check) errors[number] = std::current_exception();
+    }
+  }
+  // Conversions must round on this thread as they do on the helpers, and must not trap.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
+  guarded(0);
+  std::fesetenv(&callers);
+  for (std::thread& helper : helpers) helper.join();
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+void Loader::read_chunks(Pass pass) {
   std::atomic<std::size_t> next = 0;
-  const auto serve = [&](int number) {
+  run_threads(pass, [&](int number) {
     const bool pinned = pinned_ != nullptr && number < std::ssize(*pinned_);
     ChunkReader reader(team_, source_, pinned ? (*pinned_)[number].get() : nullptr);
     try {
       for (std::size_t i = next++; i < chunks_.size(); i = next++) {
-        store ? reader.store(chunks_[i]) : reader.check(chunks_[i]);
+        pass == Pass::store ? reader.store(chunks_[i]) : reader.check(chunks_[i]);
       }
       reader.finish();
     } catch (...) {
       next = chunks_.size();
       throw;
     }
-  };
-  std::vector<std::future<void>> helpers(thread_count() - 1);
-  for (int number = 0; std::future<void> & helper : helpers)
-    helper = std::async(std::launch::async, serve, ++number);
-  serve(0);
-  for (std::future<void>& helper : helpers) helper.get();
+  });
 }
 
 void Loader::pin_buffers() {
@@ -167,12 +197,23 @@ void Loader::pin_buffers() {
   }
 }
 
-void Loader::check() {
+NonFinite Loader::check() {
   const Tracer::Span span(team_.tracer(), "checkpoint verify");
   team_.agreement().agree([&] {
     pin_buffers();
-    read_chunks(false);
+    read_chunks(Pass::check);
   });
+  std::vector<std::int64_t> flags(items_.size());
+  for (const Chunk& chunk : chunks_) {
+    if (!chunk.finite) flags[chunk.item - items_.data()] = 1;
+  }
+  Monitor& monitor = team_.monitor();
+  flags = monitor.wait(monitor.comm().allreduce(flags, MPI_MAX)).values<std::int64_t>();
+  NonFinite arrays;
+  for (std::size_t i = 0; i < flags.size(); ++i) {
+    if (flags[i] != 0) arrays.insert(items_[i].from->path);
+  }
+  return arrays;
 }
 
 void Loader::wait_for_streams() {
@@ -200,7 +241,7 @@ void Loader::load(const std::function<void()>& loaded) {
   Monitor& monitor = team_.monitor();
   wait_for_streams();
   try {
-    team_.agreement().agree([&] { read_chunks(true); });
+    team_.agreement().agree([&] { read_chunks(Pass::store); });
     broadcast_ranges();
     loaded();
   } catch (...) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/finite_history.hpp"
 #include "checkpoint/format/source.hpp"
 #include "checkpoint/registry.hpp"
 
@@ -20,8 +21,9 @@ class Loader {
   Loader(TeamState& team, const Source& source, std::vector<ReadItem> items,
          std::vector<Memory>* pinned = nullptr);
 
-  /// Collective. Reads all that `load` would, and changes nothing.
-  void check();
+  /// Collective. Reads all that `load` would, and changes nothing. Returns the arrays of the file
+  /// that are not finite.
+  NonFinite check();
   /// Collective. Overwrites the arrays, and then runs `loaded`. Since there is no way back, any
   /// failure fails the team.
   void load(const std::function<void()>& loaded);
@@ -30,11 +32,15 @@ class Loader {
   struct Chunk {
     const ReadItem* item;
     Extent extent;
+    bool finite = true;
   };
   class ChunkReader;
 
   void add_chunks(const ReadItem& item, Extent extent);
-  void read_chunks(bool store);
+  enum class Pass { check, store };
+  void read_chunks(Pass pass);
+  /// Runs `work` on each reading thread, with the thread's number. The caller's is number 0.
+  void run_threads(Pass pass, const std::function<void(int)>& work) const;
   [[nodiscard]] int thread_count() const;
   void pin_buffers();
   void wait_for_streams();

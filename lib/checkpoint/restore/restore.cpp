@@ -5,7 +5,8 @@
 #include "checkpoint/folder.hpp"
 #include "checkpoint/format/damage.hpp"
 #include "checkpoint/format/packing.hpp"
-#include "checkpoint/restore/matching.hpp"
+#include "checkpoint/restore/match_paths.hpp"
+#include "checkpoint/shared_folder.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -39,19 +40,25 @@ void require_named_step(const Reader& reader, std::int64_t named) {
 std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& folder,
                                       const std::function<void(const Reader&)>& use) {
   std::vector<Damaged> damaged;
-  for (auto steps = broadcast_steps(agreement, folder); !steps.empty(); steps.pop_back()) {
-    const std::string path = path_in(folder, checkpoint_name(steps.back()));
-    try {
-      const std::unique_ptr<Reader> reader = open_on_all_ranks(agreement, path);
-      require_named_step(*reader, steps.back());
-      use(*reader);
-      return damaged;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::corrupt) throw;
-      damaged.push_back({path, error.message()});
+  bool found = false;
+  retry_while_pruned(folder, [&] {
+    damaged.clear();
+    for (auto steps = broadcast_steps(agreement, folder); !steps.empty(); steps.pop_back()) {
+      const std::string path = path_in(folder, checkpoint_name(steps.back()));
+      try {
+        return found = read_unless_pruned(agreement, path, [&] {
+                 const std::unique_ptr<Reader> reader = open_on_all_ranks(agreement, path);
+                 require_named_step(*reader, steps.back());
+                 use(*reader);
+               });
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::corrupt) throw;
+        damaged.push_back({path, error.message()});
+      }
     }
-  }
-  if (damaged.empty()) return damaged;
+    return true;
+  });
+  if (found || damaged.empty()) return damaged;
   // The files keep their names. If all were set aside, the next run would silently start afresh.
   std::string reasons;
   for (const Damaged& file : damaged) reasons += "\n  " + file.message;
@@ -69,8 +76,9 @@ void validate_arrays(const Reader& reader, const std::vector<ReadItem>& items) {
   }
 }
 
-void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<TrackedArray>& arrays,
-                     Registry& registry, std::vector<Memory>& pinned) {
+NonFinite load_checkpoint(TeamState& team, const Reader& reader,
+                          const std::vector<TrackedArray>& arrays, Registry& registry,
+                          std::vector<Memory>& pinned) {
   std::vector<ReadItem> items;
   team.agreement().agree([&] {
     items = match_paths(reader, arrays);
@@ -88,20 +96,35 @@ void load_checkpoint(TeamState& team, const Reader& reader, const std::vector<Tr
   }
 
   Loader loader(team, reader, std::move(items), &pinned);
-  loader.check();
+  NonFinite non_finite = loader.check();
   loader.load([&] {
     for (auto& [array, text] : texts) *array.text = std::move(text);
     registry.notify_restored();
   });
+  return non_finite;
+}
+
+/// The newest checkpoint is restored even so, because some programs hold such values on purpose.
+void warn_of_non_finite(const std::string& folder, std::int64_t step, const NonFinite& arrays) {
+  constexpr int most_examined = 64;
+  const std::set<std::int64_t> good = FiniteHistory(folder, most_examined).last_good(arrays);
+  if (good.empty() && !includes_trained_state(arrays)) return;
+  warn(
+      fmt::format("step {} was restored from \"{}\" with values that are not finite (NaN or "
+                  "infinity), in {}.{}",
+                  step, folder, describe_arrays(arrays),
+                  good.empty() ? ""
+                               : fmt::format(" Step {} is from before that. To resume from it, "
+                                             "move the later checkpoints out of the folder.",
+                                             *good.begin())));
 }
 
 }  // namespace
 
 std::unique_ptr<Reader> open_on_all_ranks(Agreement& agreement, const std::string& path) {
-  File file;
+  File file = open_shared_file(agreement, path);
   std::string packed;
   agreement.agree([&] {
-    file = File::to_read(path);
     if (agreement.rank() == 0) packed = pack(read_metadata(file));
   });
   Metadata metadata = unpack_metadata(agreement.broadcast(packed, 0));
@@ -113,6 +136,21 @@ std::unique_ptr<Reader> open_on_all_ranks(Agreement& agreement, const std::strin
          path, file.size(), metadata.file_bytes);
   });
   return std::make_unique<Reader>(std::move(file), std::move(metadata));
+}
+
+bool read_unless_pruned(Agreement& agreement, const std::string& path,
+                        const std::function<void()>& use) {
+  std::optional<FileWatch> watch;
+  if (agreement.rank() == 0) watch.emplace(path);
+  try {
+    use();
+    return true;
+  } catch (const Error& error) {
+    const bool from_file = error.code() == ErrorCode::io || error.code() == ErrorCode::corrupt;
+    if (!from_file || agreement.monitor().failed()) throw;
+    if (agreement.allreduce(watch && watch->changed() ? 1 : 0, MPI_MAX) == 0) throw;
+    return false;
+  }
 }
 
 std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder) {
@@ -129,8 +167,9 @@ std::optional<Restored> restore_newest(TeamState& team, const std::string& folde
   require_distinct_paths(arrays);
 
   std::optional<Restored> restored;
+  NonFinite non_finite;
   const auto damaged = with_newest_good(agreement, folder, [&](const Reader& reader) {
-    load_checkpoint(team, reader, arrays, registry, pinned);
+    non_finite = load_checkpoint(team, reader, arrays, registry, pinned);
     restored = {reader.metadata().step, reader.metadata().ranks};
   });
   agreement.agree([&] {
@@ -139,6 +178,8 @@ std::optional<Restored> restore_newest(TeamState& team, const std::string& folde
       warn(fmt::format("{}. Step {} was restored instead{}.", file.message, restored->step,
                        read_only ? "" : ", and that file is now \"" + set_aside(file.path) + "\""));
     }
+    if (non_finite.empty()) return;
+    warn_on_error([&] { warn_of_non_finite(folder, restored->step, non_finite); });
   });
   return restored;
 }

@@ -10,6 +10,11 @@ namespace lockstep::detail {
 /// Collective. Rank 0 alone reads the metadata, and shares it.
 std::unique_ptr<Reader> open_on_all_ranks(Agreement& agreement, const std::string& path);
 
+/// Collective. Runs `use`, which reads the file at `path` and throws on all ranks or on none.
+/// Returns false if it failed because a running job has pruned or replaced that file.
+bool read_unless_pruned(Agreement& agreement, const std::string& path,
+                        const std::function<void()>& use);
+
 /// Collective. The arrays of the newest checkpoint whose metadata is whole.
 std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder);
 

@@ -1,35 +1,16 @@
 #include "checkpoint/save/saver.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "base/clock.hpp"
+#include "checkpoint/shared_folder.hpp"
 
 namespace lockstep::detail {
 namespace {
 
-/// Rank 0 broadcasts a save's outcome: an error's code and message, or zeros for success. The size
+/// Rank 0 broadcasts a save's outcome: an encoded error, or zeros for success. The size
 /// is fixed so that one broadcast is enough.
 constexpr std::size_t outcome_bytes = 2048;
-
-void require_shared_folder(Agreement& agreement, const std::string& folder) {
-  std::optional<TemporaryFile> probe;
-  agreement.agree([&] {
-    if (agreement.rank() == 0) probe.emplace(folder, 0);
-  });
-  const std::string name = agreement.broadcast(probe ? probe->name() : "", 0);
-  agreement.agree([&] {
-    try {
-      const File seen(path_in(folder, name), O_WRONLY);
-    } catch (const Error& error) {
-      fail(ErrorCode::io,
-           "the folder \"{}\" on {} is not the one that rank 0 has on {}: {} Checkpoints need a "
-           "file system that all nodes share.",
-           folder, agreement.hosts()[agreement.rank()], agreement.hosts()[0], error.message());
-    }
-  });
-}
 
 /// Refuses a step below the folder's newest, which would be pruned first and never restored.
 void require_newest(const std::string& folder, std::int64_t step) {
@@ -54,21 +35,54 @@ void require_no_capture(Device& device, const std::vector<WriteItem>& items) {
   }
 }
 
+/// Hashes the items in host memory that are only compared, and removes them. That is quicker than
+/// staging them, and takes no memory.
+Digests hash_in_place(std::vector<WriteItem>& items) {
+  Digests digests;
+  const auto in_place = [](const WriteItem& item) {
+    return item.action == WriteItem::Action::hash && item.space == Space::host;
+  };
+  for (const WriteItem& item : items) {
+    if (in_place(item)) add_to_digest(digests, item, checksums_of(item));
+  }
+  std::erase_if(items, in_place);
+  return digests;
+}
+
 }  // namespace
 
 Saver::Saver(TeamState& team, std::string folder, std::int64_t keep, std::int64_t staging_bytes)
-    : team_(team), folder_(std::move(folder)), keep_(keep), staging_(team, staging_bytes) {
+    : team_(team),
+      folder_(std::move(folder)),
+      staging_(team, staging_bytes, [] { return open_host()->free_bytes(); }) {
   Monitor& monitor = team_.monitor();
-  team_.agreement().agree([&] {
-    if (team_.rank() != 0) return;
-    lock_.emplace(folder_, monitor.hosts()[0], std::min(5.0, monitor.watchdog().timeout() / 8));
-  });
+  acquire_lock();
   require_shared_folder(team_.agreement(), folder_);
+  team_.agreement().agree([&] {
+    if (team_.rank() == 0) retention_.emplace(folder_, keep);
+    worker_.start();
+  });
   comm_ = monitor.comm().duplicate();
+}
+
+// Every attempt is a collective of its own, so waiting for a lease does not run into the deadline.
+void Saver::acquire_lock() {
+  Agreement& agreement = team_.agreement();
+  // The ranks of a job that was just killed may need a moment to die.
+  const double patience = std::min(5.0, team_.monitor().watchdog().timeout() / 8);
+  for (bool held = false;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    agreement.agree([&] {
+      if (team_.rank() != 0) return;
+      if (!lock_) lock_.emplace(folder_, agreement.hosts()[0], patience);
+      held = lock_->try_acquire();
+    });
+    if (agreement.allreduce(held ? 1 : 0, MPI_MAX) != 0) return;
+  }
 }
 
 std::unique_ptr<TemporaryFile> Saver::lay_out(std::int64_t step, const Registry::Listing& listing) {
   const Tracer::Span span(team_.tracer(), "checkpoint layout");
+  lock_->require_held();
   require_newest(folder_, step);
   if (!signature_) {
     require_distinct_paths(listing.arrays);
@@ -78,7 +92,8 @@ std::unique_ptr<TemporaryFile> Saver::lay_out(std::int64_t step, const Registry:
     placements_ = layout_.emplace(stored, team_.size()).placements();
   }
   layout_->set_step(step);
-  return std::make_unique<TemporaryFile>(folder_, layout_->file_bytes());
+  return std::make_unique<TemporaryFile>(folder_, TemporaryFile::Kind::checkpoint,
+                                         layout_->file_bytes());
 }
 
 std::shared_ptr<Writer> Saver::make_writer(std::int64_t step, const Registry::Listing& listing) {
@@ -102,11 +117,15 @@ std::shared_ptr<Writer> Saver::make_writer(std::int64_t step, const Registry::Li
 
 void Saver::start(std::int64_t step, const Registry::Listing& listing) {
   writer_ = make_writer(step, listing);
+  step_ = step;
+  completed_ = false;
+  Digests hashed;
   try {
     team_.agreement().agree([&] {
-      const std::vector<WriteItem> items =
+      std::vector<WriteItem> items =
           plan_writes(listing.arrays, placements_, team_.rank(), team_.size());
       require_no_capture(team_.device(), items);
+      hashed = hash_in_place(items);
       staging_.snapshot(items, [&](StagedBatch batch) {
         return worker_.submit(
             [writer = writer_, batch = std::move(batch)] { writer->write(batch); });
@@ -119,7 +138,8 @@ void Saver::start(std::int64_t step, const Registry::Listing& listing) {
     cancel();
     throw;
   }
-  completion_ = complete(step, worker_.submit([writer = writer_] { writer->close(); }));
+  completion_ =
+      complete(step, worker_.submit([writer = writer_, hashed] { writer->close(hashed); }));
 }
 
 Task Saver::complete(std::int64_t step, Worker::Result closed) {
@@ -136,34 +156,53 @@ Task Saver::complete(std::int64_t step, Worker::Result closed) {
   outcome += '\0';
   Pending broadcast = comm_.broadcast(outcome, 0);
   co_await broadcast;
-  if (const std::string_view received = broadcast.bytes(); received[0] != 0) {
-    failure_.emplace(static_cast<ErrorCode>(received[0]), &received[1]);
-  }
+  const std::string_view received = broadcast.bytes();
+  if (received[0] != 0) failure_ = decode_error(received.substr(0, received.find('\0')));
+  completed_ = true;
 }
 
 Task Saver::commit(std::int64_t step, std::string results, std::string& outcome) {
   const Worker::Result committed =
       worker_.submit([this, step, writer = writer_, results = std::move(results)] {
-        writer->commit(results, *layout_, step, keep_);
+        commit_file(*writer, step, results);
       });
-  worker_.submit([writer = writer_] { writer->release_pruned(); });
+  worker_.submit([this] { retention_->release_pruned(); });
   co_await until([&] { return ready_within(committed, 0); });
   try {
     committed.get();
   } catch (...) {
     const Error error = current_error();
-    outcome = fmt::format("{}step {} was not saved, and earlier checkpoints are intact: {}",
-                          static_cast<char>(error.code()), step, error.message());
+    outcome = encode_error(
+        {error.code(), fmt::format("step {} was not saved, and earlier checkpoints are intact: {}",
+                                   step, error.message())});
   }
 }
 
+void Saver::commit_file(Writer& writer, std::int64_t step, std::string_view results) {
+  const Tracer::Span span(team_.tracer(), "checkpoint commit");
+  const std::unique_ptr<TemporaryFile> removed_on_failure = writer.take_temporary();
+  // A job that took the folder over has removed this file, which is what the ranks would report.
+  lock_->require_held();
+  const MergedResults merged(results, layout_->blocks(), team_.monitor().hosts());
+  copy_check_.run(merged.digests(), layout_->arrays(), team_.monitor().hosts());
+  NonFinite non_finite;
+  for (const std::int64_t array : merged.non_finite())
+    non_finite.insert(layout_->arrays().at(array).path);
+  retention_->require_replaceable(step, non_finite);
+
+  writer.complete_file(merged, *layout_);
+  lock_->require_held();
+  writer.commit(step);
+  retention_->prune(step, non_finite);
+}
+
 void Saver::poll() {
-  if (!writer_ || failure_ || !team_.monitor().usable()) return;
+  if (!busy() || !team_.monitor().usable()) return;
   // Warn now, since the `save` or `wait` that throws the failure may be hours away.
   if (completion_.poll() && failure_ && team_.rank() == 0) warn(failure_->message());
 }
 
-bool Saver::await_progress() {
+void Saver::await_progress() {
   Monitor& monitor = team_.monitor();
   const std::int64_t jobs_done = worker_.jobs_done();
   const double start = now();
@@ -181,16 +220,27 @@ bool Saver::await_progress() {
         return done || worker_.jobs_done() != jobs_done;
       },
       "a checkpoint to reach the disk");
-  return done;
 }
 
 void Saver::finish() {
   if (!writer_) return;
   // A large save may outlast the timeout, so the deadline restarts after each job of the writer.
-  for (bool done = false; !done;) done = await_progress();
+  while (!completed_) await_progress();
   completion_ = {};
   writer_.reset();
   if (failure_) throw Error(*std::exchange(failure_, {}));
+}
+
+void Saver::finish_at_teardown() {
+  try {
+    if (busy()) team_.monitor().check_collective();
+    finish();
+  } catch (const Error& error) {
+    if (!busy()) throw;
+    fail(error.code(),
+         "the save of step {} to \"{}\" was dropped before this rank saw it committed: {}", step_,
+         folder_, error.message());
+  }
 }
 
 // The writer thread gets the last reference, because removing the file may block.
@@ -205,6 +255,7 @@ bool Saver::stop() {
     comm_.abandon();
     cancel();
   }
+  worker_.submit([this] { lock_.reset(); });  // Releasing it is a write too, and may block.
   Monitor& monitor = team_.monitor();
   return worker_.idle_within(monitor.failed() ? team_.settings().grace
                                               : monitor.watchdog().timeout());

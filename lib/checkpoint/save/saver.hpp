@@ -1,5 +1,7 @@
 #pragma once
 
+#include "checkpoint/folder_lock.hpp"
+#include "checkpoint/save/retention.hpp"
 #include "checkpoint/save/writer.hpp"
 
 namespace lockstep::detail {
@@ -17,24 +19,34 @@ class Saver {
   void poll();
   /// Collective. Waits for the commit of the save in flight, if there is one.
   void finish();
+  /// The same for a destructor. If the team can no longer communicate, it throws that the save is
+  /// lost.
+  void finish_at_teardown();
+  /// Whether a save is in flight, and this rank does not know its outcome yet.
+  [[nodiscard]] bool busy() const { return writer_ && !completed_; }
   /// Drops the save in flight without communicating. False if the writer thread is stuck, in which
   /// case neither this object nor the team may be destroyed.
   bool stop();
 
  private:
+  void acquire_lock();
   /// Rank 0's part of `make_writer`.
   std::unique_ptr<TemporaryFile> lay_out(std::int64_t step, const Registry::Listing& listing);
   std::shared_ptr<Writer> make_writer(std::int64_t step, const Registry::Listing& listing);
   void cancel();
-  /// Waits until the writer has finished another job, or the save is over. True if it is over.
-  bool await_progress();
+  /// Waits until the writer has finished another job, or the save is over.
+  void await_progress();
   Task complete(std::int64_t step, Worker::Result closed);
   Task commit(std::int64_t step, std::string results, std::string& outcome);
+  /// Rank 0's last job on the writer thread.
+  void commit_file(Writer& writer, std::int64_t step, std::string_view results);
 
   TeamState& team_;
   const std::string folder_;
-  const std::int64_t keep_;
-  std::optional<FolderLock> lock_;  ///< On rank 0.
+  // Only rank 0 uses these three.
+  std::optional<FolderLock> lock_;
+  std::optional<Retention> retention_;
+  CopyCheck copy_check_;
   Comm comm_;
 
   std::optional<std::uint64_t> signature_;  ///< Of the arrays that the next two were made for.
@@ -43,7 +55,9 @@ class Saver {
   Staging staging_;
 
   std::shared_ptr<Writer> writer_;  ///< From `start` to `finish`, so on all ranks or on none.
+  std::int64_t step_ = -1;
   Task completion_;
+  bool completed_ = false;
   std::optional<Error> failure_;
   Worker worker_;  ///< Last, since its jobs use all of the above.
 };

@@ -24,16 +24,28 @@ WriteItem take_front(WriteItem& rest, std::int64_t bytes) {
 
 }  // namespace
 
-// Even a small cap is split into several buffers, so that one is filled while another is written.
-Staging::Staging(TeamState& team, std::int64_t cap)
-    : team_(team),
-      room_(std::max(whole_blocks_of(cap), checksum_block_bytes)),
-      buffer_bytes_(std::clamp(whole_blocks_of(cap / 4), checksum_block_bytes, 16 * mib)) {}
+Staging::Staging(TeamState& team, std::int64_t cap, std::function<std::int64_t()> free_bytes)
+    : team_(team), cap_(cap), free_bytes_(std::move(free_bytes)) {}
+
+void Staging::set_room(std::int64_t wanted) {
+  std::int64_t limit = cap_;
+  if (wanted > held_ && held_ < cap_) {
+    // A cgroup kills a job that takes too much, so a failed allocation cannot be relied on. The
+    // node's ranks all save at once, and leave half of the memory to the program and the file
+    // cache.
+    limit = std::min(limit, (held_ + (free_bytes_() / team_.topology().node.size())) / 2);
+  }
+  room_ = std::max(whole_blocks_of(limit), checksum_block_bytes) - held_;
+  // Even a small limit is split into several buffers, so that one is filled while another is
+  // written.
+  buffer_bytes_ = std::clamp(whole_blocks_of(limit / 4), checksum_block_bytes, 16 * mib);
+}
 
 void Staging::snapshot(const std::vector<WriteItem>& items,
                        const std::function<Worker::Result(StagedBatch)>& write) {
   std::int64_t left = 0;
   for (const WriteItem& item : items) left += item.bytes;
+  set_room(left);
   auto next = items.begin();
   WriteItem rest;
   for (std::size_t index = 0; left > 0;) {
@@ -70,6 +82,7 @@ void Staging::grow(std::int64_t wanted) {
   try {
     buffers_.push_back({team_.device().allocate_pinned(bytes, "checkpoint staging"), bytes, {}});
     room_ -= bytes;
+    held_ += bytes;
   } catch (...) {
     if (buffers_.empty() || current_error().code() != ErrorCode::out_of_memory) throw;
     room_ = 0;  // A slow save is better than none.

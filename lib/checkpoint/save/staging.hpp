@@ -17,7 +17,8 @@ struct StagedBatch {
 /// given back, since freeing pinned memory waits for the whole GPU.
 class Staging {
  public:
-  Staging(TeamState& team, std::int64_t cap);
+  /// `free_bytes` tells how much host memory the job may still take on this node.
+  Staging(TeamState& team, std::int64_t cap, std::function<std::int64_t()> free_bytes);
 
   /// Copies the items, each in the order of its stream, and hands them to `write` a buffer at a
   /// time. Once the cap is reached, it waits for an earlier buffer to be written, and reuses that.
@@ -33,13 +34,18 @@ class Staging {
 
   /// Waits for buffer `index` to be free, and advances `index`. `wanted` bytes remain to be copied.
   Buffer& next_buffer(std::size_t& index, std::int64_t wanted);
+  /// Sets how far the buffers may grow for a snapshot of `wanted` bytes.
+  void set_room(std::int64_t wanted);
   void grow(std::int64_t wanted);
   void copy(WriteItem item, std::byte* to, StagedBatch& batch);
   void record_events(StagedBatch& batch);
 
   TeamState& team_;
-  std::int64_t room_;  ///< What the cap still allows.
-  std::int64_t buffer_bytes_;
+  const std::int64_t cap_;
+  const std::function<std::int64_t()> free_bytes_;
+  std::int64_t held_ = 0;
+  std::int64_t room_ = 0;
+  std::int64_t buffer_bytes_ = 0;
   std::deque<Buffer> buffers_;
 };
 

@@ -2,12 +2,15 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <utility>
+
+#include "base/thread.hpp"
 
 namespace lockstep::detail {
 
-Worker::Worker() : thread_([this] { serve(); }) {}
+void Worker::start() {
+  thread_ = start_thread("writing checkpoints", [this] { serve(); });
+}
 
 Worker::~Worker() {
   {
@@ -15,7 +18,7 @@ Worker::~Worker() {
     stopping_ = true;
   }
   changed_.notify_all();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 Worker::Result Worker::submit(std::function<void()> job) {
@@ -38,10 +41,6 @@ bool Worker::idle_within(double seconds) {
 }
 
 void Worker::serve() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, fault);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   pthread_setname_np(pthread_self(), "lockstep-writer");
 
   std::unique_lock lock(mutex_);

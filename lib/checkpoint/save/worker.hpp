@@ -15,12 +15,14 @@ class Worker {
  public:
   using Result = std::shared_future<void>;
 
-  Worker();
+  Worker() = default;
   /// Finishes every job first.
   ~Worker();
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
 
+  /// Comes before any other call. Throws if the thread cannot start.
+  void start();
   /// What the job captured is destroyed on the worker, before the result is ready.
   Result submit(std::function<void()> job);
   [[nodiscard]] std::int64_t jobs_done();

@@ -6,6 +6,13 @@ namespace lockstep::detail {
 
 /// Consecutive bytes that this rank contributes to a checkpoint.
 struct WriteItem {
+  enum class Action {
+    write,  ///< Whole blocks that start on a page, because an NFS client may write back whole
+            ///< pages.
+    send,   ///< A fragment of one block, which goes to rank 0 for the commit.
+    hash,   ///< Whole blocks that another rank writes, and that are only compared with those.
+  };
+
   const std::byte* data = nullptr;
   std::int64_t bytes = 0;
   Space space = Space::host;
@@ -14,9 +21,11 @@ struct WriteItem {
 
   std::int64_t offset = 0;    ///< In the file.
   std::int64_t checksum = 0;  ///< The number of its first block, among the file's.
-  /// A rank writes only whole blocks that start on a page, because an NFS client may write back
-  /// whole pages. Anything else is a fragment of one block, and goes to rank 0 for the commit.
-  bool fragment = false;
+  Action action = Action::write;
+
+  std::int64_t array = 0;  ///< Its index in the listing.
+  DType type = u8;
+  bool compared = false;  ///< Whether the ranks compare their copies of the array.
 };
 
 /// Lists what this rank writes: its part of the replicated arrays, its shards, and its own state.

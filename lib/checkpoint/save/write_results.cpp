@@ -11,7 +11,7 @@
 namespace lockstep::detail {
 namespace {
 
-enum class Entry : char { checksums, fragment, failure };
+enum class Entry : char { checksums, fragment, non_finite, digest, failure };
 
 /// Results climb about one level each step, so the tree is wide: 4,096 ranks need three levels.
 constexpr int branches = 16;
@@ -49,8 +49,14 @@ void WriteResults::add_fragment(std::int64_t block, std::int64_t offset, std::st
   packer_(Entry::fragment, block, offset, bytes);
 }
 
+void WriteResults::add_non_finite(std::int64_t array) { packer_(Entry::non_finite, array); }
+
+void WriteResults::add_digest(int rank, std::int64_t array, std::uint64_t digest) {
+  packer_(Entry::digest, rank, array, digest);
+}
+
 void WriteResults::add_failure(int rank, const Error& error) {
-  packer_(Entry::failure, rank, error.code(), std::string_view(error.message()));
+  packer_(Entry::failure, rank, std::string_view(encode_error(error)));
 }
 
 Task gather_results(const Comm& comm, std::string& results) {
@@ -74,7 +80,7 @@ Task gather_results(const Comm& comm, std::string& results) {
 
 MergedResults::MergedResults(std::string_view results, std::int64_t blocks,
                              std::span<const std::string> hosts)
-    : checksums_(blocks), recorded_(blocks) {
+    : checksums_(blocks), recorded_(blocks), digests_(hosts.size()) {
   std::map<int, Error> failures;
   for (Unpacker unpack(results); !unpack.empty();) {
     Entry entry{};
@@ -87,12 +93,20 @@ MergedResults::MergedResults(std::string_view results, std::int64_t blocks,
     } else if (entry == Entry::fragment) {
       Fragment& fragment = fragments_.emplace_back();
       unpack(fragment.block, fragment.offset, fragment.bytes);
+    } else if (entry == Entry::non_finite) {
+      std::int64_t array = 0;
+      unpack(array);
+      non_finite_.insert(array);
+    } else if (entry == Entry::digest) {
+      int rank = 0;
+      std::int64_t array = 0;
+      unpack(rank, array);
+      unpack(digests_.at(rank)[array]);
     } else {
       int rank = 0;
-      ErrorCode code{};
-      std::string message;
-      unpack(rank, code, message);
-      failures.try_emplace(rank, code, message);
+      std::string_view encoded;
+      unpack(rank, encoded);
+      failures.try_emplace(rank, decode_error(encoded));
     }
   }
   if (!failures.empty()) {

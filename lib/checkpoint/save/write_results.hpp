@@ -5,6 +5,7 @@
 
 #include "checkpoint/format/file.hpp"
 #include "checkpoint/format/packing.hpp"
+#include "checkpoint/save/copy_check.hpp"
 #include "transport/mpi/comm.hpp"
 
 namespace lockstep::detail {
@@ -15,6 +16,9 @@ class WriteResults {
   void add_checksums(std::int64_t first, const std::vector<std::uint64_t>& checksums);
   /// Bytes of block number `block`, for rank 0 to write at `offset`.
   void add_fragment(std::int64_t block, std::int64_t offset, std::string_view bytes);
+  /// This rank has seen a NaN or an infinity in the array with this index.
+  void add_non_finite(std::int64_t array);
+  void add_digest(int rank, std::int64_t array, std::uint64_t digest);
   void add_failure(int rank, const Error& error);
 
   [[nodiscard]] std::string take() { return packer_.take(); }
@@ -34,6 +38,9 @@ class MergedResults {
 
   void write_fragments(const File& file) const;
   [[nodiscard]] const std::vector<std::uint64_t>& checksums() const { return checksums_; }
+  [[nodiscard]] const std::set<std::int64_t>& non_finite() const { return non_finite_; }
+  /// One for each rank.
+  [[nodiscard]] const std::vector<Digests>& digests() const { return digests_; }
 
  private:
   struct Fragment {
@@ -48,6 +55,8 @@ class MergedResults {
   std::vector<Fragment> fragments_;
   std::vector<std::uint64_t> checksums_;
   std::vector<bool> recorded_;
+  std::set<std::int64_t> non_finite_;
+  std::vector<Digests> digests_;
 };
 
 }  // namespace lockstep::detail

@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
+#include <cerrno>
+
+#include "base/clock.hpp"
+#include "checkpoint/format/finite.hpp"
 
 namespace lockstep::detail {
 
@@ -27,14 +30,7 @@ void Writer::write(const StagedBatch& batch) {
     await_copies(batch);
     if (failed_ || abandoned()) return;
     const Tracer::Span span(team_.tracer(), "checkpoint write");
-    for (const WriteItem& item : batch.items) {
-      if (item.fragment) {
-        results_.add_fragment(item.checksum, item.offset,
-                              bytes_of(std::span(item.data, item.bytes)));
-      } else {
-        write_blocks(item);
-      }
-    }
+    for (const WriteItem& item : batch.items) write_item(item);
   });
 }
 
@@ -47,44 +43,60 @@ void Writer::await_copies(const StagedBatch& batch) const {
   }
 }
 
-void Writer::write_blocks(const WriteItem& item) {
-  // Without O_CREAT, a rank that does not see rank 0's file fails instead of writing its own.
-  if (!file_.is_open()) file_ = File(path_, O_WRONLY);
-  file_.write(item.data, item.bytes, item.offset);
-  if (item.bytes >= mib) file_.start_writeback(item.bytes, item.offset);
-
-  std::vector<std::uint64_t> checksums;
-  for (std::int64_t at = 0; at < item.bytes; at += checksum_block_bytes) {
-    checksums.push_back(
-        checksum_of(item.data + at, std::min(checksum_block_bytes, item.bytes - at)));
+void Writer::open_file() {
+  // Some network file systems take a moment to show a new file to other nodes.
+  for (const double deadline = now() + 5; !file_.is_open();) {
+    try {
+      // Without O_CREAT, a rank that does not see rank 0's file fails instead of writing its own.
+      file_ = File(path_, O_WRONLY);
+    } catch (const IoError& error) {
+      if (error.number != ENOENT || team_.rank() == 0 || abandoned() || now() > deadline) throw;
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
   }
-  results_.add_checksums(item.checksum, checksums);
 }
 
-void Writer::close() {
+void Writer::write_item(const WriteItem& item) {
+  using Action = WriteItem::Action;
+  if (item.action == Action::write) {
+    open_file();
+    file_.write(item.data, item.bytes, item.offset);
+    if (item.bytes >= mib) file_.start_writeback(item.bytes, item.offset);
+  }
+  const std::vector<std::uint64_t> checksums = checksums_of(item);
+  if (item.compared) add_to_digest(digests_, item, checksums);
+  if (item.action == Action::hash) return;
+
+  if (item.action == Action::send) {
+    results_.add_fragment(item.checksum, item.offset, bytes_of(std::span(item.data, item.bytes)));
+  } else {
+    results_.add_checksums(item.checksum, checksums);
+  }
+  if (!all_finite(item.data, item.bytes, item.type)) results_.add_non_finite(item.array);
+}
+
+void Writer::close(const Digests& hashed) {
   const Tracer::Span span(team_.tracer(), "checkpoint sync");
   attempt([&] {
+    for (const auto& [array, digest] : hashed) digests_[array] += digest;
+    for (const auto& [array, digest] : digests_) results_.add_digest(team_.rank(), array, digest);
     File file = std::move(file_);
     if (file.is_open() && !failed_ && !abandoned()) file.finish();
   });
 }
 
-void Writer::commit(std::string_view results, const FileLayout& layout, std::int64_t step,
-                    std::int64_t keep) {
-  const Tracer::Span span(team_.tracer(), "checkpoint commit");
-  const std::unique_ptr<TemporaryFile> removed_on_failure = std::move(temporary_);
-  const MergedResults merged(results, layout.blocks(), team_.monitor().hosts());
-
+void Writer::complete_file(const MergedResults& merged, const FileLayout& layout) {
   // Opened afresh, so that an NFS client drops what it cached of pages that others have written.
   File file(path_, O_WRONLY);
   layout.copy_to(file);
   merged.write_fragments(file);
   file.write(merged.checksums().data(), layout.blocks() * 8, layout.checksums_offset());
   file.finish();
+}
 
+void Writer::commit(std::int64_t step) {
   if (abandoned()) fail(ErrorCode::peer_failed, "the team failed before the commit");
   publish(path_, folder_, step);
-  pruned_ = prune(folder_, keep);
 }
 
 }  // namespace lockstep::detail

@@ -24,22 +24,24 @@ class Writer {
   // Every rank calls these. They record a failure in the results, and do not throw it.
 
   void write(const StagedBatch& batch);
-  /// Syncs what this rank wrote.
-  void close();
+  /// Syncs what this rank wrote. `hashed` covers the items that did not pass through `write`.
+  void close(const Digests& hashed);
   [[nodiscard]] std::string take_results() { return results_.take(); }
 
   // Rank 0 then calls these.
 
-  /// Completes the file from the results of all ranks, renames it, and prunes the folder.
-  void commit(std::string_view results, const FileLayout& layout, std::int64_t step,
-              std::int64_t keep);
-  /// Gives back the space of the checkpoints that were pruned.
-  void release_pruned() { pruned_.clear(); }
+  /// The file is removed with the result, unless it has been committed by then.
+  [[nodiscard]] std::unique_ptr<TemporaryFile> take_temporary() { return std::move(temporary_); }
+  /// Adds the metadata and the results of all ranks to the file, and syncs it.
+  void complete_file(const MergedResults& merged, const FileLayout& layout);
+  /// Gives the file its checkpoint's name.
+  void commit(std::int64_t step);
 
  private:
   void attempt(const std::function<void()>& action);
   void await_copies(const StagedBatch& batch) const;
-  void write_blocks(const WriteItem& item);
+  void write_item(const WriteItem& item);
+  void open_file();
   [[nodiscard]] bool abandoned() const { return cancelled_ || team_.monitor().failed(); }
 
   TeamState& team_;
@@ -48,9 +50,9 @@ class Writer {
   std::unique_ptr<TemporaryFile> temporary_;
   File file_;
   WriteResults results_;
+  Digests digests_;
   bool failed_ = false;
   std::atomic<bool> cancelled_ = false;
-  std::vector<File> pruned_;
 };
 
 }  // namespace lockstep::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <lockstep/types.hpp>
+
+#include <cstdint>
+
+namespace lockstep::detail {
+
+/// Whether host memory of any alignment holds no NaN and no infinity. Integers are always finite.
+bool all_finite(const void* data, std::int64_t bytes, DType type);
+
+}  // namespace lockstep::detail

@@ -76,7 +76,7 @@ std::string describe_blas() {
 std::string blas_advice() {
   if (vector_kernels() == nullptr || !runs_sse_kernels()) return {};
   return std::string("OpenBLAS runs its ") + openblas_get_corename() +
-         " kernels, which leave this CPU's vector units idle and take about three times as long. "
+         " kernels, which leave this CPU's vector units idle and take several times as long. "
          "Set OPENBLAS_CORETYPE=" +
          vector_kernels() + " for every rank, or use a newer OpenBLAS.";
 }

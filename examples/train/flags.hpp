@@ -19,7 +19,7 @@ namespace flags {
 /// given. An `Error` from `take` becomes a usage error.
 template <class Take>
 CLI::Option* add(CLI::App& app, const std::string& name, const std::string& kind,
-                 const std::string& help, Take take) {
+                 const std::string& help, const Take& take) {
   const auto check_and_take = [=](const std::string& text) {
     // An unset variable in a batch script leaves a flag with no value.
     if (name.starts_with("-") && (text.starts_with("--") || text == "-h")) {

@@ -174,7 +174,7 @@ std::string parse_path(std::string_view text) {
   if (canonical(text).empty() || text.find('\0') != std::string_view::npos) {
     refuse_text(text, "a path that is not empty");
   }
-  const std::string written(text);
+  std::string written(text);
   std::string path = written.substr(0, written.find_last_not_of("\r\n") + 1);
   const std::size_t slash = std::min(path.find('/'), path.size());
   const auto home = path.front() == '~' ? home_of(path.substr(1, slash - 1)) : std::nullopt;

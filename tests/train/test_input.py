@@ -109,9 +109,10 @@ def test_the_test_set_is_optional(outcome, clean, images, tmp_path, empty):
     assert bits == clean[1]
 
 
-def test_zeros_that_may_be_unwritten_draw_a_warning(train, images, tmp_path):
-    data = unwritten((103, 20), rows=50)(tmp_path / "data.h5", images)
-    assert "from sample 50 on" in train(1, "--data", data, "--steps", 0).stderr
+@pytest.mark.parametrize(("first", "last"), [(100, 102), (30, 59)])
+def test_zeros_that_may_be_unwritten_draw_a_warning(train, images, tmp_path, first, last):
+    data = setting("train/x", slice(first, last + 1), 0)(tmp_path / "data.h5", images)
+    assert f"in samples {first} to {last}" in train(1, "--data", data, "--steps", 0).stderr
 
 
 def edited_idx(edit, suffix=""):
@@ -197,7 +198,7 @@ BAD = {
     "neither integers nor floating-point": replacing("train/y", lambda y: y.astype("S3")),
     "never written": unwritten((103, 20)),
     "some or all of it": unwritten((103, 20), rows=50, chunks=(10, 20)),
-    "from sample 50 on": unwritten((103, 20), rows=50, fillvalue=7),
+    "in samples 50 to 102": unwritten((103, 20), rows=50, fillvalue=7),
     "more than this machine's": unwritten((2**31, 2**31), chunks=(1, 1)),
     "cannot read /train/x": bad_lzf,
     "Install liblzf-dev": hdf5_of(compression="lzf"),

@@ -164,7 +164,7 @@ std::string with_block(const std::string& pattern, int block) {
 
 /// Looks for a source of a virtual dataset where HDF5 does, and in the same order.
 std::optional<fs::path> find_source(hid_t dataset, fs::path source, const std::string& name) {
-  const fs::path own = file_of(dataset);
+  fs::path own = file_of(dataset);
   if (source == ".") return own;
   std::vector<fs::path> candidates;
   if (source.is_absolute()) candidates.push_back(std::exchange(source, source.filename()));
@@ -203,8 +203,9 @@ class SourceCheck {
       require_raw_files(dataset, *region, name);
     } else if ((kind == H5D_CONTIGUOUS && H5Dget_storage_size(dataset) == 0) ||
                (kind == H5D_CHUNKED && !has_chunks(dataset, *layout, *region, name))) {
-      throw InputError("{} claims the shape [{}], but some or all of it was never written", name,
-                       fmt::join(extents_of(*region, name), ", "));
+      throw InputError(
+          "{} claims the shape [{}], but some or all of it is missing: it was never written", name,
+          fmt::join(extents_of(*region, name), ", "));
     }
     return count;
   }
@@ -223,9 +224,9 @@ class SourceCheck {
     std::size_t mappings = 0;
     checked(H5Pget_virtual_count(layout, &mappings), name);
     // The shape of a growing dataset depends on its sources, so they are all opened first.
-    std::vector<Supply> supplies;
+    std::vector<Supply> supplies(mappings);
     for (std::size_t i = 0; i < mappings; ++i) {
-      supplies.push_back(open_sources(dataset, layout, i, name, depth));
+      supplies[i] = open_sources(dataset, layout, i, name, depth);
     }
 
     const Handle space(H5Dget_space(dataset), name);

@@ -2,6 +2,7 @@
 // the elements. All numbers are big-endian.
 #include "idx.hpp"
 
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

@@ -1,5 +1,7 @@
 #include "samples.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -93,20 +95,28 @@ void require_finite(const Array& inputs, std::int64_t features) {
                    at % features, std::isnan(*bad) ? ", which is a missing value" : "");
 }
 
-/// A writer that stops half way through storage that is already allocated leaves no other trace
-/// than samples of nothing but the fill value. Zeros may also be real, as may a single such sample.
-void check_last_samples(const Array& inputs, std::int64_t count, std::int64_t features) {
+/// A writer that skips a part of storage that is already allocated leaves no other trace than a run
+/// of samples with nothing but the fill value. Such samples may also be real, above all zeros.
+void check_blank_samples(const Array& inputs, std::int64_t count, std::int64_t features) {
   if (!inputs.fill || features == 1) return;
-  std::int64_t written = count * features;
-  while (written > 0 && inputs[written - 1] == *inputs.fill) --written;
-  const std::int64_t blank = ((count * features) - written) / features;
-  if (blank == 0) return;
-  const std::string finding = fmt::format(
-      "{} has nothing but its fill value, {}, from sample {} on: those samples are missing if they "
-      "were never written",
-      inputs.name, *inputs.fill, count - blank);
-  if (*inputs.fill != 0 && blank > 1) throw InputError("{}", finding);
-  warn(finding);
+  const auto is_blank = [&](std::int64_t sample) {
+    std::int64_t feature = 0;
+    while (feature < features && inputs[(sample * features) + feature] == *inputs.fill) ++feature;
+    return feature == features;
+  };
+  constexpr std::int64_t suspect_run = 16;
+  for (std::int64_t first = 0, end = 0; first < count; first = ++end) {
+    while (end < count && is_blank(end)) ++end;
+    const bool certain = *inputs.fill != 0 && end - first > 1;
+    if (!certain && end - first < suspect_run && end < count) continue;
+    const std::string finding = fmt::format(
+        "{} has nothing but its fill value, {}, in samples {} to {}. They are missing if they were "
+        "never written.",
+        inputs.name, *inputs.fill, first, end - 1);
+    if (certain) throw InputError("{}", finding);
+    warn(finding);
+    return;
+  }
 }
 
 }  // namespace
@@ -134,7 +144,7 @@ Samples make_samples(Array inputs, const Array& labels, SampleAxis axis) {
     throw InputError("{} has more than {} samples or features", inputs.name, max_extent);
   }
   require_finite(inputs, samples.features);
-  check_last_samples(inputs, layout.count, samples.features);
+  check_blank_samples(inputs, layout.count, samples.features);
   if (inputs.eight_bit) {
     for (float& value : inputs.floats) value /= 255;
   }

@@ -80,7 +80,10 @@ void add_training(CLI::App& app, Options& options) {
                if (!read_number(text, options.seed)) options.seed = ls::parse_count(text);
              });
   add_choice(app, "--optimizer", options.rule,
-             {{"adamw", RuleName::adamw}, {"adam", RuleName::adam}, {"sgd", RuleName::sgd}},
+             {{"adamw", RuleName::adamw},
+              {"adam", RuleName::adam},
+              {"amsgrad", RuleName::amsgrad},
+              {"sgd", RuleName::sgd}},
              "With PyTorch's defaults [adamw]");
   add_real(app, "--lr", options.lr, "RATE", "The learning rate [1e-3]", 0);
   add_real(app, "--clip", options.optimizer.clip, "NORM", "The largest norm of the gradient",

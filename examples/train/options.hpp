@@ -11,7 +11,7 @@ namespace train {
 
 enum class ExitStatus : int { done = 0, error = 1, usage = 2, stopped = 75 };
 
-enum class RuleName : int { adamw, adam, sgd };
+enum class RuleName : int { adamw, adam, amsgrad, sgd };
 
 /// `main` answers this flag before it starts MPI, so that scripts can ask before they launch.
 inline constexpr const char* libraries_flag = "--libraries";

@@ -25,6 +25,7 @@ constexpr std::int64_t loss_samples = 5000;
 ls::Rule rule_of(const Options& options) {
   if (options.rule == RuleName::sgd) return ls::SGD{.lr = options.lr};
   if (options.rule == RuleName::adam) return ls::Adam{.lr = options.lr};
+  if (options.rule == RuleName::amsgrad) return ls::Adam{.lr = options.lr, .amsgrad = true};
   return ls::AdamW{.lr = options.lr};
 }
 
@@ -74,9 +75,10 @@ class Run {
     console_.line(fmt::format("data: {} training and {} test samples, {} features, {} classes{}",
                               data_.train.count(), data_.test.count(), data_.train.features,
                               data_.classes, data_.transposed ? " (transposed)" : ""));
-    console_.line(fmt::format("team: ranks={} nodes={} device={} transport={}{}", team_.size(),
-                              team_.nodes(), name_of(team_.device()), name_of(team_.transport()),
-                              on_cpu ? " " + describe_blas() : ""));
+    console_.line(fmt::format(
+        "team: ranks={} nodes={} device={} transport={} reduction={}{}", team_.size(),
+        team_.nodes(), name_of(team_.device()), name_of(team_.transport()),
+        name_of(network_->model().reduce_method()), on_cpu ? " " + describe_blas() : ""));
     if (on_cpu) warn_of_slow_blas(team_);
   }
 

@@ -1,12 +1,14 @@
 """What lockstep-train should compute, in one process of PyTorch and in f64."""
 
 import contextlib
+import functools
 import itertools
 
 import numpy as np
 import torch
 
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+OPTIMIZERS["amsgrad"] = functools.partial(torch.optim.Adam, amsgrad=True)
 #: Over ten times the rounding error of a pre-activation in f32.
 KINK_MARGIN = 2e-6
 

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 from train.oracle import NearKink, Oracle, trained_off_the_kink  # noqa: E402
 
-RATES = {"adamw": 0.01, "adam": 0.01, "sgd": 0.2}
+RATES = {"adamw": 0.01, "adam": 0.01, "sgd": 0.2, "amsgrad": 0.05}
 ROUNDING = 2e-5
 
 
@@ -57,11 +57,21 @@ def compare(train, images, tmp_path):
     ("ranks", "optimizer"),
     [
         also_on_gpu(*case) if case in [(1, "adam"), (2, "sgd"), (4, "adamw")] else case
-        for case in [(ranks, optimizer) for ranks in (1, 2, 3, 4) for optimizer in RATES]
+        for case in [
+            (ranks, optimizer) for ranks in (1, 2, 3, 4) for optimizer in ("adamw", "adam", "sgd")
+        ]
     ],
 )
 def test_uneven_batches(compare, ranks, optimizer):
     compare(ranks, optimizer)
+
+
+@pytest.mark.gpu
+def test_amsgrad(compare, tmp_path):
+    compare(3, "amsgrad")
+    saved = trainer.saved_state(tmp_path / "run")
+    largest, latest = (saved[f"optimizer/fc1.weight/{s}exp_avg_sq"] for s in ("max_", ""))
+    assert (largest > latest * 1.001).any()  # Otherwise Adam would pass too.
 
 
 def test_more_ranks_than_samples(compare):

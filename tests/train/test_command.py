@@ -114,6 +114,14 @@ def test_slow_blas_kernels_draw_one_warning_whose_remedy_works(train, small):
     assert warnings(remedy) == []
 
 
+def test_the_team_line_names_the_reduction(train, small):
+    def method(*flags):
+        output = train(2, *small, "--steps", 0, *flags, env={"LOCKSTEP_TRANSPORT": "mpi"}).stdout
+        return re.search(r"(?m)^team: .* reduction=(\S+)", output)[1]
+
+    assert (method(), method("--shard")) == ("allreduce", "partitioned")
+
+
 def test_the_seed_decides_the_start(train, small, tmp_path):
     for name, ranks, seed in (("a", 1, 1), ("b", 3, 1), ("c", 1, 2)):
         train(ranks, *small, "--steps", 0, "--seed", seed, "--checkpoint-dir", tmp_path / name)

@@ -3,8 +3,10 @@
 #include <filesystem>
 
 #include "base/access.hpp"
-#include "checkpoint/restore.hpp"
-#include "checkpoint/saver.hpp"
+#include "base/teardown.hpp"
+#include "checkpoint/format/hdf5.hpp"
+#include "checkpoint/restore/restore.hpp"
+#include "checkpoint/save/saver.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -13,28 +15,41 @@ class CheckpointsState {
  public:
   CheckpointsState(std::shared_ptr<TeamState> team, const std::string& folder,
                    Sized<CheckpointOptions> given)
-      : team_(std::move(team)), inventory_(*team_) {
+      : team_(std::move(team)), registry_(*team_) {
     const CheckpointOptions options =
         team_->collectives().checked([&] { return validated(folder, given); });
     team_->collectives().enter(fmt::format("Checkpoints(keep {}{})", options.keep,
                                            options.read_only ? ", read only" : ""));
     // The host program may change its working folder later.
-    team_->agreement().agree([&] { folder_ = std::filesystem::absolute(folder); });
+    team_->agreement().agree([&] {
+      folder_ = std::filesystem::absolute(folder);
+      // An HDF5 that Lockstep cannot use is reported now, and not at the first save.
+      if (team_->rank() == 0) with_hdf5([] {});
+    });
     if (options.read_only) return;
 
     saver_.emplace(
         *team_, folder_, options.keep,
         options.staging_bytes > 0 ? options.staging_bytes : team_->settings().staging_bytes);
     step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
-    finalize_hook_.emplace([this] { commit_if_possible(); });
+    call_hook_ = team_->collectives().on_call().add([this] {
+      try {
+        saver_->poll();
+      } catch (...) {
+        // The save keeps its error, and the next step, `poll`, `save` or `wait` throws it again.
+      }
+    });
+    finalize_hook_.emplace([this] { commit_at_teardown(); });
   }
 
-  /// In place of the destructor, which cannot decline to run.
+  /// The deleter. It leaks the state if the writer thread is stuck, since that thread still uses
+  /// it.
   static void destroy(CheckpointsState* state) noexcept {
     bool stopped = false;
-    if (!state->unwind_.unwinding()) warn_on_error([&] { state->commit_if_possible(); });
+    if (!state->unwind_.unwinding()) state->commit_at_teardown();
     warn_on_error([&] {
       state->step_hook_.reset();
+      state->call_hook_.reset();
       state->finalize_hook_.reset();
       stopped = !state->saver_ || state->saver_->stop();
       if (!stopped) {
@@ -44,19 +59,19 @@ class CheckpointsState {
     if (stopped) delete state;
   }
 
-  [[nodiscard]] Inventory& inventory() { return inventory_; }
+  [[nodiscard]] Registry& registry() { return registry_; }
   [[nodiscard]] std::int64_t step() const { return step_; }
   [[nodiscard]] int restored_ranks() const { return restored_ranks_; }
 
   std::vector<ArrayInfo> peek() {
-    settle("Checkpoints::peek()");
+    enter_and_wait("Checkpoints::peek()");
     return peek_newest(team_->agreement(), folder_);
   }
 
   bool restore() {
     const Tracer::Span span(team_->tracer(), "restore");
-    settle("Checkpoints::restore()");
-    const auto restored = restore_newest(*team_, folder_, inventory_, !saver_, upload_buffers_);
+    enter_and_wait("Checkpoints::restore()");
+    const auto restored = restore_newest(*team_, folder_, registry_, !saver_, upload_buffers_);
     if (restored) {
       step_ = restored->step;
       restored_ranks_ = restored->ranks;
@@ -70,13 +85,20 @@ class CheckpointsState {
       require(step >= 0, "cannot save step {}, which is negative", step);
       if (!saver_) fail(ErrorCode::invalid_state, "cannot save to checkpoints that are read_only");
     });
-    settle(fmt::format("Checkpoints::save(step {})", step));
-    saver_->start(step, inventory_.list(Inventory::Purpose::save));
+    enter_and_wait(fmt::format("Checkpoints::save(step {})", step));
+    saver_->start(step, registry_.list(Registry::Purpose::save));
     step_ = step;
   }
 
+  bool poll() {
+    if (!saver_ || !saver_->busy()) return true;
+    team_->monitor().check_collective();
+    saver_->poll();
+    return !saver_->busy();
+  }
+
   /// Enters a collective call, and waits for the save in flight.
-  void settle(std::string_view call) {
+  void enter_and_wait(std::string_view call) {
     team_->collectives().enter(call);
     if (saver_) saver_->finish();
   }
@@ -92,17 +114,18 @@ class CheckpointsState {
     return options;
   }
 
-  void commit_if_possible() {
-    if (saver_ && team_->monitor().usable()) saver_->finish();
+  void commit_at_teardown() noexcept {
+    if (saver_) tear_down([this] { saver_->finish_at_teardown(); });
   }
 
   std::shared_ptr<TeamState> team_;
   UnwindDetector unwind_;
   std::string folder_;
-  Inventory inventory_;
+  Registry registry_;
   std::vector<Memory> upload_buffers_;
   std::optional<Saver> saver_;  ///< Empty if the folder is only read.
   std::shared_ptr<void> step_hook_;
+  std::shared_ptr<void> call_hook_;
   std::optional<FinalizeHook> finalize_hook_;
   std::int64_t step_ = -1;
   int restored_ranks_ = 0;
@@ -120,29 +143,30 @@ Checkpoints::Checkpoints(Team& team, const std::string& folder,
              CheckpointsState::destroy) {}
 
 void Checkpoints::add(const std::string& prefix, Trackable& item) {
-  Access::state(*this)->inventory().add(prefix, Access::state(item));
+  Access::state(*this)->registry().add(prefix, Access::state(item));
 }
 
 void Checkpoints::track_array(const std::string& name, void* data, DType type, const Shape& shape,
                               Stream stream) {
-  Access::state(*this)->inventory().add_array(name, data, type, shape, Distribution::replicated,
-                                              stream);
+  Access::state(*this)->registry().add_array(name, data, type, shape, Distribution::replicated,
+                                             stream);
 }
 
 void Checkpoints::track_rank_array(const std::string& name, void* data, DType type,
                                    const Shape& shape, Stream stream) {
-  Access::state(*this)->inventory().add_array(name, data, type, shape, Distribution::per_rank,
-                                              stream);
+  Access::state(*this)->registry().add_array(name, data, type, shape, Distribution::per_rank,
+                                             stream);
 }
 
 void Checkpoints::track_text(const std::string& name, std::string& text) {
-  Access::state(*this)->inventory().add_text(name, text);
+  Access::state(*this)->registry().add_text(name, text);
 }
 
 std::vector<ArrayInfo> Checkpoints::peek() { return Access::state(*this)->peek(); }
 bool Checkpoints::restore() { return Access::state(*this)->restore(); }
 void Checkpoints::save(std::int64_t step) { Access::state(*this)->save(step); }
-void Checkpoints::wait() { Access::state(*this)->settle("Checkpoints::wait()"); }
+void Checkpoints::wait() { Access::state(*this)->enter_and_wait("Checkpoints::wait()"); }
+bool Checkpoints::poll() { return Access::state(*this)->poll(); }
 std::int64_t Checkpoints::step() const { return Access::state(*this)->step(); }
 int Checkpoints::restored_ranks() const { return Access::state(*this)->restored_ranks(); }
 

@@ -1,0 +1,187 @@
+#include "checkpoint/restore/restore.hpp"
+
+#include <list>
+
+#include "checkpoint/folder.hpp"
+#include "checkpoint/format/damage.hpp"
+#include "checkpoint/format/packing.hpp"
+#include "checkpoint/restore/match_paths.hpp"
+#include "checkpoint/shared_folder.hpp"
+
+namespace lockstep::detail {
+namespace {
+
+struct Damaged {
+  std::string path;
+  std::string message;
+};
+
+std::vector<std::int64_t> broadcast_steps(Agreement& agreement, const std::string& folder) {
+  Packer packer;
+  agreement.agree([&] {
+    if (agreement.rank() == 0) packer(committed_steps(folder));
+  });
+  const std::string message = agreement.broadcast(packer.take(), 0);
+  std::vector<std::int64_t> steps;
+  Unpacker{message}(steps);
+  return steps;
+}
+
+/// The folder is ordered by name, so a run resumed from a renamed file could not save again.
+void require_named_step(const Reader& reader, std::int64_t named) {
+  const std::int64_t step = reader.metadata().step;
+  if (step == named) return;
+  fail(ErrorCode::mismatch, "\"{}\" holds step {}, not step {}. Give it back its name, {}.",
+       reader.path(), step, named, checkpoint_name(step));
+}
+
+/// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Returns
+/// those that it passed over.
+std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& folder,
+                                      const std::function<void(const Reader&)>& use) {
+  std::vector<Damaged> damaged;
+  bool found = false;
+  retry_while_pruned(folder, [&] {
+    damaged.clear();
+    for (auto steps = broadcast_steps(agreement, folder); !steps.empty(); steps.pop_back()) {
+      const std::string path = path_in(folder, checkpoint_name(steps.back()));
+      try {
+        return found = read_unless_pruned(agreement, path, [&] {
+                 const std::unique_ptr<Reader> reader = open_on_all_ranks(agreement, path);
+                 require_named_step(*reader, steps.back());
+                 use(*reader);
+               });
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::corrupt) throw;
+        damaged.push_back({path, error.message()});
+      }
+    }
+    return true;
+  });
+  if (found || damaged.empty()) return damaged;
+  // The files keep their names. If all were set aside, the next run would silently start afresh.
+  std::string reasons;
+  for (const Damaged& file : damaged) reasons += "\n  " + file.message;
+  fail(ErrorCode::corrupt,
+       "no checkpoint in \"{}\" is good:{}\nPut back a copy, or move them away to start afresh.",
+       folder, reasons);
+}
+
+void validate_arrays(const Reader& reader, const std::vector<ReadItem>& items) {
+  for (const auto& [from, to] : items) {
+    if (!to->vet) continue;
+    std::vector<std::byte> saved(byte_count(*from));
+    reader.read(*from, saved.data(), 0, element_count(from->shape));
+    naming_file(reader.path(), [&, &vet = to->vet] { vet(saved.data()); });
+  }
+}
+
+NonFinite load_checkpoint(TeamState& team, const Reader& reader,
+                          const std::vector<TrackedArray>& arrays, Registry& registry,
+                          std::vector<Memory>& pinned) {
+  std::vector<ReadItem> items;
+  team.agreement().agree([&] {
+    items = match_paths(reader, arrays);
+    if (team.rank() == 0) validate_arrays(reader, items);
+  });
+
+  // A string is read into a copy, so that the caller's is unchanged if the file proves damaged.
+  std::list<std::pair<TrackedArray, std::string>> texts;
+  for (ReadItem& item : items) {
+    if (item.to->text == nullptr) continue;
+    const std::int64_t length = item.from->shape[0];
+    auto& [array, text] = texts.emplace_back(*item.to, std::string(length, '\0'));
+    array.extents = {{.count = length, .data = text.data()}};
+    item.to = &array;
+  }
+
+  Loader loader(team, reader, std::move(items), &pinned);
+  NonFinite non_finite = loader.check();
+  loader.load([&] {
+    for (auto& [array, text] : texts) *array.text = std::move(text);
+    registry.notify_restored();
+  });
+  return non_finite;
+}
+
+/// The newest checkpoint is restored even so, because some programs hold such values on purpose.
+void warn_of_non_finite(const std::string& folder, std::int64_t step, const NonFinite& arrays) {
+  constexpr int most_examined = 64;
+  const std::set<std::int64_t> good = FiniteHistory(folder, most_examined).last_good(arrays);
+  if (good.empty() && !includes_trained_state(arrays)) return;
+  warn(
+      fmt::format("step {} was restored from \"{}\" with values that are not finite (NaN or "
+                  "infinity), in {}.{}",
+                  step, folder, describe_arrays(arrays),
+                  good.empty() ? ""
+                               : fmt::format(" Step {} is from before that. To resume from it, "
+                                             "move the later checkpoints out of the folder.",
+                                             *good.begin())));
+}
+
+}  // namespace
+
+std::unique_ptr<Reader> open_on_all_ranks(Agreement& agreement, const std::string& path) {
+  File file = open_shared_file(agreement, path);
+  std::string packed;
+  agreement.agree([&] {
+    if (agreement.rank() == 0) packed = pack(read_metadata(file));
+  });
+  Metadata metadata = unpack_metadata(agreement.broadcast(packed, 0));
+  agreement.agree([&] {
+    if (file.size() == metadata.file_bytes) return;
+    fail(ErrorCode::io,
+         "\"{}\" has {} bytes here and {} on rank 0. Checkpoints need a file system that all nodes "
+         "share.",
+         path, file.size(), metadata.file_bytes);
+  });
+  return std::make_unique<Reader>(std::move(file), std::move(metadata));
+}
+
+bool read_unless_pruned(Agreement& agreement, const std::string& path,
+                        const std::function<void()>& use) {
+  std::optional<FileWatch> watch;
+  if (agreement.rank() == 0) watch.emplace(path);
+  try {
+    use();
+    return true;
+  } catch (const Error& error) {
+    const bool from_file = error.code() == ErrorCode::io || error.code() == ErrorCode::corrupt;
+    if (!from_file || agreement.monitor().failed()) throw;
+    if (agreement.allreduce(watch && watch->changed() ? 1 : 0, MPI_MAX) == 0) throw;
+    return false;
+  }
+}
+
+std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder) {
+  std::vector<ArrayInfo> arrays;
+  with_newest_good(agreement, folder, [&](const Reader& reader) { arrays = reader.arrays(); });
+  return arrays;
+}
+
+std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
+                                       Registry& registry, bool read_only,
+                                       std::vector<Memory>& pinned) {
+  Agreement& agreement = team.agreement();
+  const std::vector<TrackedArray> arrays = registry.list(Registry::Purpose::restore).arrays;
+  require_distinct_paths(arrays);
+
+  std::optional<Restored> restored;
+  NonFinite non_finite;
+  const auto damaged = with_newest_good(agreement, folder, [&](const Reader& reader) {
+    non_finite = load_checkpoint(team, reader, arrays, registry, pinned);
+    restored = {reader.metadata().step, reader.metadata().ranks};
+  });
+  agreement.agree([&] {
+    if (team.rank() != 0) return;
+    for (const Damaged& file : damaged) {
+      warn(fmt::format("{}. Step {} was restored instead{}.", file.message, restored->step,
+                       read_only ? "" : ", and that file is now \"" + set_aside(file.path) + "\""));
+    }
+    if (non_finite.empty()) return;
+    warn_on_error([&] { warn_of_non_finite(folder, restored->step, non_finite); });
+  });
+  return restored;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,102 @@
+#include "checkpoint/save/writer.hpp"
+
+#include <fcntl.h>
+
+#include <cerrno>
+
+#include "base/clock.hpp"
+#include "checkpoint/format/finite.hpp"
+
+namespace lockstep::detail {
+
+Writer::Writer(TeamState& team, std::string folder, const std::string& name,
+               std::unique_ptr<TemporaryFile> temporary)
+    : team_(team),
+      folder_(std::move(folder)),
+      path_(path_in(folder_, name)),
+      temporary_(std::move(temporary)) {}
+
+void Writer::attempt(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (...) {
+    if (!std::exchange(failed_, true)) results_.add_failure(team_.rank(), current_error());
+  }
+}
+
+void Writer::write(const StagedBatch& batch) {
+  attempt([&] {
+    // A failed save waits too. Otherwise a late copy could overwrite the next save's snapshot.
+    await_copies(batch);
+    if (failed_ || abandoned()) return;
+    const Tracer::Span span(team_.tracer(), "checkpoint write");
+    for (const WriteItem& item : batch.items) write_item(item);
+  });
+}
+
+// This loop needs no deadline: the thread that waits for the save has one, and fails the team.
+void Writer::await_copies(const StagedBatch& batch) const {
+  for (const std::shared_ptr<Event>& copy : batch.copies) {
+    while (!copy->done() && !team_.monitor().failed()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  }
+}
+
+void Writer::open_file() {
+  // Some network file systems take a moment to show a new file to other nodes.
+  for (const double deadline = now() + 5; !file_.is_open();) {
+    try {
+      // Without O_CREAT, a rank that does not see rank 0's file fails instead of writing its own.
+      file_ = File(path_, O_WRONLY);
+    } catch (const IoError& error) {
+      if (error.number != ENOENT || team_.rank() == 0 || abandoned() || now() > deadline) throw;
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+  }
+}
+
+void Writer::write_item(const WriteItem& item) {
+  using Action = WriteItem::Action;
+  if (item.action == Action::write) {
+    open_file();
+    file_.write(item.data, item.bytes, item.offset);
+    if (item.bytes >= mib) file_.start_writeback(item.bytes, item.offset);
+  }
+  const std::vector<std::uint64_t> checksums = checksums_of(item);
+  if (item.compared) add_to_digest(digests_, item, checksums);
+  if (item.action == Action::hash) return;
+
+  if (item.action == Action::send) {
+    results_.add_fragment(item.checksum, item.offset, bytes_of(std::span(item.data, item.bytes)));
+  } else {
+    results_.add_checksums(item.checksum, checksums);
+  }
+  if (!all_finite(item.data, item.bytes, item.type)) results_.add_non_finite(item.array);
+}
+
+void Writer::close(const Digests& hashed) {
+  const Tracer::Span span(team_.tracer(), "checkpoint sync");
+  attempt([&] {
+    for (const auto& [array, digest] : hashed) digests_[array] += digest;
+    for (const auto& [array, digest] : digests_) results_.add_digest(team_.rank(), array, digest);
+    File file = std::move(file_);
+    if (file.is_open() && !failed_ && !abandoned()) file.finish();
+  });
+}
+
+void Writer::complete_file(const MergedResults& merged, const FileLayout& layout) {
+  // Opened afresh, so that an NFS client drops what it cached of pages that others have written.
+  File file(path_, O_WRONLY);
+  layout.copy_to(file);
+  merged.write_fragments(file);
+  file.write(merged.checksums().data(), layout.blocks() * 8, layout.checksums_offset());
+  file.finish();
+}
+
+void Writer::commit(std::int64_t step) {
+  if (abandoned()) fail(ErrorCode::peer_failed, "the team failed before the commit");
+  publish(path_, folder_, step);
+}
+
+}  // namespace lockstep::detail

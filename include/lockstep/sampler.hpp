@@ -24,7 +24,8 @@ class LOCKSTEP_API Sampler : public Trackable {
   Sampler(Team& team, const SamplerOptions& options) : Sampler(team, detail::sized(options)) {}
 
   /// This rank's grains of the next batch: none, one or many. Valid until the next call.
-  /// Every rank calls it once a step; it does not communicate.
+  /// Every rank calls it once a step; it does not communicate. If ranks train on different batches
+  /// because they did not, the following step throws on all, and so does a save.
   const std::vector<Grain>& next();
   /// Epochs whose every batch has been drawn.
   [[nodiscard]] std::int64_t epoch() const;

@@ -50,6 +50,8 @@ struct SavedArray {
   LateReader* late = nullptr;  ///< If a save may read it in the background.
 };
 
+class Agreement;
+
 class Saveable {
  public:
   Saveable() = default;
@@ -61,6 +63,8 @@ class Saveable {
   [[nodiscard]] virtual std::vector<SavedArray> arrays() = 0;
   /// The stream that orders every access to those in device memory.
   [[nodiscard]] virtual Stream stream() const { return nullptr; }
+  /// Collective. Throws on all ranks if state that should be the same on all is not.
+  virtual void check_before_save(Agreement& /*agreement*/) {}
   /// Collective. Called after the arrays were overwritten, to derive everything else from them.
   virtual void restored() {}
 };

@@ -17,6 +17,9 @@ class BatchSampler : public Saveable {
   const std::vector<Grain>& next();
   [[nodiscard]] std::int64_t epoch() const { return state_.epoch; }
   [[nodiscard]] std::int64_t batches() const { return state_.batches; }
+  /// Samples drawn in this epoch.
+  [[nodiscard]] std::int64_t position() const { return state_.position; }
+  [[nodiscard]] bool shuffles() const { return state_.shuffle != 0; }
   [[nodiscard]] std::int64_t batches_per_epoch() const;
 
   [[nodiscard]] std::vector<SavedArray> arrays() override;
@@ -29,7 +32,7 @@ class BatchSampler : public Saveable {
     std::uint64_t seed = 0;
     std::uint8_t shuffle = 0;
     std::int64_t epoch = 0;
-    std::int64_t position = 0;  ///< Samples drawn in this epoch.
+    std::int64_t position = 0;
     std::int64_t batches = 0;
   };
 

@@ -156,7 +156,7 @@ Settings settings_for(const TeamOptions& options) {
   if (options.transport != TransportKind::automatic) settings.transport = options.transport;
   if (options.timeout > 0) settings.timeout = options.timeout;
   if (!options.abort_when_stuck) settings.abort = false;
-  if (options.trace != nullptr) settings.trace = options.trace;
+  if (options.trace != nullptr) settings.trace = trace_path(options.trace);
   return settings;
 }
 

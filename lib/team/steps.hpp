@@ -50,12 +50,15 @@ class StepOrder {
   std::int64_t numbered_ = 0;
 };
 
+class SamplerCheck;
+
 struct Steps {
   StepOrder order;
   std::vector<OpenStep*> open;  ///< On this rank.
   /// These run at the end of every step, on the stepping thread and outside any graph capture. What
   /// they throw comes out of the step.
   Hooks<> on_end;
+  std::shared_ptr<SamplerCheck> sampler_check;  ///< Made with the team's first sampler.
 };
 
 }  // namespace lockstep::detail

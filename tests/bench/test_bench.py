@@ -100,7 +100,7 @@ def test_overlap_with_a_progress_thread(bench):
     [
         (["nothing"], 2, "allreduce"),
         (["update", "--shrink", 0], 2, "--shrink"),
-        (["update", "--seconds", "nan"], 1, "--seconds"),
+        (["update", "--seconds", "nan"], 2, "--seconds"),
         (["growth", "--only", "nothing"], 1, "no case ran"),
         (["update", "--json", "missing/rows.json"], 1, "cannot write missing/rows.json"),
         (["checkpoint", "--dir", "missing"], 2, "missing"),

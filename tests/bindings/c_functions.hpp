@@ -27,7 +27,7 @@
   X(checkpoints_track_sampler) X(checkpoints_track_array) X(checkpoints_track_rank_array) \
   X(checkpoints_set_text) X(checkpoints_text) X(checkpoints_peek) X(checkpoints_restore) \
   X(checkpoints_save) X(checkpoints_wait) X(checkpoints_step) X(checkpoints_restored_ranks) \
-  X(replica_load) X(checkpoint_file_path) X(checkpoint_file_bytes) \
+  X(checkpoints_poll) X(replica_load) X(checkpoint_file_path) X(checkpoint_file_bytes) \
   X(checkpoint_file_format_version) X(checkpoint_file_step) X(checkpoint_file_ranks) \
   X(checkpoint_file_library_version) X(checkpoint_file_created) X(checkpoint_file_arrays) \
   X(checkpoint_file_find) X(checkpoint_file_read) X(checkpoint_file_verify)

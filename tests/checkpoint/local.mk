@@ -45,6 +45,7 @@ endif
 python_tests += \
   tests/checkpoint/test_crashes.py \
   tests/checkpoint/test_format.py \
+  tests/checkpoint/test_fortran_arrays.py \
   tests/checkpoint/test_hosts.py \
   tests/checkpoint/test_load_parameters.py
 test_files += tests/checkpoint/version-1.h5

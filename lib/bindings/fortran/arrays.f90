@@ -5,8 +5,8 @@ module lockstep_arrays_m
   use lockstep_calls_m
   implicit none
   private
-  public :: lockstep_array, lockstep_f_pointer, from_row_major, row_major, elements, bytes, &
-      require_usable, unusable
+  public :: lockstep_array, array_of, lockstep_f_pointer, from_row_major, row_major, elements, &
+      bytes, require_usable, unusable
 
   integer, parameter, public :: max_dimensions = 16
 
@@ -17,7 +17,10 @@ module lockstep_arrays_m
 
   !> Host or device memory that it does not own. Any array argument may be one of these.
   type, bind(c) :: lockstep_array
-    integer(c_int64_t), private :: mark = int(z"4c6f636b73746570", c_int64_t)
+    !> Tells this type from others. A compiler that finds no `lockstep_array` for its argument tries
+    !> to set this component instead, so its name is what the error message shows.
+    integer(c_int64_t), private :: pass_a_target_variable_not_an_expression = &
+        int(z"4c6f636b73746570", c_int64_t)
     type(c_ptr) :: address = c_null_ptr
     integer(c_int) :: type = lockstep_f32
     integer(c_int) :: rank = 0
@@ -28,12 +31,55 @@ module lockstep_arrays_m
   !> `lockstep_array(x)`, or `lockstep_array(address, type, shape)`. A complex `x` counts as real,
   !> with a first extent of 2. Calls that keep an address take nothing else: only a bind(c)
   !> procedure is sure to see a section such as `cells%density` itself, and not a temporary copy.
+  !>
+  !> The dummy arguments are pointers, so the compiler accepts only a pointer or a variable with the
+  !> `target` attribute. The address of an expression would be that of a temporary.
   interface lockstep_array
+    type(lockstep_array) function lockstep_fortran_target_f32(data) bind(c)
+      import
+      real(c_float), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_f64(data) bind(c)
+      import
+      real(c_double), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_c32(data) bind(c)
+      import
+      complex(c_float_complex), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_c64(data) bind(c)
+      import
+      complex(c_double_complex), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_i8(data) bind(c)
+      import
+      integer(c_int8_t), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_i16(data) bind(c)
+      import
+      integer(c_int16_t), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_i32(data) bind(c)
+      import
+      integer(c_int32_t), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_i64(data) bind(c)
+      import
+      integer(c_int64_t), pointer, intent(in) :: data(..)
+    end function
+    type(lockstep_array) function lockstep_fortran_target_bool(data) bind(c)
+      import
+      logical(c_bool), pointer, intent(in) :: data(..)
+    end function
+    module procedure at_address, at_address_wide, same_array, logical_target
+  end interface
+
+  !> For this library's own calls, which use an argument of any type only until they return.
+  interface array_of
     type(lockstep_array) function lockstep_fortran_describe(data) bind(c)
       import
       type(*), dimension(..), target :: data
     end function
-    module procedure at_address, at_address_wide
   end interface
 
   !> Points a Fortran pointer of the array's type at it. One of rank 1 may see any shape, flat.
@@ -63,6 +109,17 @@ contains
       array%shape(:array%rank) = shape
       if (any(shape < 0)) array%flaw = no_size
     end if
+  end function
+
+  pure type(lockstep_array) function same_array(data) result(array)
+    type(lockstep_array), intent(in) :: data
+    array = data
+  end function
+
+  !> The call that is given the result refuses it, with a clearer message than a compiler's.
+  pure type(lockstep_array) function logical_target(data) result(array)
+    logical, pointer, intent(in) :: data(..)
+    array%flaw = merge(not_numeric, not_allocated, associated(data))
   end function
 
   !> From a shape in the C API's form.

@@ -269,7 +269,7 @@ contains
     start = 1
     call take(start, first, "first", complaint)
     call require(start >= 1, "an array's elements are numbered from 1", complaint)
-    array = lockstep_array(data)
+    array = array_of(data)
     call require_usable(array, "the array to read into", complaint)
     call c_f_pointer(lockstep_checkpoint_file_find(file%handle, to_c(array_path)), record)
     if (associated(record)) call require(record%type == array%type, trim(array_path) // &

@@ -33,6 +33,7 @@ static lockstep_dtype element_type(CFI_type_t type) {
 static int flaw_of(const CFI_cdesc_t* data) {
   if (data->type == CFI_type_cptr) return BARE_POINTER;
   if (element_type(data->type) < 0) return NOT_NUMERIC;
+  if (data->attribute == CFI_attribute_pointer && data->base_addr == NULL) return NOT_ALLOCATED;
   CFI_index_t stride = (CFI_index_t)data->elem_len;
   bool has_gaps = false;
   for (int i = 0; i < data->rank; ++i) {
@@ -59,6 +60,21 @@ array lockstep_fortran_describe(const CFI_cdesc_t* data) {
   }
   return result;
 }
+
+/* Fortran needs a function of its own for each type that it passes as a pointer. */
+#define DESCRIBE_TARGET(type)                                     \
+  array lockstep_fortran_target_##type(const CFI_cdesc_t* data) { \
+    return lockstep_fortran_describe(data);                       \
+  }
+DESCRIBE_TARGET(f32)
+DESCRIBE_TARGET(f64)
+DESCRIBE_TARGET(c32)
+DESCRIBE_TARGET(c64)
+DESCRIBE_TARGET(i8)
+DESCRIBE_TARGET(i16)
+DESCRIBE_TARGET(i32)
+DESCRIBE_TARGET(i64)
+DESCRIBE_TARGET(bool)
 
 /* Leaves it to the library to explain a bad handle, or that MPI is not running. */
 static MPI_Comm communicator(MPI_Fint handle) {

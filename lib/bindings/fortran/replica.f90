@@ -206,19 +206,26 @@ contains
     call check(lockstep_replica_replicate(model%handle, or_else(root, 0)), stat)
   end subroutine
 
-  !> Collective. Loads tensors by name from any HDF5 file. `missing` lists the ids that it lacks.
-  subroutine replica_load(model, path, strict, group, missing, stat)
+  !> Collective. Loads tensors by name from any HDF5 file. `missing` lists the ids left out.
+  subroutine replica_load(model, path, strict, group, missing, stat, strip_prefix, &
+      skip_mismatched, allow_untied)
     class(lockstep_replica), intent(in) :: model
     character(*), intent(in) :: path
-    logical, intent(in), optional :: strict
-    character(*), intent(in), optional :: group
+    logical, intent(in), optional :: strict, skip_mismatched, allow_untied
+    character(*), intent(in), optional :: group, strip_prefix
     integer, allocatable, intent(out), optional :: missing(:)
     integer, intent(out), optional :: stat
     type(c_load_options) :: options
-    character(:), allocatable, target :: place
+    character(:), allocatable, target :: place, prefix
     logical(c_bool), allocatable :: lacking(:)
     integer :: id
-    options = c_load_options(c_sizeof(options), .true., c_null_ptr)
+    options = c_load_options(c_sizeof(options), .true., c_null_ptr, c_null_ptr, .false., .false.)
+    if (present(skip_mismatched)) options%skip_mismatched = skip_mismatched
+    if (present(allow_untied)) options%allow_untied = allow_untied
+    if (present(strip_prefix)) then
+      prefix = to_c(strip_prefix)
+      options%strip_prefix = c_loc(prefix)
+    end if
     if (present(strict)) options%strict = strict
     if (present(group)) then
       place = to_c(group)
@@ -386,8 +393,8 @@ contains
     type(c_tensor), pointer :: record
     character(complaint_length) :: complaint
     complaint = ""
-    rows = lockstep_array(indices)
-    added = lockstep_array(values)
+    rows = array_of(indices)
+    added = array_of(values)
     if (unknown(model, id, stat)) return
     call require_usable(rows, "add_rows's `indices`", complaint)
     call require_usable(added, "add_rows's `values`", complaint)

@@ -26,7 +26,8 @@ module lockstep_replica_calls_m
   type, bind(c) :: c_load_options
     integer(c_size_t) :: size
     logical(c_bool) :: strict
-    type(c_ptr) :: group
+    type(c_ptr) :: group, strip_prefix
+    logical(c_bool) :: skip_mismatched, allow_untied
   end type
 
   interface

@@ -111,7 +111,7 @@ contains
     character(complaint_length) :: complaint
     complaint = ""
     version = -1
-    array = lockstep_array(to)
+    array = array_of(to)
     call require_usable(array, "the array for a snapshot", complaint)
     call require(bytes(array) >= lockstep_snapshots_bytes(snapshots%handle), &
         "the array is smaller than a snapshot", complaint)

@@ -190,7 +190,7 @@ contains
     type(lockstep_array) :: array
     character(complaint_length) :: complaint
     complaint = ""
-    array = lockstep_array(data)
+    array = array_of(data)
     call require_usable(array, "the array to broadcast", complaint)
     call check_explained(lockstep_team_broadcast(team%handle, array%address, &
         count_unless(complaint, array), array%type, or_else(root, 0), or_default(stream)), &
@@ -207,7 +207,7 @@ contains
     type(lockstep_array) :: array
     character(complaint_length) :: complaint
     complaint = ""
-    array = lockstep_array(data)
+    array = array_of(data)
     call require_usable(array, "the array to reduce", complaint)
     call check_explained(lockstep_team_allreduce(team%handle, array%address, &
         count_unless(complaint, array), array%type, or_else(op, lockstep_op_sum), &
@@ -224,8 +224,8 @@ contains
     integer :: ranks
     character(complaint_length) :: complaint
     complaint = ""
-    part = lockstep_array(mine)
-    whole = lockstep_array(all)
+    part = array_of(mine)
+    whole = array_of(all)
     ranks = team%size(stat)
     if (ranks < 0) return
     call require_usable(part, "allgather's `mine`", complaint)
@@ -250,8 +250,8 @@ contains
     integer(c_int64_t) :: count, first_term
     character(complaint_length) :: complaint
     complaint = ""
-    terms = lockstep_array(data)
-    total = lockstep_array(sum)
+    terms = array_of(data)
+    total = array_of(sum)
     count = elements(terms) / max(elements(total), 1_c_int64_t)
     first_term = 1
     call take(first_term, first, "first", complaint)
@@ -288,8 +288,8 @@ contains
     type(lockstep_array) :: destination, source
     character(complaint_length) :: complaint
     complaint = ""
-    destination = lockstep_array(to)
-    source = lockstep_array(from)
+    destination = array_of(to)
+    source = array_of(from)
     call require_usable(destination, "copy's `to`", complaint)
     call require_usable(source, "copy's `from`", complaint)
     call require(bytes(destination) == bytes(source), "copy's `to` and `from` differ in size", &

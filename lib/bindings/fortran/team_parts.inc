@@ -33,7 +33,7 @@ subroutine team_reduce_scatter(team, data, counts, op, stream, stat)
   integer(c_int64_t), allocatable :: parts(:)
   character(complaint_length) :: complaint
   complaint = ""
-  array = lockstep_array(data)
+  array = array_of(data)
   call take_counts(team, parts, counts, array, "reduce_scatter's `data`", complaint)
   call check_explained(lockstep_team_reduce_scatter(team%handle, array%address, parts, array%type, &
       or_else(op, lockstep_op_sum), or_default(stream)), complaint, stat)
@@ -50,7 +50,7 @@ subroutine team_allgatherv(team, data, counts, stream, stat)
   integer(c_int64_t), allocatable :: parts(:)
   character(complaint_length) :: complaint
   complaint = ""
-  array = lockstep_array(data)
+  array = array_of(data)
   call take_counts(team, parts, counts, array, "allgatherv's `data`", complaint)
   call check_explained(lockstep_team_allgatherv(team%handle, array%address, parts, array%type, &
       or_default(stream)), complaint, stat)
@@ -67,8 +67,8 @@ subroutine team_alltoall(team, sent, send_counts, received, receive_counts, stre
   integer(c_int64_t), allocatable :: sends(:), receives(:)
   character(complaint_length) :: complaint
   complaint = ""
-  from = lockstep_array(sent)
-  to = lockstep_array(received)
+  from = array_of(sent)
+  to = array_of(received)
   call require(from%type == to%type, "alltoall's `sent` and `received` differ in type", complaint)
   call take_counts(team, sends, send_counts, from, "alltoall's `sent`", complaint)
   call take_counts(team, receives, receive_counts, to, "alltoall's `received`", complaint)

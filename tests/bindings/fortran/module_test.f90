@@ -136,6 +136,12 @@ contains
     type(lockstep_replica) :: model
     type(lockstep_optimizer) :: optimizer
     type(lockstep_snapshots) :: snapshots
+    interface
+      integer(c_int) function raise(signal) bind(c)
+        use, intrinsic :: iso_c_binding, only: c_int
+        integer(c_int), value :: signal
+      end function
+    end interface
     type(lockstep_stop) :: stop
     type(lockstep_counters) :: counters
     type(lockstep_tensor) :: tensors(2)
@@ -171,6 +177,21 @@ contains
     call stop%requested(flag)
     call expect(stop%reason() == lockstep_reason_time_limit, "the time limit")
     call stop%destroy()
+
+    call stop%create(team, signals=[12, 15])
+    call expect(raise(15) == 0, "raising SIGTERM")
+    do while (stop%reason() == lockstep_reason_none)
+      call stop%requested(flag)
+    end do
+    call expect(stop%reason() == lockstep_reason_signal, "one of several signals")
+    call stop%destroy()
+
+    call expect(nint(lockstep_parse_seconds("1:30 ")) == 90, "a time")
+    call expect(lockstep_parse_bytes("2kB") == 2000, "a size")
+    call expect(lockstep_parse_count("1e2", most=100) == 100, "a count")
+    call expect(lockstep_parse_switch("Yes"), "a switch")
+    call expect(lockstep_parse_choice("CPU", "auto|cpu") == 2, "a choice")
+    call expect(lockstep_parse_path("run" // achar(13)) == "run", "a path")
     call snapshots%destroy()
     call optimizer%destroy()
     call model%destroy()

@@ -8,8 +8,43 @@
 #include <torch/serialize/archive.h>
 
 #include <sstream>
+#include <string>
 
 namespace lockstep {
+
+namespace detail {
+
+// Before version 2, `Optimizer::load` ignores the options of the groups, which schedulers change.
+// So each group's are stored once more, in an archive of their own.
+
+inline std::string options_key(std::size_t group) {
+  return "lockstep_options_" + std::to_string(group);
+}
+
+inline void save_options(const torch::optim::Optimizer& optimizer,
+                         torch::serialize::OutputArchive& archive) {
+  for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
+    const torch::optim::OptimizerOptions& options = optimizer.param_groups()[group].options();
+    torch::serialize::OutputArchive part(archive.compilation_unit());
+    try {
+      options.serialize(part);
+    } catch (const c10::Error&) {
+      continue;  // The options of the program's own optimizer need not implement it.
+    }
+    archive.write(options_key(group), part);
+  }
+}
+
+inline void load_options(torch::optim::Optimizer& optimizer,
+                         torch::serialize::InputArchive& archive) {
+  for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
+    torch::serialize::InputArchive part;
+    if (archive.try_read(options_key(group), part))
+      optimizer.param_groups()[group].options().serialize(part);
+  }
+}
+
+}  // namespace detail
 
 /// A grain's sample indices, on the CPU, for `index_select`.
 inline at::Tensor torch_samples(const Grain& grain) {
@@ -17,7 +52,7 @@ inline at::Tensor torch_samples(const Grain& grain) {
                     at::kLong);
 }
 
-/// Collective. The state of one of torch's optimizers, for `Checkpoints::track_text`.
+/// Collective. The state and options of one of torch's optimizers, for `Checkpoints::track_text`.
 inline std::string serialize(Team& team, const torch::optim::Optimizer& optimizer) {
   // An archive holds addresses, so every rank takes the first one's bytes.
   std::ostringstream stream;
@@ -25,6 +60,7 @@ inline std::string serialize(Team& team, const torch::optim::Optimizer& optimize
     if (team.rank() != 0) return;
     torch::serialize::OutputArchive archive;
     optimizer.save(archive);
+    detail::save_options(optimizer, archive);
     archive.save_to(stream);
   });
   return detail::broadcast_text(team, stream.str(), 0);
@@ -36,6 +72,7 @@ inline void deserialize(const Team& team, torch::optim::Optimizer& optimizer,
   torch::serialize::InputArchive archive;
   archive.load_from(state.data(), state.size(), torch_device(team));
   optimizer.load(archive);
+  detail::load_options(optimizer, archive);
 }
 
 }  // namespace lockstep

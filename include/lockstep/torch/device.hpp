@@ -7,6 +7,10 @@
 #include <ATen/ATen.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <cstdio>
+#include <string>
+#include <utility>
+
 // Only a CUDA build of libtorch has the first of these.
 #if __has_include(<c10/cuda/impl/cuda_cmake_macros.h>) && __has_include(<cuda_runtime_api.h>)
 #include <c10/cuda/CUDAStream.h>
@@ -86,6 +90,11 @@ inline std::string broadcast_text(Team& team, std::string text, int root) {
   text.resize(static_cast<std::size_t>(length));
   team.broadcast(text.data(), length, u8, root);
   return text;
+}
+
+/// Writes a warning as the library does, unless `given` says that it has been written before.
+inline void warn_once(bool& given, const char* message) {
+  if (!std::exchange(given, true)) std::fprintf(stderr, "lockstep: %s\n", message);
 }
 
 /// The exception being handled, which may be libtorch's, as an `Error`.

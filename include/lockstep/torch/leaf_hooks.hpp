@@ -7,22 +7,30 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 
 namespace lockstep::detail {
+
+/// What a replica is told about a backward pass that is crossing its parameters.
+struct PassNotice {
+  bool excluded = false;  ///< The pass is another replica's `backward` or `accumulate`.
+  at::Tensor scale;       ///< Defined while the pass comes from any replica's `scaled`.
+};
 
 /// Both callbacks run on autograd's thread and stream, until this object is destroyed.
 class LeafHooks {
  public:
   /// While `admit` returns false, gradients are dropped. `arrived` follows each addition to
   /// `grad()`.
-  LeafHooks(const at::Tensor& leaf, std::function<bool()> admit, std::function<void()> arrived) {
+  LeafHooks(const at::Tensor& leaf, std::shared_ptr<PassNotice> notice, std::function<bool()> admit,
+            std::function<void()> arrived) {
     // A frozen leaf has no accumulator, but takes up a living one when it is thawed.
     const bool required = leaf.requires_grad();
     leaf.set_requires_grad(true);
     accumulator_ = torch::autograd::impl::grad_accumulator(leaf);
     leaf.set_requires_grad(required);
 
-    auto before = std::make_unique<Before>(std::move(admit));
+    auto before = std::make_unique<Before>(std::move(notice), std::move(admit));
     before_ = before.get();
     accumulator_->add_pre_hook(std::move(before));
     after_ = accumulator_->add_post_hook(std::make_unique<After>(std::move(arrived)));
@@ -38,17 +46,28 @@ class LeafHooks {
   LeafHooks(const LeafHooks&) = delete;
   LeafHooks& operator=(const LeafHooks&) = delete;
 
+  /// The notice of the replica whose parameter `node` accumulates into, or null.
+  static std::shared_ptr<PassNotice> notice_at(torch::autograd::Node& node) {
+    for (const auto& hook : node.pre_hooks()) {
+      if (const auto* before = dynamic_cast<const Before*>(hook.get())) return before->notice();
+    }
+    return nullptr;
+  }
+
  private:
   using Gradients = torch::autograd::variable_list;
 
   class Before : public torch::autograd::FunctionPreHook {
    public:
-    explicit Before(std::function<bool()> admit) : admit_(std::move(admit)) {}
+    Before(std::shared_ptr<PassNotice> notice, std::function<bool()> admit)
+        : notice_(std::move(notice)), admit_(std::move(admit)) {}
+    [[nodiscard]] const std::shared_ptr<PassNotice>& notice() const { return notice_; }
     Gradients operator()(const Gradients& gradients) override {
       return admit_() ? gradients : Gradients(gradients.size());
     }
 
    private:
+    std::shared_ptr<PassNotice> notice_;
     std::function<bool()> admit_;
   };
 

@@ -20,8 +20,9 @@ class ModuleTensor {
         type_(element_type(name_, tensor)),
         handles_{tensor},
         memory_(tensor.variable_data()),
-        row_major_(memory_.contiguous()),
-        version_(tensor._version()) {}
+        row_major_(memory_.resolve_conj().resolve_neg().contiguous()),
+        places_{place_of(tensor)},
+        version_(version()) {}
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool is_parameter() const { return kind_ == TensorKind::parameter; }
@@ -38,13 +39,18 @@ class ModuleTensor {
     if (std::any_of(handles_.begin(), handles_.end(), is_other)) return;
     const bool rearranged =
         !has_twin() && other.is_non_overlapping_and_dense() && other.numel() == memory_.numel();
-    if (other.scalar_type() != memory_.scalar_type() || !(has_own_layout(other) || rearranged)) {
+    const bool same_numbers = other.scalar_type() == memory_.scalar_type() &&
+                              other.is_conj() == memory_.is_conj() &&
+                              other.is_neg() == memory_.is_neg();
+    if (!same_numbers || !(has_own_layout(other) || rearranged)) {
       throw Error(ErrorCode::unsupported,
                   c10::str('"', name, "\" overlaps \"", name_,
                            "\" but is not a view of all of it. Register the whole tensor once, and "
                            "take views of it in forward()"));
     }
     handles_.push_back(other);
+    places_.push_back(place_of(other));
+    version_ = version();
   }
 
   [[nodiscard]] Tensor description() const {
@@ -61,10 +67,18 @@ class ModuleTensor {
     return has_own_layout(handle) ? whole : whole.as_strided(handle.sizes(), handle.strides());
   }
 
+  /// Whether an optimizer keeps an f32 master of it.
+  [[nodiscard]] bool is_16_bit_parameter() const {
+    return is_parameter() && (type_ == f16 || type_ == bf16);
+  }
+  /// Whether the program has written to it since `collect` or `publish`. Writes through `data()`
+  /// leave no trace.
+  [[nodiscard]] bool was_written() const { return version() != version_; }
+
   /// Takes what the program has written to the module.
   void collect() {
     if (has_twin()) row_major_.copy_(memory_);
-    version_ = handles_.front()._version();
+    version_ = version();
   }
 
   /// Hands the module what the library has written.
@@ -74,28 +88,57 @@ class ModuleTensor {
     if (is_parameter()) {
       for (const at::Tensor& handle : handles_) torch::autograd::impl::bump_version(handle);
     }
-    version_ = handles_.front()._version();
+    version_ = version();
   }
 
   /// Throws if the module and the replica have parted ways.
   void check_attached() const {
-    for (const at::Tensor& handle : handles_) {
-      if (handle.data_ptr() == memory_.data_ptr()) continue;
+    for (std::size_t i = 0; i < handles_.size(); ++i) {
+      if (places_[i].holds(handles_[i])) continue;
       throw Error(
           ErrorCode::invalid_state,
-          c10::str('"', name_,
-                   "\" has moved since the module was wrapped. Call to(), set_data(), "
-                   "torch::load() and flatten_parameters() before making the TorchReplica"));
-    }
-    if (has_twin() && handles_.front()._version() != version_) {
-      throw Error(ErrorCode::invalid_state,
-                  c10::str('"', name_,
-                           "\" is not row-major, and has been written to. Call changed() on the "
-                           "TorchReplica after writing to parameters"));
+          c10::str(
+              '"', name_,
+              "\" has moved, or changed its shape, since the module was wrapped. Call to(), "
+              "set_data(), resize_(), torch::load() and flatten_parameters() before making the "
+              "TorchReplica, and afterwards write in place, as with copy_()"));
     }
   }
 
  private:
+  /// A record, since `resize_` moves the storage under every tensor that shares it.
+  struct Place {
+    const void* address;
+    at::ScalarType type;
+    std::vector<std::int64_t> sizes, strides;
+    bool conjugated, negated;
+
+    [[nodiscard]] bool holds(const at::Tensor& tensor) const {
+      return tensor.data_ptr() == address && tensor.scalar_type() == type &&
+             tensor.sizes() == at::IntArrayRef(sizes) && has_strides(tensor) &&
+             tensor.is_conj() == conjugated && tensor.is_neg() == negated;
+    }
+
+    /// The stride of an axis with one element means nothing, and torch changes it freely.
+    [[nodiscard]] bool has_strides(const at::Tensor& tensor) const {
+      for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+        if (sizes[axis] > 1 && tensor.strides()[axis] != strides[axis]) return false;
+      }
+      return true;
+    }
+  };
+
+  static Place place_of(const at::Tensor& tensor) {
+    return {tensor.data_ptr(),      tensor.scalar_type(), tensor.sizes().vec(),
+            tensor.strides().vec(), tensor.is_conj(),     tensor.is_neg()};
+  }
+
+  [[nodiscard]] std::int64_t version() const {
+    std::int64_t sum = 0;
+    for (const at::Tensor& handle : handles_) sum += handle._version();
+    return sum;
+  }
+
   [[nodiscard]] bool has_twin() const { return !row_major_.is_same(memory_); }
   [[nodiscard]] bool has_own_layout(const at::Tensor& other) const {
     return other.sizes() == memory_.sizes() && other.strides() == memory_.strides();
@@ -108,7 +151,9 @@ class ModuleTensor {
   /// Keeps the storage alive, and can be written without autograd's knowledge.
   at::Tensor memory_;
   /// What the replica adopts. Checkpoints are row-major, so a channels-last weight needs a twin.
+  /// So does a lazy `conj()`, whose memory does not hold its values.
   at::Tensor row_major_;
+  std::vector<Place> places_;  ///< One for each handle.
   std::int64_t version_;
 };
 
@@ -139,7 +184,9 @@ class ModuleTensors {
       if (!tensor.defined()) return;
       check_placement(name, tensor);
       // The forward pass writes buffers, so a twin could not keep up with one.
-      if (!is_parameter && !tensor.is_contiguous()) tensor.set_data(tensor.contiguous());
+      if (!is_parameter && (!tensor.is_contiguous() || tensor.is_conj() || tensor.is_neg())) {
+        tensor.set_data(tensor.resolve_conj().resolve_neg().contiguous());
+      }
       const auto [seen, is_new] = by_address.emplace(tensor.data_ptr(), tensors_.size());
       if (!is_new && tensor.numel() > 0) return tensors_[seen->second].tie(name, tensor);
       tensors_.emplace_back(name, tensor,

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <lockstep/replica.hpp>
-#include <lockstep/torch/leaf_hooks.hpp>
+#include <lockstep/torch/intake.hpp>
 #include <lockstep/torch/module_tensors.hpp>
 
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <deque>
+#include <memory>
+#include <utility>
+#include <vector>
 
 namespace lockstep {
 
@@ -21,8 +23,8 @@ struct TorchOptions {
 /// A replica of a module's parameters and buffers, under their names, which stay where they are.
 ///
 /// A grain is `begin`, the forward pass and `backward`. A step ends with `Optimizer::step`; or with
-/// `finish`, the `step` of one of torch's optimizers, and `clear`. A parameter has a `grad()` only
-/// between those last two, so `zero_grad` is not needed, and does no harm.
+/// `finish`, the `step` of one of torch's optimizers, and `clear`. A parameter's `grad()` holds its
+/// gradient only between `finish` and `clear`, and `zero_grad` is not needed.
 class TorchReplica : private detail::ModuleTensors, public Replica {
  public:
   /// Collective. Gives every rank the values of rank 0. The module is on `torch_device(team)`, and
@@ -31,21 +33,17 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
       : ModuleTensors(team, module),
         Replica(team, descriptions(), replica_options(options, module_device())),
         stream_(detail::current_stream(module_device())),
-        loss_slot_(scalar_at(loss_slot(), at::kDouble)),
-        loss_scale_(scalar_at(const_cast<float*>(loss_scale()), at::kFloat)),
-        progress_(module_tensors().size()) {
+        loss_slot_(
+            detail::view_of(loss_slot(), {}, at::device(module_device()).dtype(at::kDouble))),
+        intake_(*this, module_tensors(), module_device(), may_scale(options)) {
     for (TensorId id = 0; id < size(); ++id) {
-      if (module_tensors()[id].is_parameter()) listen_to(id);
+      frozen_.push_back(module_tensors()[id].is_parameter() && frozen(id));
     }
+    observation_ = observe([this](ReplicaEvent event) { respond_to(event); });
     Replica::replicate();
-    publish();
-    on_update([this] { publish(); });
   }
 
-  ~TorchReplica() {
-    on_update(nullptr);
-    withdraw_gradients();
-  }
+  ~TorchReplica() = default;
   TorchReplica(const TorchReplica&) = delete;
   TorchReplica& operator=(const TorchReplica&) = delete;
 
@@ -60,29 +58,27 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
 
   /// Opens a grain, and discards whatever backward passes outside one have left in `grad()`.
   void begin(const Grain& grain = {}) {
-    check_module();
+    check_stream();
+    follow_module();
+    follow_freezing();
+    check_frozen();
+    if (in_grain()) intake_.close_grain();
     Replica::begin(grain);
-    withdraw_gradients();
-    for (Progress& progress : progress_) progress.has_gradient = false;
-    phase_ = Phase::open;
+    intake_.open_grain();
+    has_begun_ = true;
   }
 
   /// The grain's last backward pass, during which gradients leave. It records `loss`, applies the
   /// loss scale, and differentiates with respect to this module's parameters alone.
   void backward(const at::Tensor& loss, bool retain_graph = false) {
     record(loss);
-    phase_ = Phase::last_pass;
-    differentiate(loss, retain_graph);
-    phase_ = Phase::closed;
-    for (TensorId id = 0; id < size(); ++id) {
-      if (progress_[id].has_gradient) ready(id);
-    }
+    intake_.run(detail::Intake::Pass::last, loss, retain_graph);
   }
 
   /// The same for the passes before the last, which only add up.
   void accumulate(const at::Tensor& loss, bool retain_graph = false) {
     record(loss);
-    differentiate(loss, retain_graph);
+    intake_.run(detail::Intake::Pass::earlier, loss, retain_graph);
   }
 
   /// Records `loss`, and returns it times the loss scale, for a backward pass of torch's own. Such
@@ -90,7 +86,13 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   /// ends.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) {
     record(loss);
-    return loss * loss_scale_;
+    return intake_.scaled(loss);
+  }
+
+  /// A program that asks for the loss scale is trusted to apply it to its plain backward passes.
+  [[nodiscard]] const float* loss_scale() const {
+    intake_.trust_plain_passes();
+    return Replica::loss_scale();
   }
 
   /// Collective. Completes the reduction and puts it in `grad()`. It leaves that undefined for a
@@ -98,20 +100,16 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   /// them.
   void finish() {
     Replica::finish();
-    withdraw_gradients();
-    phase_ = Phase::finished;
-    if (nonfinite_tensor() >= 0) return;
-    for (Leaf& leaf : leaves_) {
-      if (leaf.is_first && used(leaf.id)) leaf.tensor.mutable_grad() = leaf.gradient;
-    }
+    check_step_without_grain();
+    intake_.lend();
   }
 
   /// Ends a step that one of torch's optimizers has made.
   void clear() {
     Replica::clear();
-    withdraw_gradients();
+    intake_.close();
+    follow_module();
     collect();
-    phase_ = Phase::closed;
   }
 
   /// Collective.
@@ -120,7 +118,7 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     Replica::replicate(root);
   }
 
-  /// Call it after writing to parameters, as in weight clipping.
+  /// Call it after writing to parameters through `data()` or a pointer. Other writes are noticed.
   void changed() {
     collect();
     Replica::changed();
@@ -129,27 +127,10 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   /// Sets `requires_grad` too.
   void freeze(TensorId id, bool frozen = true) {
     Replica::freeze(id, frozen);
-    progress_[id].frozen = frozen;
-    for (const at::Tensor& handle : module_tensors()[id].handles())
-      handle.set_requires_grad(!frozen);
+    set_requires_grad(id, !frozen);
   }
 
  private:
-  enum class Phase { closed, open, last_pass, finished };
-
-  struct Leaf {
-    TensorId id;
-    bool is_first;  ///< Of those that are tied.
-    at::Tensor tensor;
-    at::Tensor gradient;
-  };
-
-  struct Progress {
-    bool frozen = false;
-    bool has_gradient = false;  ///< From this grain, and not yet made ready.
-    int awaited = 0;            ///< Leaves that the current pass may yet reach.
-  };
-
   static ReplicaOptions replica_options(const TorchOptions& options, at::Device device) {
     ReplicaOptions chosen = options.replica;
     chosen.grain = options.loss;
@@ -157,44 +138,59 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     return chosen;
   }
 
-  [[nodiscard]] at::Tensor scalar_at(void* data, at::ScalarType type) const {
-    return detail::view_of(data, {}, at::device(module_device()).dtype(type));
-  }
-
-  void listen_to(TensorId id) {
-    const detail::ModuleTensor& tensor = module_tensors()[id];
-    progress_[id].frozen = !tensor.requires_grad();
-    for (const at::Tensor& handle : tensor.handles()) {
-      const bool is_first = handle.is_same(tensor.handles().front());
-      leaves_.push_back({id, is_first, handle, tensor.gradient_view(gradient(id), handle)});
-      hooks_.emplace_back(
-          handle, [this] { return phase_ != Phase::finished; },
-          [this, place = leaves_.size() - 1] { take_gradient(leaves_[place]); });
+  [[nodiscard]] bool may_scale(const TorchOptions& options) const {
+    for (TensorId id = 0; id < size(); ++id) {
+      if (module_tensors()[id].is_parameter() && tensor(id).type() == f16) return true;
     }
+    return options.replica.loss_scale != 0;
   }
 
-  /// Autograd hands a leaf with no `grad()` its new gradient without a copy, so moving it on from
-  /// there costs one addition, and the replica's memory is never within reach of `zero_grad`.
-  void take_gradient(Leaf& leaf) {
-    const bool collecting = phase_ == Phase::open || phase_ == Phase::last_pass;
-    if (!collecting || !in_grain() || !leaf.tensor.grad().defined()) return;
-    Progress& progress = progress_[leaf.id];
-    if (phase_ == Phase::last_pass && --progress.awaited < 0) {
+  void respond_to(ReplicaEvent event) {
+    const c10::StreamGuard on_stream(stream_);
+    if (event == ReplicaEvent::access) {
+      follow_module();
+      intake_.take_replacements();
+    }
+    if (event == ReplicaEvent::finish) end_step();
+    if (event != ReplicaEvent::update || following_module_) return;
+    for (detail::ModuleTensor& tensor : module_tensors()) tensor.publish();
+    follow_freezing();
+    intake_.stop_taking_replacements();
+    check_step_without_grain();
+  }
+
+  void end_step() {
+    if (intake_.is_lending()) return;
+    if (in_grain()) {
+      intake_.close_grain();
+      if (intake_.missed_a_pass()) warn_of_missed_pass();
+    }
+    missed_whole_step_ = intake_.missed_a_pass() && !in_grain();
+    intake_.forget_missed_pass();
+    intake_.close();
+  }
+
+  /// A rank may rightly have no grain, and have run a pass for another purpose. So a missing
+  /// `begin` is certain only once the step has shown that no rank had a grain.
+  void check_step_without_grain() {
+    if (!std::exchange(missed_whole_step_, false)) return;
+    const bool no_rank_began = idle();
+    if (no_rank_began && !has_begun_) {
       throw Error(ErrorCode::invalid_state,
-                  c10::str('"', module_tensors()[leaf.id].name(),
-                           "\" got a gradient twice in one backward(), as from a nested pass. Use "
-                           "scaled(loss).backward()"));
+                  "a backward pass reached the module, but the step had no grain, so nothing was "
+                  "trained. Call begin() on the TorchReplica before each forward pass");
     }
-    const at::NoGradGuard no_grad;
-    leaf.gradient.add_(std::exchange(leaf.tensor.mutable_grad(), at::Tensor()));
-    progress.has_gradient = phase_ == Phase::open || progress.awaited > 0;
-    if (!progress.has_gradient) {
-      ready(leaf.id, detail::native_stream(detail::current_stream(module_device())));
-    }
+    if (no_rank_began || !has_begun_) warn_of_missed_pass();
+  }
+
+  void warn_of_missed_pass() {
+    detail::warn_once(warned_,
+                      "a backward pass reached the module before begin() or after backward(loss), "
+                      "so its gradients are not part of the step.");
   }
 
   void record(const at::Tensor& loss) {
-    if (phase_ != Phase::open || !in_grain()) {
+    if (!intake_.is_open()) {
       throw Error(ErrorCode::invalid_state,
                   "a backward pass needs an open grain. Call begin() first, accumulate() for every "
                   "pass of the grain but the last, and backward() once");
@@ -207,19 +203,6 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     loss_slot_.add_(loss.detach().squeeze());
   }
 
-  void differentiate(const at::Tensor& loss, bool retain_graph) {
-    std::vector<at::Tensor> inputs;
-    for (Progress& progress : progress_) progress.awaited = 0;
-    for (const Leaf& leaf : leaves_) {
-      if (!leaf.tensor.requires_grad()) continue;
-      inputs.push_back(leaf.tensor);
-      ++progress_[leaf.id].awaited;
-    }
-    if (inputs.empty()) return;  // To autograd that would mean every leaf.
-    const at::Tensor seed = loss_scale_.to(loss.options()).view(loss.sizes());
-    torch::autograd::backward({loss}, {seed}, retain_graph, false, inputs);
-  }
-
   void check_stream() const {
     if (detail::current_stream(module_device()) == stream_) return;
     throw Error(ErrorCode::invalid_state,
@@ -227,23 +210,50 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
                 "under the stream guard that you train under");
   }
 
-  void check_module() const {
-    check_stream();
+  void check_frozen() const {
     for (TensorId id = 0; id < size(); ++id) {
-      const detail::ModuleTensor& tensor = module_tensors()[id];
-      tensor.check_attached();
-      if (progress_[id].frozen && tensor.requires_grad()) {
-        throw Error(
-            ErrorCode::invalid_state,
-            c10::str(
-                '"', tensor.name(),
-                "\" requires a gradient, but is frozen. Call freeze(id, false) on every rank"));
-      }
+      if (!frozen_[id] || !module_tensors()[id].requires_grad()) continue;
+      throw Error(
+          ErrorCode::invalid_state,
+          c10::str('"', tensor(id).name(),
+                   "\" requires a gradient, but is frozen. Call freeze(id, false) on every rank"));
     }
   }
 
-  void withdraw_gradients() {
-    for (Leaf& leaf : leaves_) leaf.tensor.mutable_grad().reset();
+  /// Throws if a tensor has moved, and brings twins and f32 masters up to date with those written.
+  void follow_module() {
+    const c10::StreamGuard on_stream(stream_);
+    for (const detail::ModuleTensor& tensor : module_tensors()) tensor.check_attached();
+    bool masters_are_stale = false;
+    for (detail::ModuleTensor& tensor : module_tensors()) {
+      if (!tensor.was_written()) continue;
+      tensor.collect();
+      masters_are_stale = masters_are_stale || tensor.is_16_bit_parameter();
+    }
+    if (!masters_are_stale) return;
+    // The module has these values already. Publishing them would make its graphs look stale.
+    following_module_ = true;
+    try {
+      Replica::changed();
+    } catch (...) {
+      following_module_ = false;
+      throw;
+    }
+    following_module_ = false;
+  }
+
+  /// A restore freezes and thaws tensors as the saved run did.
+  void follow_freezing() {
+    for (TensorId id = 0; id < size(); ++id) {
+      if (module_tensors()[id].is_parameter() && frozen(id) != frozen_[id])
+        set_requires_grad(id, !frozen(id));
+    }
+  }
+
+  void set_requires_grad(TensorId id, bool required) {
+    frozen_[id] = !required;
+    for (const at::Tensor& handle : module_tensors()[id].handles())
+      handle.set_requires_grad(required);
   }
 
   void collect() {
@@ -251,18 +261,15 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     for (detail::ModuleTensor& tensor : module_tensors()) tensor.collect();
   }
 
-  void publish() {
-    const c10::StreamGuard on_stream(stream_);
-    for (detail::ModuleTensor& tensor : module_tensors()) tensor.publish();
-  }
-
   c10::Stream stream_;
   at::Tensor loss_slot_;
-  at::Tensor loss_scale_;
-  Phase phase_ = Phase::closed;
-  std::vector<Progress> progress_;
-  std::vector<Leaf> leaves_;
-  std::deque<detail::LeafHooks> hooks_;
+  detail::Intake intake_;
+  std::vector<bool> frozen_;  ///< As the module was last told.
+  bool has_begun_ = false;
+  bool missed_whole_step_ = false;
+  bool following_module_ = false;
+  bool warned_ = false;
+  std::shared_ptr<void> observation_;
 };
 
 }  // namespace lockstep

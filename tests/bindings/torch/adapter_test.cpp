@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include "bindings/torch/gan_cases.hpp"
+#include "bindings/torch/habit_cases.hpp"
 #include "bindings/torch/layout_cases.hpp"
 
 namespace lockstep::torch_test {
@@ -283,6 +284,18 @@ const std::pair<const char*, void (*)(const Fixture&)> cases[] = {
     CASE(flattened_gru_weights_stay_flat),
     CASE(complex_scalar_and_empty_parameters_train),
     CASE(overlapping_parameters_are_refused),
+    CASE(moved_tensors_are_refused_before_their_memory_is_used),
+    CASE(zero_grad_discards_a_plain_pass_that_another_follows),
+    CASE(nested_passes_reach_this_replica_and_no_other),
+    CASE(gradients_are_edited_only_after_finish),
+    CASE(a_loop_without_begin_is_refused),
+    CASE(every_pass_carries_the_right_loss_scale),
+    CASE(a_schedulers_changes_are_serialized),
+    CASE(the_module_follows_freezing_that_it_was_not_told_of),
+    CASE(a_restore_thaws_what_the_saved_run_thawed),
+    CASE(writes_to_16_bit_parameters_reach_their_masters),
+    CASE(lazily_conjugated_and_negated_parameters_train),
+    CASE(on_update_is_the_programs_own),
     CASE(gan_resumes_from_one_checkpoint),
     CASE(gan_with_both_grains_open_does_not_leak),
     CASE(gan_with_torchs_own_passes_does_not_leak),

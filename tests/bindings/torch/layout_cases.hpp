@@ -55,8 +55,6 @@ inline void channels_last_weights_are_saved_row_major(const Fixture& f) {
   const at::Tensor weight = make_channels_last(*net);
   TorchReplica model(f.team, *net);
   weight.detach().clamp_(-0.1, 0.1);
-  EXPECT_ERROR(model.begin(), invalid_state, "Call changed()");
-  model.changed();
   const at::Tensor expected = weight.detach().cpu().contiguous();
 
   Checkpoints checkpoints(f.team, f.folder);

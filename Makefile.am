@@ -15,7 +15,8 @@
 ## A program links $(LDADD) unless it has an _LDADD of its own. The headers of every dependency but
 ## libtorch are on the include path; configure gives the libraries as MPI_LIBS, HDF5_LIBS, FMT_LIBS,
 ## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
-## The conditionals are HAVE_CUDA, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH and HAVE_TORCH_CUDA.
+## The conditionals are HAVE_CUDA, HAVE_CUBLAS, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH and
+## HAVE_TORCH_CUDA.
 
 ## There is no BUILT_SOURCES. With it, `all` starts a second make, which races with the other goals
 ## of `make -j all tests`.

@@ -7,7 +7,7 @@ AM_INIT_AUTOMAKE([1.15 foreign subdir-objects nostdinc tar-ustar -Wall -Wno-port
 AM_SILENT_RULES([yes])
 
 # libtool's current:revision:age, which gives the soname. It follows the ABI, not the release.
-AC_SUBST([ABI_VERSION], [0:0:0])
+AC_SUBST([ABI_VERSION], [1:0:1])
 
 for folder in "$prefix" "$exec_prefix"; do
   LOCKSTEP_PLAIN_PATH([--prefix], [$folder], [Install elsewhere, and then move the tree there.])

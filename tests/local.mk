@@ -3,6 +3,8 @@ include tests/base/local.mk
 include tests/device/local.mk
 include tests/transport/local.mk
 include tests/team/local.mk
+include tests/reduce/local.mk
+include tests/step/local.mk
 include tests/replica/local.mk
 include tests/optimizer/local.mk
 include tests/data/local.mk

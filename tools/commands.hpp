@@ -6,8 +6,6 @@
 
 namespace lockstep::tools {
 
-/// Reports on the job's placement, and runs a test collective. Initialises MPI.
-int doctor(bool json);
 /// Describes a checkpoint, or lists a folder of them.
 int inspect(const std::string& path, bool json);
 /// Checks every checksum of a checkpoint, or of each one in a folder.

@@ -15,6 +15,7 @@
 #include "../examples/train/flags.hpp"
 #include "bench/bench.hpp"
 #include "commands.hpp"
+#include "doctor/doctor.hpp"
 
 namespace lockstep::tools {
 namespace {
@@ -33,9 +34,16 @@ std::shared_ptr<const std::string> require_path(CLI::App& command, const std::st
 
 void add_doctor(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand(
-      "doctor", "Under mpirun or srun: show placement and versions, and test a collective");
-  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
-  command->callback([=, &status] { status = doctor(json->count() > 0); });
+      "doctor", "Under mpirun or srun: show placement and versions, and try every kind of step");
+  const auto options = std::make_shared<DoctorOptions>();
+  command->add_flag("--json", options->json, "Print JSON");
+  flags::add(*command, "--dir,DIR", "DIR", "The folder for the job's checkpoints, to try a save in",
+             [=](const std::string& text) { options->folder = parse_path(text); });
+  flags::add(*command, "--checkpoint-size", "SIZE", "Of the job's checkpoints [the newest in DIR]",
+             [=](const std::string& text) { options->checkpoint_bytes = parse_bytes(text); });
+  flags::add(*command, "--size", "SIZE", "Of the test model [64MiB]",
+             [=](const std::string& text) { options->model_bytes = parse_bytes(text); });
+  command->callback([=, &status] { status = doctor(*options); });
 }
 
 void add_inspect(CLI::App& app, int& status) {

@@ -8,8 +8,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace checkpoint {
 class Reader;
 }
+}  // namespace detail
 
 /// An array in a checkpoint file.
 struct ArrayInfo {

@@ -8,8 +8,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace checkpoint {
 class CheckpointsState;
 }
+}  // namespace detail
 
 struct CheckpointOptions {
   std::int64_t keep = 3;  ///< How many of the newest checkpoints stay. 0 keeps all.

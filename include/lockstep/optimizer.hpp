@@ -5,8 +5,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace optimizer {
 struct Hyperparameters;
 }
+}  // namespace detail
 
 // Formulas and defaults are PyTorch's. Tables take their lazy forms, which touch only the rows that
 // have a gradient, and so allow neither momentum nor weight decay.

@@ -5,8 +5,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace model {
 class SnapshotsState;
 }
+}  // namespace detail
 
 /// Hands consistent copies of a replica's parameters, tables and buffers to other threads, such as
 /// actors beside a learner. Neither side ever waits for the other's stream. Nothing is collective.

@@ -9,8 +9,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace job {
 class StopState;
 }
+}  // namespace detail
 
 /// Signals, such as `{SIGTERM, SIGINT}`. Entries that are 0 are ignored.
 using Signals = std::array<int, 8>;

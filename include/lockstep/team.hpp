@@ -10,8 +10,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace team {
 class TeamState;
 }
+}  // namespace detail
 
 enum class DeviceKind : int { automatic, cpu, cuda };
 /// `none` is what a team of one rank reports; it cannot be asked for.

@@ -7,8 +7,10 @@
 namespace lockstep {
 
 namespace detail {
+inline namespace model {
 struct TensorSpec;
 }
+}  // namespace detail
 
 /// A tensor's place in the list that its replica was made from.
 using TensorId = int;

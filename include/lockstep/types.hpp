@@ -55,7 +55,9 @@ struct Grain {
 
 namespace detail {
 
+inline namespace base {
 class Saveable;
+}
 struct Access;
 
 /// An options aggregate with the size that the caller's headers gave it. Fields are only ever

@@ -6,7 +6,7 @@
 
 #include "base/clock.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// The calls into MPI and NCCL that are under way and have no deadline of their own. A team's
 /// watchdog looks here to give them one. Thread-safe.
@@ -46,4 +46,4 @@ class BlockingCalls {
   std::list<Call> list_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

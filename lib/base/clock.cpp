@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 double running_time() {
   constexpr double longest_gap = 0.75, counted_of_a_gap = 0.1;
@@ -16,4 +16,4 @@ double running_time() {
   return time - suspended;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

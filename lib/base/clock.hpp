@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Seconds on a clock that never goes back, from an arbitrary start.
 inline double now() {
@@ -14,4 +14,4 @@ inline double now() {
 /// some thread must call it several times a second while a deadline runs.
 double running_time();
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

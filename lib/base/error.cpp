@@ -13,7 +13,7 @@ Error::Error(ErrorCode code, const std::string& message)
 
 const char* Error::message() const noexcept { return what() + prefix.size(); }
 
-namespace detail {
+namespace detail::inline base {
 
 Error current_error() {
   try {
@@ -41,5 +41,5 @@ void warn(std::string_view message) noexcept {
   (void)std::fprintf(stderr, "lockstep: %.*s\n", static_cast<int>(message.size()), message.data());
 }
 
-}  // namespace detail
+}  // namespace detail::inline base
 }  // namespace lockstep

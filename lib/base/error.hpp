@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 template <class... Args>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
@@ -58,4 +58,4 @@ class UnwindDetector {
   int at_birth_ = std::uncaught_exceptions();
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -8,7 +8,7 @@
 #include <cfenv>
 #endif
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Gives the calling thread IEEE's default arithmetic while it lives: rounding to nearest,
 /// subnormal numbers, and no traps. The host program may have chosen otherwise, for this thread or
@@ -46,7 +46,7 @@ template <class Operation>
 double in_default_arithmetic(Operation operation, double a, double b) {
   const DefaultArithmetic scope;
   const volatile double first = a;
-  const volatile double result = operation(first, b);
+  const volatile double result = operation(double{first}, b);
   return result;
 }
 
@@ -54,4 +54,4 @@ inline double add_by_default(double a, double b) {
   return in_default_arithmetic(std::plus<double>(), a, b);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

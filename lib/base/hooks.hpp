@@ -4,7 +4,7 @@
 #include <list>
 #include <memory>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Functions that run, in the order in which they were added, whenever their owner says so.
 template <class... Arguments>
@@ -26,4 +26,4 @@ class Hooks {
   std::shared_ptr<List> hooks_ = std::make_shared<List>();
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

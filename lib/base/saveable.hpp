@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Consecutive elements of an array, in host, device or managed memory.
 struct Extent {
@@ -50,8 +50,6 @@ struct SavedArray {
   LateReader* late = nullptr;  ///< If a save may read it in the background.
 };
 
-class Agreement;
-
 class Saveable {
  public:
   Saveable() = default;
@@ -64,9 +62,9 @@ class Saveable {
   /// The stream that orders every access to those in device memory.
   [[nodiscard]] virtual Stream stream() const { return nullptr; }
   /// Collective. Throws on all ranks if state that should be the same on all is not.
-  virtual void check_before_save(Agreement& /*agreement*/) {}
+  virtual void check_before_save() {}
   /// Collective. Called after the arrays were overwritten, to derive everything else from them.
   virtual void restored() {}
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -12,7 +12,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 namespace {
 
 /// In lower case and without white space, whatever the locale.
@@ -133,4 +133,4 @@ Settings read_settings() {
   return parse_settings(environment);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 inline constexpr std::int64_t kib = 1024, mib = 1024 * kib, gib = 1024 * mib;
 /// The seconds that stand for "unlimited": 31 years, which no clock overflows on.
@@ -45,4 +45,4 @@ Settings parse_settings(const std::vector<std::string_view>& environment);
 /// The same for this process's environment.
 Settings read_settings();
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -48,7 +48,7 @@ bool is_utf8(std::string_view text) {
 std::int64_t size_of(DType type) { return facts(type).bytes; }
 const char* name_of(DType type) { return facts(type).name; }
 
-namespace detail {
+namespace detail::inline base {
 
 std::int64_t element_count(const Shape& shape) {
   // Small enough that the bytes of `max_tensors` such tensors still add up within 63 bits.
@@ -83,5 +83,5 @@ std::string describe(DType type, const Shape& shape) {
   return fmt::format("{}[{}]", name_of(type), fmt::join(shape, ","));
 }
 
-}  // namespace detail
+}  // namespace detail::inline base
 }  // namespace lockstep

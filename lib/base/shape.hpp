@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 inline constexpr int max_tensors = 100'000;
 inline constexpr int max_dimensions = 16;
@@ -47,4 +47,4 @@ void check_name(std::string_view name);
 /// Such as "f32[256,512]".
 std::string describe(DType type, const Shape& shape);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

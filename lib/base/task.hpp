@@ -6,7 +6,7 @@
 #include <exception>
 #include <utility>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Work that advances only when it is polled. Whatever it refers to must outlive it.
 class [[nodiscard]] Task {
@@ -87,4 +87,4 @@ inline auto Task::operator co_await() {
   return until([this] { return poll(); });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

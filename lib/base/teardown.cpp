@@ -4,15 +4,15 @@
 #include <cstdlib>
 #include <mutex>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 namespace {
 
 std::atomic<bool> teardown_failed = false;
 std::atomic<bool> exiting_with_failure = false;
 thread_local std::optional<Error> first_teardown_error;
 
-// Unlike `_exit`, a second `exit` lets glibc run the remaining handlers, which flush the host's
-// files.
+// This runs inside `exit`. Calling `exit` again changes the status, and unlike `_exit` it lets
+// glibc run the remaining handlers, which flush the host's files.
 void correct_exit_status(int status, void* /*argument*/) {
   if (status != 0 || !teardown_failed) return;
   warn("the process exits with status 1, because of the error above");
@@ -42,4 +42,4 @@ std::optional<Error> take_teardown_error() { return std::exchange(first_teardown
 
 void forgive_teardown_errors() { teardown_failed = false; }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

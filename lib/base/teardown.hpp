@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Prints the error, and keeps it for `take_teardown_error`. If the process later exits with status
 /// 0, it exits with 1 instead, so that a job that lost work never looks as if it had succeeded.
@@ -27,4 +27,4 @@ std::optional<Error> take_teardown_error();
 /// Leaves the exit status to the program again, as a test that provokes such errors needs.
 void forgive_teardown_errors();
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

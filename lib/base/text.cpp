@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 namespace {
 
 std::string join_first(std::vector<std::string> items, std::string_view separator) {
@@ -57,4 +57,4 @@ std::string describe_bytes(std::int64_t bytes) {
   return fmt::format("{:.4g} {}", value, units[unit]);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Such as "rank 3 (node2)" or "ranks 0-2, 5 (node1, node2)". `ranks` ascend, and `hosts` has an
 /// entry for each rank of the team. Long lists are cut short.
@@ -18,4 +18,4 @@ std::string describe_by_rank(std::span<const std::string> values,
 /// Such as "1.5 GiB".
 std::string describe_bytes(std::int64_t bytes);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -9,7 +9,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 std::thread start_thread(std::string_view purpose, std::function<void()> work) {
   // A new thread inherits the mask, so it is set here: no signal can reach the thread early.
@@ -33,4 +33,4 @@ std::thread start_thread(std::string_view purpose, std::function<void()> work) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <thread>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline base {
 
 /// Starts one of the library's threads. It blocks the signals that others send, so that the host's
 /// handlers run on the host's threads, and it has the default floating-point environment.
@@ -12,4 +12,4 @@ namespace lockstep::detail {
 /// call it inside `Agreement::agree`.
 std::thread start_thread(std::string_view purpose, std::function<void()> work);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline base

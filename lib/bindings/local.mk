@@ -23,8 +23,11 @@ c_include_HEADERS = \
   include/lockstep/c/types.h
 torch_include_HEADERS = \
   include/lockstep/torch/device.hpp \
+  include/lockstep/torch/intake.hpp \
   include/lockstep/torch/leaf_hooks.hpp \
   include/lockstep/torch/module_tensors.hpp \
+  include/lockstep/torch/passes.hpp \
+  include/lockstep/torch/placeholder.hpp \
   include/lockstep/torch/replica.hpp
 
 ## The adapter promises C++17, and clang cannot read libtorch 1.13 as C++20.
@@ -35,19 +38,16 @@ fortran_parts = \
   lib/bindings/fortran/calls.f90 \
   lib/bindings/fortran/checkpoint_file.f90 \
   lib/bindings/fortran/checkpoints.f90 \
-  lib/bindings/fortran/constants.f90 \
   lib/bindings/fortran/diagnostics.f90 \
   lib/bindings/fortran/job.f90 \
   lib/bindings/fortran/optimizer.f90 \
   lib/bindings/fortran/point.inc \
   lib/bindings/fortran/replica.f90 \
-  lib/bindings/fortran/replica_calls.f90 \
   lib/bindings/fortran/snapshots.f90 \
   lib/bindings/fortran/team.f90 \
-  lib/bindings/fortran/team_calls.f90 \
   lib/bindings/fortran/team_parts.inc \
   lib/bindings/fortran/tensors.f90
-EXTRA_DIST += $(fortran_parts)
+EXTRA_DIST += $(fortran_parts) lib/bindings/fortran/c_api.awk
 
 ## What a program that uses the module compiles with, and links.
 fortran_flags = $(AM_FCFLAGS) $(FC_MODINC)lib/bindings/fortran
@@ -58,12 +58,16 @@ lib_LTLIBRARIES += lib/liblockstep_fortran.la
 lib_liblockstep_fortran_la_SOURCES = lib/bindings/fortran/glue.c lib/bindings/fortran/lockstep.f90
 lib_liblockstep_fortran_la_CPPFLAGS = $(AM_CPPFLAGS) -isystem $(dir $(descriptor_header))
 lib_liblockstep_fortran_la_FCFLAGS = $(AM_FCFLAGS) -I$(srcdir)/lib/bindings/fortran \
-  $(FC_MODOUT)$(abs_builddir)/lib/bindings/fortran
+  -I$(abs_builddir)/lib/bindings/fortran $(FC_MODOUT)$(abs_builddir)/lib/bindings/fortran
 lib_liblockstep_fortran_la_LIBADD = lib/liblockstep.la $(MPI_FCLIBS) -lstdc++
 ## A new optional argument or bound procedure changes a module's binary interface, so this library has
 ## a version of its own. An older one keeps working beside it, since it uses only the C API.
 lib_liblockstep_fortran_la_LDFLAGS = -version-info 1:0:0 -Wl,-rpath,'$$ORIGIN'
-$(lib_liblockstep_fortran_la_OBJECTS): $(fortran_parts)
+$(lib_liblockstep_fortran_la_OBJECTS): $(fortran_parts) lib/bindings/fortran/c_api.f90
+
+lib/bindings/fortran/c_api.f90: lib/bindings/fortran/c_api.awk $(c_include_HEADERS)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(AWK) -f $^ >$@.new && mv $@.new $@
+CLEANFILES += lib/bindings/fortran/c_api.f90
 
 ## An array descriptor's layout is the Fortran compiler's. clang has flang's header under the same
 ## name, and the rest of gfortran's folder would hide clang's own headers.
@@ -75,7 +79,7 @@ $(descriptor_header): config.status
 CLEANFILES += $(descriptor_header)
 
 ## Some compilers need the modules behind `lockstep` too.
-fortran_modules = lockstep \
+fortran_modules = lockstep lockstep_c_m lockstep_constants_m \
   $(patsubst %.f90,lockstep_%_m,$(notdir $(filter %.f90,$(fortran_parts))))
 nodist_fmod_DATA = $(fortran_modules:%=lib/bindings/fortran/%.$(FC_MODEXT))
 $(nodist_fmod_DATA): lib/liblockstep_fortran.la ;

@@ -9,7 +9,7 @@
 #include "checkpoint/save/saver.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline checkpoint {
 
 class CheckpointsState {
  public:
@@ -131,7 +131,7 @@ class CheckpointsState {
   int restored_ranks_ = 0;
 };
 
-}  // namespace detail
+}  // namespace detail::inline checkpoint
 
 using detail::Access;
 using detail::CheckpointsState;

@@ -7,7 +7,7 @@
 #include "checkpoint/format/finite.hpp"
 #include "checkpoint/format/reader.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 bool is_parameter(const std::string& path) { return path.starts_with("/parameters/"); }
@@ -106,4 +106,4 @@ std::string describe_arrays(const NonFinite& arrays) {
                      arrays.size() > 2 ? "s" : "");
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -6,7 +6,7 @@
 
 #include "checkpoint/format/metadata.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// The paths of a checkpoint's arrays that hold a NaN or an infinity.
 using NonFinite = std::set<std::string>;
@@ -50,4 +50,4 @@ bool includes_trained_state(const NonFinite& arrays);
 /// Such as "/parameters/w and 2 other arrays".
 std::string describe_arrays(const NonFinite& arrays);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -17,7 +17,7 @@
 #include "base/error.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -150,7 +150,7 @@ TemporaryFile::TemporaryFile(const std::string& folder, Kind kind, std::int64_t 
 
 void TemporaryFile::remove() const noexcept { unlink(path_.c_str()); }
 
-}  // namespace detail
+}  // namespace detail::inline checkpoint
 
 std::vector<std::string> list_checkpoints(const std::string& folder) {
   std::vector<std::string> paths;

@@ -8,7 +8,7 @@
 
 #include "checkpoint/format/file.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Such as "step-000000500.h5".
 std::string checkpoint_name(std::int64_t step);
@@ -65,4 +65,4 @@ class TemporaryFile {
   std::string path_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -18,7 +18,7 @@
 #include "base/thread.hpp"
 #include "checkpoint/folder.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 constexpr double lease_seconds = 10;
@@ -195,4 +195,4 @@ void FolderLock::renew_until_stopped() {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -7,7 +7,7 @@
 
 #include "checkpoint/format/file.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// The right to save to a folder, which one job has at a time. It is two locks on one file.
 ///
@@ -57,4 +57,4 @@ class FolderLock {
   std::thread renewer_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -5,7 +5,7 @@
 
 #include "base/hash.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// What all ranks must agree on. That includes where a replicated array lives, for its broadcast.
@@ -125,6 +125,9 @@ Registry::Listing Registry::list(Purpose purpose) {
   Listing listing;
   team_.agreement().agree([&] { listing.arrays = collect(purpose); });
   listing.signature = require_same_arrays(team_.agreement(), listing.arrays);
+  if (purpose == Purpose::save) {
+    for (const Item& item : items_) item.state->check_before_save();
+  }
   return listing;
 }
 
@@ -154,4 +157,4 @@ void require_distinct_paths(const std::vector<TrackedArray>& arrays) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -7,7 +7,7 @@
 #include "checkpoint/format/format.hpp"
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 struct TrackedArray {
   ArrayInfo stored;
@@ -71,4 +71,4 @@ class Registry {
 /// Refuses two arrays with one path, and an array whose path is another's group.
 void require_distinct_paths(const std::vector<TrackedArray>& arrays);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

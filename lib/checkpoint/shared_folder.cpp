@@ -13,7 +13,7 @@
 #include "base/error.hpp"
 #include "checkpoint/folder.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -56,7 +56,7 @@ bool is_really_absent(const std::string& folder) {
 File open_patiently(Agreement& agreement, const std::string& path,
                     const std::function<File()>& open_file,
                     const std::function<double()>& patience) {
-  const double start = now();
+  const double start = running_time();
   File file;
   for (bool warned = false;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     agreement.agree([&] {
@@ -66,13 +66,13 @@ File open_patiently(Agreement& agreement, const std::string& path,
       } catch (const IoError& error) {
         if (agreement.rank() == 0 || (error.number != ENOENT && error.number != ESTALE)) throw;
         revalidate_folders_above(path);
-        if (now() - start >= patience()) file = open_file();
+        if (running_time() - start >= patience()) file = open_file();
       }
     });
     const int missing =
         static_cast<int>(agreement.allreduce(file.is_open() ? 0 : agreement.rank(), MPI_MAX));
     if (missing == 0) return file;
-    if (missing == agreement.rank() && now() - start > 5 && !std::exchange(warned, true)) {
+    if (missing == agreement.rank() && running_time() - start > 5 && !std::exchange(warned, true)) {
       warn(
           fmt::format("{} does not see \"{}\", which rank 0 does. It waits, in case its node has "
                       "cached that the file is missing.",
@@ -197,4 +197,4 @@ void require_shared_folder(Agreement& agreement, const std::string& folder) {
   });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

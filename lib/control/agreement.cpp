@@ -6,7 +6,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 void Agreement::agree(const std::function<void()>& action) {
   std::optional<Error> error;
@@ -78,4 +78,4 @@ std::vector<std::string> Agreement::allgather(std::string_view mine, const Comm*
   return result;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

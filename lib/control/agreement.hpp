@@ -2,7 +2,7 @@
 
 #include "control/monitor.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 /// The small collectives with which the ranks' hosts agree on things. Each is collective, waits
 /// under the deadline, and belongs inside a call that all ranks are known to have entered.
@@ -36,4 +36,4 @@ class Agreement {
   Monitor& monitor_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

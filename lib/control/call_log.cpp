@@ -4,7 +4,7 @@
 
 #include "base/hash.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 CallLog::Entry& CallLog::append(std::string_view call, Check check) {
   const std::uint64_t hash = hash_text(call, entry(recorded_).hash);
@@ -63,7 +63,8 @@ bool CallLog::check_next_in_memory() {
 }
 
 // Neighbours form a ring, so any difference is seen by some rank, which tells the others. A call
-// that must not go ahead until then also takes an allreduce, unless all ranks are neighbours.
+// that is checked `now` needs every rank's answer, so it also takes an allreduce, unless all ranks
+// are neighbours.
 CallLog::Exchange CallLog::start_exchange(const Entry& call) const {
   const auto hash = std::bit_cast<std::int64_t>(call.hash);
   const std::array both = {hash, ~hash};
@@ -118,4 +119,4 @@ std::int64_t CallLog::steps() const {
   return steps_;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -8,7 +8,7 @@
 #include "transport/mpi/comm.hpp"
 #include "transport/shm/shared_memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 /// Ranks made different calls. The monitor finds out which, and turns this into an `Error`.
 struct Disagreement : std::exception {
@@ -24,7 +24,7 @@ class CallLog {
   enum class Check {
     now,        ///< Before any of its data moves.
     later,      ///< While the host runs ahead of a transport that only queues its work.
-    with_next,  ///< Likewise, but the comparison may not even start before the rank's next call.
+    with_next,  ///< As `later`, but it may not even start before the rank's next call.
   };
   /// How many calls may still be unchecked when a call of this kind returns.
   static constexpr std::int64_t backlog_for(Check check) {
@@ -44,7 +44,7 @@ class CallLog {
 
   /// Makes no MPI call.
   void record(std::string_view call, Check check = Check::now);
-  /// The same for a call that is checked while the transport may be using the shared memory's
+  /// Records a call that is checked while the transport may be using the shared memory's
   /// barrier.
   void record_beside_transport(std::string_view call, Check check);
   /// Records a call that the shared memory's next barrier is to check, before any data moves.
@@ -55,7 +55,8 @@ class CallLog {
   /// Starts the checks of the recorded calls, and says whether at most `backlog` are outstanding.
   /// Never blocks. Throws `Disagreement`.
   bool checked(std::int64_t backlog = 0);
-  /// The same for the calls whose checks the other ranks are sure to start without this one's help.
+  /// Like `checked`, but leaves out a last call of the kind `with_next`, which other ranks may not
+  /// have started to compare.
   bool caught_up();
 
   [[nodiscard]] std::int64_t latest() const;
@@ -99,4 +100,4 @@ class CallLog {
   bool disagreed_ = false;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -5,7 +5,7 @@
 #include <array>
 #include <cerrno>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 struct FailureBoard::Slot {
   /// A robust mutex, which the kernel marks when its holder ends. Unlike a process ID, it also
@@ -75,4 +75,4 @@ std::optional<Error> FailureBoard::find_dead() const {
   return {};
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "transport/shm/shared_memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 /// Tells the ranks of a node, through shared memory, that one of them has failed or died.
 ///
@@ -15,10 +15,11 @@ namespace lockstep::detail {
 /// Thread-safe.
 class FailureBoard {
  public:
-  explicit FailureBoard(const Comm& node) : memory_(node.duplicate(), book_) {}
+  explicit FailureBoard(const Comm& node) : memory_(node.duplicate(), tracker_) {}
 
   /// Collective over the node. `who` names this rank. Without shared memory the board stays blank.
   Task open(std::string who);
+  [[nodiscard]] bool blank() const { return !own_; }
 
   /// The rank counts as dead if the thread that has called `enter` ends before it calls `leave`.
   void enter();
@@ -35,11 +36,11 @@ class FailureBoard {
  private:
   struct Slot;
 
-  MemoryBook book_;
+  MemoryTracker tracker_;
   SharedMemory memory_;
   Memory own_;
   std::vector<Slot*> peers_;
   std::once_flag posting_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -4,8 +4,9 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "transport/mpi/finalize_hook.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 namespace {
 
 void require_usable(MPI_Comm comm) {
@@ -27,7 +28,17 @@ void require_usable(MPI_Comm comm) {
   require(is_inter == 0, "a team cannot be made from an intercommunicator. Merge it first.");
 }
 
-void wait_for_others(MPI_Comm comm, double timeout, const std::function<bool()>& done) {
+/// Polls `done`, and returns false if `seconds` pass first.
+bool done_within(double seconds, const std::function<bool()>& done) {
+  for (const double end = running_time() + seconds; !done(); std::this_thread::yield()) {
+    if (running_time() > end) return false;
+  }
+  return true;
+}
+
+/// `done` must own what it polls. After a timeout, `MPI_Finalize` polls it again, and ends the job
+/// if the missing rank has still not come, since MPI would then wait for that rank for ever.
+void wait_for_others(MPI_Comm comm, const Settings& settings, const std::function<bool()>& done) {
   const double start = running_time();
   const auto report = [&] {
     int rank = 0;
@@ -37,39 +48,45 @@ void wait_for_others(MPI_Comm comm, double timeout, const std::function<bool()>&
         "rank of the communicator, and of its parent if one is given, must make one.",
         rank, running_time() - start);
   };
-  for (bool warned = false; !done(); std::this_thread::yield()) {
-    const double waited = running_time() - start;
-    if (waited > timeout) throw Error(ErrorCode::timeout, report());
-    if (waited > timeout / 4 && !std::exchange(warned, true)) warn(report());
+  if (done_within(settings.timeout / 4, done)) return;
+  warn(report());
+  if (done_within(settings.timeout * 3 / 4, done)) return;
+  if (settings.abort) {
+    FinalizeHook({}).bequeath([done, seconds = settings.grace] {
+      if (done_within(seconds, done)) return;
+      warn("a rank never made the team, so the job ends here. LOCKSTEP_ABORT=off prevents this.");
+      MPI_Abort(MPI_COMM_WORLD, 1);
+    });
   }
+  throw Error(ErrorCode::timeout, report());
 }
 
 }  // namespace
 
-Comm adopt_comm(MPI_Comm comm, double timeout) {
+Comm adopt_comm(MPI_Comm comm, const Settings& settings) {
   require_usable(comm);
   // MPI may write the result at any time, so after a timeout it is never freed.
   auto* const copy = new MPI_Comm(MPI_COMM_NULL);
-  MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Comm_idup(comm, copy, &request), "MPI_Comm_idup");
-  wait_for_others(comm, timeout, [&] {
+  const auto request = std::make_shared<MPI_Request>(MPI_REQUEST_NULL);
+  check_mpi(MPI_Comm_idup(comm, copy, request.get()), "MPI_Comm_idup");
+  wait_for_others(comm, settings, [request] {
     int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    check_mpi(MPI_Test(request.get(), &done, MPI_STATUS_IGNORE), "MPI_Test");
     return done != 0;
   });
   return Comm(*std::unique_ptr<MPI_Comm>(copy));
 }
 
-std::vector<std::string> gather_hosts(const Comm& comm, double timeout) {
+std::vector<std::string> gather_hosts(const Comm& comm, const Settings& settings) {
   std::string name(MPI_MAX_PROCESSOR_NAME, '\0');
   int length = 0;
   check_mpi(MPI_Get_processor_name(name.data(), &length), "MPI_Get_processor_name");
-  Pending names = comm.allgather(name);
-  wait_for_others(comm.get(), timeout, [&] { return names.done(); });
+  const auto names = std::make_shared<Pending>(comm.allgather(name));
+  wait_for_others(comm.get(), settings, [names] { return names->done(); });
   std::vector<std::string> hosts(comm.size());
   for (std::size_t rank = 0; rank < hosts.size(); ++rank)
-    hosts[rank] = &names.bytes()[rank * name.size()];
+    hosts[rank] = &names->bytes()[rank * name.size()];
   return hosts;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

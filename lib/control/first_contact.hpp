@@ -4,14 +4,15 @@
 
 #include <string>
 
+#include "base/settings.hpp"
 #include "transport/mpi/comm.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 /// Checks and duplicates a caller's communicator.
-Comm adopt_comm(MPI_Comm comm, double timeout);
+Comm adopt_comm(MPI_Comm comm, const Settings& settings);
 
 /// The name of each rank's host.
-std::vector<std::string> gather_hosts(const Comm& comm, double timeout);
+std::vector<std::string> gather_hosts(const Comm& comm, const Settings& settings);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

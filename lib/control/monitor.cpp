@@ -1,13 +1,14 @@
 #include "control/monitor.hpp"
 
 #include <bit>
+#include <cmath>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "control/first_contact.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 namespace {
 
 /// A rank that has left a call may fail before another has noticed that the call is complete.
@@ -38,9 +39,9 @@ bool poll_briefly(const std::function<bool()>& done) {
 }  // namespace
 
 Monitor::Monitor(MPI_Comm comm, const Settings& settings)
-    : comm_(adopt_comm(comm, settings.timeout)),
+    : comm_(adopt_comm(comm, settings)),
       thread_level_(thread_level()),
-      hosts_(gather_hosts(comm_, settings.timeout)),
+      hosts_(gather_hosts(comm_, settings)),
       who_(describe_ranks(std::array{rank()}, hosts_)),
       grace_(settings.abort ? std::optional(settings.grace) : std::nullopt),
       watchdog_(who_, settings, comm_.blocking_calls()),
@@ -103,8 +104,8 @@ std::function<void()> Monitor::leave() {
   return [roll_call = roll_call_, known = announced(), news = as_news(watchdog_.failure(), who_),
           grace = grace_] {
     if (!known) roll_call->announce(news);
-    grace&& news.code() == ErrorCode::timeout ? roll_call->linger_or_abort(*grace)
-                                              : roll_call->linger();
+    if (grace && news.code() == ErrorCode::timeout) return roll_call->linger_or_abort(*grace);
+    roll_call->linger();
   };
 }
 
@@ -128,13 +129,41 @@ Pending Monitor::wait(Pending pending) {
   return pending;
 }
 
+bool Monitor::wait_briefly(const std::function<bool()>& done) {
+  // Low ranks stop first, so that few have to tell all.
+  const double end = running_time() + (std::min(1.5, watchdog_.timeout() / 10) * (1 + turn()));
+  bool finished = false;
+  wait_unless_left([&] { return (finished = done()) || running_time() > end; });
+  return finished;
+}
+
+bool Monitor::wait_unless_left(const std::function<bool()>& done) {
+  bool finished = false;
+  wait([&] { return (finished = done()) || roll_call_->anyone_left(); });
+  return finished;
+}
+
+void Monitor::say_left() {
+  const std::scoped_lock lock(roll_mutex_);
+  roll_call_->say_left();
+}
+
+void Monitor::wait_after_leaving(const std::function<bool()>& done) {
+  wait([&] { return done() || roll_call_->previous_rank_left(); });
+  const double timeout = watchdog_.timeout();
+  watchdog_.set_timeout(HUGE_VAL);
+  wait(done);
+  watchdog_.set_timeout(timeout);
+}
+
 void Monitor::confirm(double waited) {
   if (watchdog_.failed_on_node()) throw_failure();
   if (!may_progress_mpi()) return;
-  // Another node's watchdog cannot call MPI, so its news comes only after its abort. It has no
-  // reason to abort unless the wait was long.
+  // If another node's watchdog has aborted NCCL, its rank can send the news only afterwards. That
+  // watchdog aborts only after a long wait, so only a long wait is followed by listening for it.
   listen(waited > watchdog_.timeout() / 4 ? std::min(roll_seconds(), 1.0) : 0, [] { return true; });
   if (const std::optional<Error> news = take_news()) give_up(*news);
+  // This waits for nothing, but turns a failed comparison of calls into the team's failure.
   wait([this] { return calls_.checked(), true; });
 }
 
@@ -277,4 +306,4 @@ double Monitor::turn() const {
   return static_cast<double>(bits(rank())) / (bits(size()) + 1);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

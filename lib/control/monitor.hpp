@@ -9,7 +9,7 @@
 #include "control/roll_call.hpp"
 #include "control/watchdog.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 class Monitor {
  public:
@@ -60,6 +60,15 @@ class Monitor {
   void wait(const std::function<bool()>& done, std::string_view what = {});
   void run(Task task);
   Pending wait(Pending pending);
+  /// For destructors. Like `wait_unless_left`, but also returns false after a few seconds.
+  bool wait_briefly(const std::function<bool()>& done);
+  /// Like `wait`, but returns false as soon as another rank has called `say_left`.
+  bool wait_unless_left(const std::function<bool()>& done);
+  /// Says that this rank has reached the team's end, and waits there no longer.
+  void say_left();
+  /// Follows `say_left`. The deadline holds only until the previous rank has said the same, since a
+  /// rank that has ended its team may be busy for as long as it likes.
+  void wait_after_leaving(const std::function<bool()>& done);
   /// Follows a wait of so many seconds for NCCL. Throws if another rank has failed, since its abort
   /// may be what ended that wait, with garbage for a result.
   void confirm(double waited);
@@ -102,4 +111,4 @@ class Monitor {
   std::atomic<bool> announced_ = false;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

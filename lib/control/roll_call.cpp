@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 namespace {
 constexpr double linger_seconds = 5;
@@ -57,6 +57,9 @@ void RollCall::handle(const MPI_Status& envelope, std::string_view message, cons
     if (news_) return;
     news_ = decode_error(text);
     news_time_ = now();
+  } else if (envelope.MPI_TAG == left) {
+    anyone_left_ = true;
+    if ((envelope.MPI_SOURCE + 1) % comm_.size() == comm_.rank()) previous_rank_left_ = true;
   } else if (envelope.MPI_TAG == question) {
     last_asked_ = running_time();
     send(envelope.MPI_SOURCE, answer, number, calls.describe(number));
@@ -74,6 +77,16 @@ void RollCall::ask(std::int64_t number, const CallLog& calls) {
 
 void RollCall::announce(const Error& error) {
   send_to_all(failure, 0, encode_error(error));
+  flush();
+}
+
+void RollCall::say_left() {
+  comm_.abandon();
+  anyone_left_ ? send((comm_.rank() + 1) % comm_.size(), left, 0, {}) : send_to_all(left, 0, {});
+  flush();
+}
+
+void RollCall::flush() {
   for (const double end = now() + 0.5; !all_sent() && now() < end;) std::this_thread::yield();
 }
 
@@ -120,4 +133,4 @@ std::string describe_roll(std::span<const std::string> answers,
                      describe_ranks(silent, hosts), roll);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

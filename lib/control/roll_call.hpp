@@ -7,10 +7,11 @@
 
 #include "control/call_log.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
-/// The messages that ranks exchange only when something is wrong: "where are you?", the answer, and
-/// "I give up". They are point to point, so they get through when a collective cannot.
+/// The messages that ranks exchange only when one is late or has failed: "where are you?", the
+/// answer, "I give up", and "I have stopped waiting". They are point to point, so they get through
+/// when a collective cannot.
 class RollCall {
  public:
   explicit RollCall(Comm comm) : comm_(std::move(comm)), answers_(comm_.size()) {}
@@ -28,6 +29,11 @@ class RollCall {
   [[nodiscard]] double last_asked() const { return last_asked_; }
   /// Tells every rank, and waits a moment for the messages to leave.
   void announce(const Error& error);
+  /// Says that this rank has reached the team's end, and waits there no longer. The first rank to
+  /// do so tells all, and each later one tells the next rank.
+  void say_left();
+  [[nodiscard]] bool anyone_left() const { return anyone_left_; }
+  [[nodiscard]] bool previous_rank_left() const { return previous_rank_left_; }
   /// The last call, from `MPI_Finalize`. Waits a few seconds for every rank to make it too.
   void linger();
   /// The same after a timeout, when a rank may never come and `MPI_Finalize` would wait for it for
@@ -35,11 +41,13 @@ class RollCall {
   void linger_or_abort(double grace);
 
  private:
-  enum Tag : int { question = 101, answer, failure };
+  enum Tag : int { question = 101, answer, failure, left };
 
   void send(int to, Tag tag, std::int64_t number, std::string_view text);
   void send_to_all(Tag tag, std::int64_t number, std::string_view text);
   bool all_sent();
+  /// Waits a moment for the messages to leave.
+  void flush();
   void handle(const MPI_Status& envelope, std::string_view message, const CallLog& calls);
   bool all_arrive_within(double seconds);
 
@@ -52,6 +60,8 @@ class RollCall {
   double last_asked_ = -1e9;
   std::optional<Error> news_;
   double news_time_ = 0;
+  std::atomic<bool> anyone_left_ = false;
+  std::atomic<bool> previous_rank_left_ = false;
 };
 
 /// A rank's failure as the other ranks are to throw it. Verdicts on the whole team travel
@@ -61,4 +71,4 @@ Error as_news(const Error& error, std::string_view who);
 /// Says who is missing and where the others are, from the answers to a roll call.
 std::string describe_roll(std::span<const std::string> answers, std::span<const std::string> hosts);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -7,7 +7,7 @@
 #include "base/thread.hpp"
 #include "control/roll_call.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 Watchdog::Watchdog(std::string who, const Settings& settings,
                    std::shared_ptr<BlockingCalls> blocking_calls)
@@ -43,14 +43,32 @@ Error Watchdog::failure() {
 }
 
 void Watchdog::fail(const Error& error) {
+  post(error);
+  abort_transport();
+}
+
+void Watchdog::post(const Error& error) {
   {
     const std::scoped_lock lock(mutex_);
     failure_ = error;
     failed_ = true;
   }
   if (FailureBoard* board = board_) board->post(as_news(error, who_));
+}
+
+void Watchdog::abort_transport() {
   const std::scoped_lock lock(abort_mutex_);
   if (transport_ != nullptr) transport_->abort();
+}
+
+// An abort can let a peer's kernel finish with garbage. The pause lets the node's other watchdogs
+// fail their teams first.
+void Watchdog::fail_with_node(std::unique_lock<std::mutex>& lock, const Error& error) {
+  lock.unlock();
+  post(error);
+  if (board_ != nullptr) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  abort_transport();
+  lock.lock();
 }
 
 std::int64_t Watchdog::take_stuck_call() {
@@ -60,27 +78,35 @@ std::int64_t Watchdog::take_stuck_call() {
 
 void Watchdog::watch(Transport& transport,
                      const std::function<std::unique_ptr<Event>()>& make_event) {
-  const std::scoped_lock lock(mutex_, abort_mutex_);
+  const std::scoped_lock lock(marking_mutex_, mutex_, abort_mutex_);
   oldest_.event = make_event();
   newest_.event = make_event();
+  spare_event_ = make_event();
   transport_ = &transport;
 }
 
 void Watchdog::unwatch() {
-  const std::scoped_lock lock(mutex_, abort_mutex_);
+  const std::scoped_lock lock(marking_mutex_, mutex_, abort_mutex_);
   transport_ = nullptr;
   oldest_ = {};
   newest_ = {};
+  spare_event_.reset();
   unheeded_since_.reset();
 }
 
 // Two marks are enough: the clock runs for the oldest, and passes to the newest when that is done.
 void Watchdog::mark(Stream stream, std::int64_t number, std::string text) {
+  const std::scoped_lock marking(marking_mutex_);
+  if (!spare_event_) return;
+  {
+    // A full GPU queue blocks this call, so it must not hold the lock that the thread needs.
+    const BlockingCalls::Scope scope(*blocking_calls_, "queueing work on the GPU");
+    spare_event_->record(stream);
+  }
   const std::scoped_lock lock(mutex_);
-  if (transport_ == nullptr) return;
   if (oldest_.call == 0) oldest_since_ = running_time();
   Mark& mark = oldest_.call == 0 ? oldest_ : newest_;
-  mark.event->record(stream);
+  std::swap(mark.event, spare_event_);
   mark.call = number;
   mark.text = std::move(text);
 }
@@ -153,10 +179,8 @@ void Watchdog::check_board(std::unique_lock<std::mutex>& lock) {
   if (now() - *board_news_since_ < 0.1) return;
   // A caller with nothing on the GPU is not stuck, however long it stays outside the library.
   if (oldest_.call != 0 || blocking_calls_->oldest()) unheeded_since_ = running_time();
-  lock.unlock();
-  note_stuck_call(*news);
-  fail(*news);
-  lock.lock();
+  if (news->code() == ErrorCode::timeout) stuck_call_ = oldest_.call;
+  fail_with_node(lock, *news);
 }
 
 void Watchdog::check_transport(std::unique_lock<std::mutex>& lock) {
@@ -203,9 +227,7 @@ void Watchdog::raise(std::unique_lock<std::mutex>& lock, ErrorCode code,
                      const std::string& message) {
   warn(message);
   unheeded_since_ = running_time();
-  lock.unlock();
-  fail(Error(code, message));
-  lock.lock();
+  fail_with_node(lock, Error(code, message));
 }
 
 void Watchdog::end_process_if_stuck() {
@@ -221,4 +243,4 @@ void Watchdog::end_process_if_stuck() {
   std::_Exit(1);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -9,7 +9,7 @@
 #include "base/settings.hpp"
 #include "control/failure_board.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline control {
 
 /// Holds the team's failure, and a thread that enforces the deadline where no wait loop can: while
 /// the caller is blocked on its own stream, or inside a call that has no deadline. The thread makes
@@ -61,6 +61,10 @@ class Watchdog {
     std::string text;
   };
 
+  void post(const Error& error);
+  void abort_transport();
+  /// `fail`, for this thread.
+  void fail_with_node(std::unique_lock<std::mutex>& lock, const Error& error);
   void patrol();
   void check_transport(std::unique_lock<std::mutex>& lock);
   /// A timeout that another rank posted may still lack the names of the missing ranks.
@@ -79,12 +83,15 @@ class Watchdog {
 
   std::mutex mutex_;
   std::optional<Error> failure_;
-  std::optional<double> unheeded_since_;  ///< When this thread raised what nobody has asked for.
+  /// When this thread failed the team, if the caller has not come back to the library since.
+  std::optional<double> unheeded_since_;
   std::int64_t stuck_call_ = 0;
 
   std::mutex abort_mutex_;  ///< Keeps the transport alive while it is aborted.
   Transport* transport_ = nullptr;
   Mark oldest_, newest_;
+  std::mutex marking_mutex_;  ///< Guards the spare event, which `mark` records.
+  std::unique_ptr<Event> spare_event_;
   double oldest_since_ = 0;
   bool warned_ = false;
 
@@ -102,4 +109,4 @@ class Watchdog {
   std::thread thread_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline control

@@ -6,7 +6,7 @@
 #include "base/shape.hpp"
 #include "data/permutation.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline data {
 namespace {
 
 constexpr std::int64_t max_samples = std::int64_t{1} << 60;
@@ -125,4 +125,4 @@ std::vector<SavedArray> BatchSampler::arrays() {
           scalar("shuffle", state_.shuffle)};
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline data

@@ -8,7 +8,7 @@
 
 #include "base/saveable.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline data {
 
 class BatchSampler : public Saveable {
  public:
@@ -57,4 +57,4 @@ class BatchSampler : public Saveable {
   std::vector<Grain> grains_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline data

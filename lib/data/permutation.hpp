@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline data {
 
 /// SplitMix64's output function: a bijection in which each bit of `x` affects every bit.
 constexpr std::uint64_t scramble(std::uint64_t x) {
@@ -62,4 +62,4 @@ class Permutation {
   std::array<std::uint64_t, 8> keys_{};
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline data

@@ -13,13 +13,14 @@
 #include "team/team_state.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline data {
 namespace {
 
 /// A rank's `BatchSampler`, and the checks that it is in step with those of the other ranks.
 class SamplerState : public BatchSampler {
  public:
-  using BatchSampler::BatchSampler;
+  SamplerState(const std::shared_ptr<TeamState>& team, const SamplerOptions& options)
+      : BatchSampler(options, team->rank(), team->size()), team_(team) {}
 
   const std::vector<Grain>& draw_batch() {
     const std::vector<Grain>& grains = next();
@@ -27,7 +28,10 @@ class SamplerState : public BatchSampler {
     return grains;
   }
 
-  void check_before_save(Agreement& agreement) override {
+  void check_before_save() override {
+    const std::shared_ptr<TeamState> team = team_.lock();
+    if (!team) return;
+    Agreement& agreement = team->agreement();
     agreement.require_same("the position of a tracked sampler in its epoch",
                            std::to_string(position()),
                            "Every rank must call next() equally often. Do not track a sampler that "
@@ -54,17 +58,20 @@ class SamplerState : public BatchSampler {
     progress_->drawn_on = std::this_thread::get_id();
   }
 
+  std::weak_ptr<TeamState> team_;  ///< A sampler does not keep its team alive.
   std::shared_ptr<SamplerProgress> progress_ = std::make_shared<SamplerProgress>();
   bool warned_ = false;
 };
 
-std::shared_ptr<SamplerState> make_sampler(TeamState& team, Sized<SamplerOptions> given) {
+std::shared_ptr<SamplerState> make_sampler(const std::shared_ptr<TeamState>& owner,
+                                           Sized<SamplerOptions> given) {
+  TeamState& team = *owner;
   team.collectives().enter("Sampler()");
   SamplerOptions options;
   std::shared_ptr<SamplerState> sampler;
   team.agreement().agree([&] {
     options = unpack(given);
-    sampler = std::make_shared<SamplerState>(options, team.rank(), team.size());
+    sampler = std::make_shared<SamplerState>(owner, options);
   });
   team.agreement().require_same(
       "the sampler's options",
@@ -76,13 +83,13 @@ std::shared_ptr<SamplerState> make_sampler(TeamState& team, Sized<SamplerOptions
 }
 
 }  // namespace
-}  // namespace detail
+}  // namespace detail::inline data
 
 using detail::Access;
 using detail::SamplerState;
 
 Sampler::Sampler(Team& team, detail::Sized<SamplerOptions> options)
-    : Trackable(detail::make_sampler(*Access::state(team), options)) {}
+    : Trackable(detail::make_sampler(Access::state(team), options)) {}
 
 const std::vector<Grain>& Sampler::next() {
   return Access::state_as<SamplerState>(*this).draw_batch();

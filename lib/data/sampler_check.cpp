@@ -12,7 +12,7 @@
 #include "base/teardown.hpp"
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline data {
 namespace {
 
 /// A batch count travels with its rank in these low bits, so that a message can name the rank.
@@ -72,8 +72,9 @@ std::string describe_progress(std::int64_t batches_and_rank, const Monitor& moni
 
 void SamplerCheck::watch(TeamState& team, const std::shared_ptr<SamplerProgress>& progress) {
   if (team.size() == 1) return;
-  std::shared_ptr<SamplerCheck>& check = team.steps().sampler_check;
-  if (!check) check = std::make_shared<SamplerCheck>(team);
+  std::shared_ptr<void>& owner = team.steps().sampler_check;
+  if (!owner) owner = std::make_shared<SamplerCheck>(team);
+  auto* const check = static_cast<SamplerCheck*>(owner.get());
   check->watched_.push_back({.progress = progress, .number = ++check->made_});
 }
 
@@ -135,4 +136,4 @@ void SamplerCheck::close() noexcept {
   if (!monitor_.failed()) tear_down([this] { finish_comparison(); });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline data

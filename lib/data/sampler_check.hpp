@@ -10,7 +10,7 @@
 
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline data {
 
 /// How far one sampler has come on this rank. A loader thread may draw while another thread steps.
 struct SamplerProgress {
@@ -62,4 +62,4 @@ class SamplerCheck {
   FinalizeHook finalize_hook_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline data

@@ -5,7 +5,7 @@
 
 #include "device/kernel.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// Writes bytes that travel in the launch itself, so the host keeps no buffer for them. One job.
 struct Write {
@@ -89,4 +89,4 @@ struct Add {
 };
 LOCKSTEP_KERNEL(Add);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

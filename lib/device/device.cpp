@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 Space Device::space_of(const void* data, std::string_view what) {
   const int holder = gpu_of(data);
@@ -21,4 +21,4 @@ void Device::require_own(const void* data, std::string_view what) {
           what, gpu());
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

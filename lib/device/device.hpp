@@ -8,10 +8,9 @@
 
 #include "device/memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 class Launcher;
-using Kernels = Launcher;
 
 /// A point in a stream's work.
 class Event {
@@ -68,7 +67,7 @@ class Device {
   /// New device memory that already holds `bytes` from the host.
   [[nodiscard]] virtual Memory upload(const void* data, std::int64_t bytes,
                                       std::string_view purpose) = 0;
-  [[nodiscard]] MemoryBook& book() { return book_; }
+  [[nodiscard]] MemoryTracker& tracker() { return tracker_; }
 
   /// Between any two kinds of memory. With pageable memory on one side it may wait for `stream`;
   /// it is meant for pinned memory.
@@ -93,7 +92,7 @@ class Device {
   [[nodiscard]] virtual Launcher& kernels() = 0;
 
  private:
-  MemoryBook book_;
+  MemoryTracker tracker_;
 };
 
 /// A fixed-length array in a device's memory. The host must not dereference it.
@@ -123,4 +122,4 @@ std::unique_ptr<Device> open_host();
 /// The host's launcher. It has no state, so a GPU team also uses it for host memory.
 Launcher& host_kernels();
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -3,7 +3,7 @@
 
 #include "device/device.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// Opens no context. Empty without a driver or a GPU; throws if a driver is there but unusable.
 std::vector<GpuInfo> find_gpus();
@@ -14,4 +14,4 @@ std::unique_ptr<Device> open_gpu(int index);
 /// The runtime's and the driver's; empty in a build without CUDA.
 std::string cuda_version();
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -18,7 +18,7 @@
 #include "base/shape.hpp"
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// The address of a kernel's CUDA entry point. It stays null in a build without CUDA.
 template <class K>
@@ -50,7 +50,7 @@ LOCKSTEP_HOST_DEVICE void set_to_zero(const ThreadGroup& threads, std::int64_t c
   threads.map(count, [](T& value) { value = T(0.0F); }, array);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device
 
 /// Follows the definition of each kernel. It makes nvcc compile the kernel, and lets it be
 /// launched.

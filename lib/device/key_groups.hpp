@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// A list of (key, place) pairs, and the room to group it by key.
 struct KeyGroups {
@@ -15,4 +15,4 @@ struct KeyGroups {
   std::int64_t* distinct;  ///< Their number.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

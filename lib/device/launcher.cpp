@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 void Launcher::write(void* to, const void* from, std::int64_t bytes, Stream stream) {
   for (std::int64_t done = 0; done < bytes; done += Write::capacity) {
@@ -23,4 +23,4 @@ void Launcher::add(std::span<const Addition> additions, std::int64_t count, DTyp
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -8,7 +8,7 @@
 #include "device/host/thread_group.hpp"
 #endif
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 template <class K>
 void run_on_host(const void* kernel,
@@ -54,4 +54,4 @@ class Launcher {
   virtual void run(const Launch& launch, Stream stream) = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

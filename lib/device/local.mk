@@ -9,6 +9,7 @@ library_sources += \
   lib/device/host/copy_past_cache.hpp \
   lib/device/host/host_device.cpp \
   lib/device/host/host_launcher.cpp \
+  lib/device/host/host_memory.hpp \
   lib/device/host/thread_group.hpp \
   lib/device/host/vectorised.hpp \
   lib/device/kernel.hpp \

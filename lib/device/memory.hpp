@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// Owns an allocation of any kind. It must not outlive the device or transport that made it.
 /// Freeing GPU or pinned memory waits for the whole GPU, so that happens only in teardown.
@@ -25,10 +25,10 @@ T* data_of(const Memory& memory) {
 enum class Space { host, device };
 
 /// Keeps account of what a team holds, by purpose. Thread-safe.
-class MemoryBook {
+class MemoryTracker {
  public:
   /// Takes ownership of `data`, and counts it until `release` has freed it.
-  Memory enter(void* data, std::int64_t bytes, Space space, std::string_view purpose,
+  Memory track(void* data, std::int64_t bytes, Space space, std::string_view purpose,
                std::function<void(void*)> release);
   [[nodiscard]] std::vector<MemoryUse> uses() const;
 
@@ -39,4 +39,4 @@ class MemoryBook {
   std::map<std::string, MemoryUse> uses_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

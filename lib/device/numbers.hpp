@@ -17,7 +17,7 @@
 #define LOCKSTEP_HOST_DEVICE
 #endif
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 #ifdef __CUDACC__
 
@@ -112,4 +112,4 @@ LOCKSTEP_HOST_DEVICE const T* as_const(const void* data) {
   return static_cast<const T*>(data);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

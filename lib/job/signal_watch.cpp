@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline job {
 namespace {
 
 using Action = struct sigaction;
@@ -79,4 +79,4 @@ SignalWatch::~SignalWatch() {
 
 bool SignalWatch::arrived() const { return slots[signal_].arrivals != arrivals_before_; }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline job

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline job {
 
 /// Notes the arrival of a signal, and still calls the handler that the host program had for it.
 /// Several objects may watch one signal. The last one's destructor puts the host's handler back.
@@ -19,4 +19,4 @@ class SignalWatch {
   unsigned arrivals_before_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline job

@@ -20,7 +20,7 @@
 #include "team/team_state.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline job {
 namespace {
 
 /// Says when there is just enough time left to agree on a stop and to save.
@@ -135,9 +135,15 @@ class StopState {
     return outcome;
   }
 
-  /// MPI cannot cancel an allreduce, so the last vote must finish before its communicator is freed.
+  /// MPI cannot cancel an allreduce, so the communicator is freed only if the last vote finishes.
+  /// The wait is brief, because this rank may be leaving `main` with an error.
   void close() noexcept {
-    if (vote_ && team_->monitor().usable()) tear_down([this] { count_vote(); });
+    Monitor& monitor = team_->monitor();
+    if (!vote_ || !monitor.usable()) return;
+    tear_down([&] {
+      if (!monitor.wait_briefly([this] { return vote_->done(); })) votes_.abandon();
+    });
+    vote_.reset();
   }
 
   std::shared_ptr<TeamState> team_;
@@ -152,7 +158,7 @@ class StopState {
   std::optional<FinalizeHook> finalize_hook_;
 };
 
-}  // namespace detail
+}  // namespace detail::inline job
 
 using detail::Access;
 

@@ -3,7 +3,7 @@
 #include "base/shape.hpp"
 #include "device/memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Lays arrays out one after the other, and points at them once there is memory for all.
 class Arena {
@@ -28,4 +28,4 @@ class Arena {
   std::int64_t bytes_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

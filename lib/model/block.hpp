@@ -2,7 +2,7 @@
 
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Up to `block_elements` consecutive elements of one parameter.
 struct Block {
@@ -16,4 +16,4 @@ struct Block {
   [[nodiscard]] LOCKSTEP_HOST_DEVICE bool staged() const { return gradient != sum; }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

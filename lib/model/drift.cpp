@@ -3,7 +3,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 namespace {
 
 /// The ranks whose hash is not the commonest one. In a tie, the lowest rank is taken to be right.
@@ -62,4 +62,4 @@ void DriftCheck::run() {
       model_.name(static_cast<TensorId>(id)), describe_ranks(outliers(hashes), agreement.hosts()));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -3,7 +3,7 @@
 #include "model/drift_kernels.hpp"
 #include "model/model.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Finds replicas that differ, by hashing the parameters and tables where they are.
 class DriftCheck {
@@ -21,4 +21,4 @@ class DriftCheck {
   Memory hashes_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

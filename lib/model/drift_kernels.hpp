@@ -4,7 +4,7 @@
 
 #include "device/kernel.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Hashes one chunk of memory a job. Any one changed word changes the hash.
 struct Fingerprint {
@@ -38,4 +38,4 @@ struct Fingerprint {
 };
 LOCKSTEP_KERNEL(Fingerprint);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -3,7 +3,7 @@
 #include "base/hash.hpp"
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 Frozen::Frozen(TeamState& team, const Storage& storage, Stream stream)
     : team_(team), storage_(storage), stream_(stream), last_calls_(storage.size(), none) {
@@ -94,4 +94,4 @@ void Frozen::restored() {
                   kept.size() == 1 ? "" : fmt::format("; so do {} more tensors", kept.size() - 1)));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

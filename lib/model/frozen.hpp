@@ -4,7 +4,7 @@
 #include "device/launcher.hpp"
 #include "model/storage.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Which of a replica's tensors are frozen, on the host and on the device, and how they came to be.
 class Frozen {
@@ -51,4 +51,4 @@ class Frozen {
   std::vector<Record> records_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -4,7 +4,7 @@
 
 #include "base/settings.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 Layout::Layout(const Storage& storage, std::int64_t bucket_bytes, int ranks)
     : storage_(storage), first_blocks_(storage.size()) {
@@ -106,4 +106,4 @@ std::vector<Range> Layout::ranges_in(const Bucket& bucket, Array array, bool by_
   return ranges;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

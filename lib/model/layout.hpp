@@ -3,7 +3,7 @@
 #include "model/block.hpp"
 #include "model/storage.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Consecutive blocks of one wide type that are reduced together.
 struct Bucket {
@@ -49,4 +49,4 @@ class Layout {
   Bucket statistics_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -1,6 +1,6 @@
 #include "model/model.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 namespace {
 
 std::int64_t enter_construction(TeamState& team) {
@@ -39,4 +39,4 @@ bool Model::all_frozen(const Bucket& bucket) const {
   return std::ranges::all_of(bucket.tensors, [&](TensorId id) { return frozen[id]; });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

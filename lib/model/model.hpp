@@ -6,7 +6,7 @@
 #include "model/layout.hpp"
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// What a replica is made of, which all of its parts look at. On the host, only `frozen` changes.
 struct Model {
@@ -51,4 +51,4 @@ struct Model {
   std::unordered_map<std::string_view, TensorId> ids;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -2,7 +2,7 @@
 
 #include "model/replication.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 void ModelState::replicate(int root) {
   announce(ReplicaEvent::access);
@@ -38,7 +38,7 @@ void ModelState::check_identical() {
 }
 
 void ModelState::check_drift() {
-  team_->collectives().meet(fmt::format("check_identical(replica {})", model_.number));
+  team_->collectives().compare(fmt::format("check_identical(replica {})", model_.number));
   if (team_->size() == 1) return;
   if (!drift_) drift_.emplace(model_);
   drift_->run();
@@ -97,4 +97,4 @@ void ModelState::loaded() {
   updated();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

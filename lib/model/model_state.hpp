@@ -4,7 +4,7 @@
 #include "base/hooks.hpp"
 #include "model/drift.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// The f32 masters of a replica's 16-bit tensors, which its optimizer keeps.
 class Masters {
@@ -67,4 +67,4 @@ class ModelState : public Saveable {
   Hooks<ReplicaEvent> observers_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

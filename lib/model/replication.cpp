@@ -1,6 +1,6 @@
 #include "model/replication.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 namespace {
 
 /// Parameters that the library has laid end to end travel as one range.
@@ -100,4 +100,4 @@ void average_buffers(const Model& model, DeviceArray<float>& scratch) {
                          [&](Stream stream) { return average(model, buffers, stream); });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -3,7 +3,7 @@
 
 #include "model/model.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 enum class Replicated { everything, buffers };
 
@@ -14,4 +14,4 @@ void broadcast_values(const Model& model, Replicated what, int root, std::string
 /// `scratch`, which it allocates on the first call.
 void average_buffers(const Model& model, DeviceArray<float>& scratch);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

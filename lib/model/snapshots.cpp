@@ -7,7 +7,7 @@
 #include "model/model_state.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline model {
 
 class SnapshotsState {
  public:
@@ -158,7 +158,7 @@ class SnapshotsState {
   Slot* newest_ = nullptr;
 };
 
-}  // namespace detail
+}  // namespace detail::inline model
 
 using detail::Access;
 

@@ -5,7 +5,7 @@
 #include "base/shape.hpp"
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// A view of the f64 numbers that are summed over grains and ranks beside the gradients.
 struct StepStatistics {
@@ -22,7 +22,7 @@ struct StepStatistics {
   /// The number of grains whose weight is not zero.
   [[nodiscard]] LOCKSTEP_HOST_DEVICE double& grains() const { return entries[2]; }
   /// How many ranks said that they had a gradient for this tensor.
-  [[nodiscard]] LOCKSTEP_HOST_DEVICE double& claims(std::int64_t tensor) const {
+  [[nodiscard]] LOCKSTEP_HOST_DEVICE double& ranks_with_gradient(std::int64_t tensor) const {
     return entries[3 + tensor];
   }
 
@@ -52,4 +52,4 @@ struct Scaling {
   }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -3,7 +3,7 @@
 #include "base/access.hpp"
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 namespace {
 
 /// Whether a gradient is summed in a second, wide array of the library's. Reproducible sums and
@@ -116,4 +116,4 @@ void Storage::find_adjacent_sums(TeamState& team) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

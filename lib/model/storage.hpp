@@ -5,7 +5,7 @@
 #include "model/tensor_spec.hpp"
 #include "transport/transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 
 /// Where one tensor lives.
 struct Stored {
@@ -57,4 +57,4 @@ class Storage {
   Range encoded_statistics_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

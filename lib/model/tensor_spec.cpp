@@ -8,7 +8,7 @@
 #include "base/hash.hpp"
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline model {
 namespace {
 
 struct Adopted {
@@ -171,4 +171,4 @@ ReplicaOptions agree_on_model(TeamState& team, const std::vector<Tensor>& tensor
   return options;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

@@ -6,10 +6,9 @@
 #include <optional>
 
 #include "base/shape.hpp"
+#include "team/team_state.hpp"
 
-namespace lockstep::detail {
-
-class TeamState;
+namespace lockstep::detail::inline model {
 
 struct TensorSpec {
   TensorKind kind;
@@ -38,4 +37,4 @@ struct TensorSpec {
 ReplicaOptions agree_on_model(TeamState& team, const std::vector<Tensor>& tensors,
                               ReplicaOptions options);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline model

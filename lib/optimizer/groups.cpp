@@ -5,7 +5,7 @@
 
 #include "base/access.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 namespace {
 
 void check_rule(const Hyperparameters& rule) {
@@ -112,4 +112,4 @@ void Groups::warn_of_changes(const void* saved) const {
 
 void check_rate(double lr) { require_not_negative(lr, "the learning rate lr"); }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

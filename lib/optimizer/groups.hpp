@@ -6,7 +6,7 @@
 #include "model/model.hpp"
 #include "optimizer/rules/all.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 struct Groups {
   /// Collective. Throws on every rank unless all have the same valid groups and options.
@@ -27,4 +27,4 @@ struct Groups {
 /// Refuses a learning rate that is negative or not finite.
 void check_rate(double lr);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -3,7 +3,7 @@
 #include "base/saveable.hpp"
 #include "model/model.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 /// Lets a save copy the optimizer's moments off the GPU during the next forward and backward pass.
 /// Only an update writes them, so only that has to wait.
@@ -38,4 +38,4 @@ class LateReads final : public LateReader {
   bool reading_ = false;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -5,7 +5,7 @@
 
 #include "base/hash.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 namespace {
 
 const Model& enter_construction(ReplicaState& replica) {
@@ -32,16 +32,16 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
                    : options.shard == Sharding::on),
       shard_(model_, groups_, sharded_),
       saved_settings_(groups_.settings()) {
-  std::vector<Member> members;
-  members.reserve(model_.storage.size());
+  std::vector<TensorState> states;
+  states.reserve(model_.storage.size());
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
-    members.push_back({.group = groups_.group_of[id], .lazy = !model_.storage[id].spec->dense()});
+    states.push_back({.group = groups_.group_of[id], .lazy = !model_.storage[id].spec->dense()});
   }
   for (const Hyperparameters& rule : groups_.rules) rates_.push_back(rule.lr);
   if (sharded_) distribution_.emplace(model_);
   model_.team.agreement().agree([&] {
     rules_ = {model_.device(), groups_.rules, "bookkeeping"};
-    members_ = {model_.device(), members, "bookkeeping"};
+    states_ = {model_.device(), states, "bookkeeping"};
     late_reads_.emplace(model_);
     align_masters(MasterFlow::from_values);
   });
@@ -111,8 +111,8 @@ void OptimizerState::step_after_finish(const std::string& call) {
 void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
   late_reads_->fence();
   const Tracer::StreamSpan span(model_.team.tracer(), "update", stream());
-  const PrepareUpdate prepare{.members = members_.data(),
-                              .tensors = members_.size(),
+  const PrepareUpdate prepare{.states = states_.data(),
+                              .tensors = states_.size(),
                               .groups = rules_.data(),
                               .verdict = verdict.verdict,
                               .used = verdict.used,
@@ -126,7 +126,7 @@ void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
   }
   for (const TableSum& table : reduced.tables->all()) {
     const Rows rows = table.rows();
-    UpdateRows update{shard_.table(table.id()), members_.data(), rows.indices, rows.count,
+    UpdateRows update{shard_.table(table.id()), states_.data(), rows.indices, rows.count,
                       model_.storage[table.id()].spec->width()};
     update.table.sum = table.merged();
     model_.kernels().launch(update, jobs_for(rows.count, rows_a_job), stream());
@@ -137,11 +137,11 @@ void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
 void OptimizerState::update_blocks() {
   if (!distribution_ || distribution_->mirrors().offsets.empty()) {
     const DeviceArray<Piece>& blocks = shard_.device_blocks();
-    return model_.kernels().launch(Update{blocks.data(), members_.data()}, blocks.size(), stream());
+    return model_.kernels().launch(Update{blocks.data(), states_.data()}, blocks.size(), stream());
   }
   for (const Piece& block : shard_.blocks()) {
-    model_.kernels().launch(Update{&block, members_.data()}, 1, nullptr);
-    if (!members_.data()[block.tensor].active) continue;
+    model_.kernels().launch(Update{&block, states_.data()}, 1, nullptr);
+    if (!states_.data()[block.tensor].active) continue;
     distribution_->mirrors().write(block.values, block.count * size_of(block.type));
   }
 }
@@ -215,7 +215,7 @@ std::vector<SavedArray> OptimizerState::arrays() {
                       .name = spec.name,
                       .slot = "step",
                       .type = i64,
-                      .extents = {{0, 1, &members_.data()[id].step}}});
+                      .extents = {{0, 1, &states_.data()[id].step}}});
     int array = Shard::first_slot;
     for (const char* slot : AllRules::slots(groups_.rule_of(id))) {
       arrays.push_back(
@@ -232,4 +232,4 @@ void OptimizerState::restored() {
   write_rates(0, static_cast<int>(rates_.size()));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

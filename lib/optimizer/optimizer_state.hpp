@@ -6,7 +6,7 @@
 #include "reduce/distribution.hpp"
 #include "step/replica_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 class OptimizerState final : public Saveable, private Masters {
  public:
@@ -53,11 +53,11 @@ class OptimizerState final : public Saveable, private Masters {
   Shard shard_;
   std::optional<LateReads> late_reads_;
   DeviceArray<Hyperparameters> rules_;
-  DeviceArray<Member> members_;
+  DeviceArray<TensorState> states_;
   std::optional<ValueDistribution> distribution_;  ///< If sharded.
   std::vector<double> rates_;
   std::vector<Groups::Settings> saved_settings_;  ///< For the record: a restore changes none.
   std::int64_t steps_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 Shard::Shard(const Model& model, const Groups& groups, bool sharded)
     : model_(model), sharded_(sharded), spans_(model.storage.size()) {
@@ -125,4 +125,4 @@ void Shard::describe(TensorId id, int array, SavedArray& saved) const {
   if (!divided && saved.extents.empty()) saved.extents.emplace_back();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

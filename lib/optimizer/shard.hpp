@@ -4,7 +4,7 @@
 #include "optimizer/groups.hpp"
 #include "optimizer/update_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 /// The masters and slots that this rank keeps: those of the blocks that it owns if the optimizer
 /// is sharded, otherwise all. Tables are whole on every rank.
@@ -53,4 +53,4 @@ class Shard {
   DeviceArray<Piece> device_blocks_, mastered_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -5,10 +5,10 @@
 #include "reduce/table_kernels.hpp"
 #include "step/verdict_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 /// One tensor's part in the optimizer.
-struct Member {
+struct TensorState {
   std::int64_t step = 0;  ///< Its updates so far.
   int group = -1;         ///< -1 for a tensor that is not trained.
   bool lazy = false;
@@ -31,7 +31,7 @@ struct Member {
 /// Decides which tensors this step updates, and by how much.
 struct PrepareUpdate {
   static constexpr std::int64_t tensors_a_job = 256;
-  Member* members;
+  TensorState* states;
   std::int64_t tensors;
   const Hyperparameters* groups;
   const Verdict* verdict;
@@ -42,20 +42,19 @@ struct PrepareUpdate {
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Stretch part(job, tensors, tensors_a_job);
     threads.each(part.count, [&](std::int64_t offset) {
-      Member& member = members[part.first + offset];
-      member.active = verdict->applies && member.group >= 0 && used[part.first + offset];
-      if (!member.active) return;
+      TensorState& state = states[part.first + offset];
+      state.active = verdict->applies && state.group >= 0 && used[part.first + offset];
+      if (!state.active) return;
       const double clip = max_norm > 0 ? std::fmin(max_norm / (verdict->norm + 1e-6), 1.0) : 1;
-      const Hyperparameters& group = groups[member.group];
-      member.rule = group.rule;
-      ++member.step;
-      AllRules::with(group.rule, [&]<class R>() {
-        member.exact = R::prepare(group, member.step, member.lazy);
-      });
-      member.exact.unscale = unscaled ? 1 : verdict->unscale;
-      member.exact.clip = clip;
-      member.exact.decay = group.decoupled ? 0 : group.weight_decay;
-      member.rounded = member.exact.to<float>();
+      const Hyperparameters& group = groups[state.group];
+      state.rule = group.rule;
+      ++state.step;
+      AllRules::with(group.rule,
+                     [&]<class R>() { state.exact = R::prepare(group, state.step, state.lazy); });
+      state.exact.unscale = unscaled ? 1 : verdict->unscale;
+      state.exact.clip = clip;
+      state.exact.decay = group.decoupled ? 0 : group.weight_decay;
+      state.rounded = state.exact.to<float>();
     });
   }
 };
@@ -99,12 +98,12 @@ LOCKSTEP_HOST_DEVICE void apply_rule(const auto& threads, const Coefficients<Wid
 template <class R>
 using SlotsOf = std::make_index_sequence<std::tuple_size_v<decltype(R::slots)>>;
 
-/// The same with the member's rule.
+/// The same with the state's rule.
 template <class T>
-LOCKSTEP_HOST_DEVICE void update(const auto& threads, const Member& member, const Piece& piece,
+LOCKSTEP_HOST_DEVICE void update(const auto& threads, const TensorState& state, const Piece& piece,
                                  std::int64_t first, std::int64_t count, Wide<T>* sums) {
-  const auto c = member.coefficients_as<Wide<T>>();
-  AllRules::with(member.rule, [&]<class R>() {
+  const auto c = state.coefficients_as<Wide<T>>();
+  AllRules::with(state.rule, [&]<class R>() {
     apply_rule<R, T>(threads, c, piece, first, count, sums, SlotsOf<R>());
   });
 }
@@ -113,15 +112,15 @@ LOCKSTEP_HOST_DEVICE void update(const auto& threads, const Member& member, cons
 struct Update {
   static constexpr int spread = 8;
   const Piece* pieces;
-  const Member* members;
+  const TensorState* states;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Piece piece = pieces[job];
-    const Member& member = members[piece.tensor];
+    const TensorState& state = states[piece.tensor];
     with_float_type(piece.type, [&]<class T>() {
       auto* const sums = as<Wide<T>>(piece.sum);
-      if (!member.active) return set_to_zero(threads, piece.count, sums);
-      update<T>(threads, member, piece, 0, piece.count, sums);
+      if (!state.active) return set_to_zero(threads, piece.count, sums);
+      update<T>(threads, state, piece, 0, piece.count, sums);
     });
   }
 };
@@ -130,19 +129,19 @@ LOCKSTEP_KERNEL(Update);
 /// Updates the rows of a table that have a gradient. The piece's `sum` holds those rows alone.
 struct UpdateRows {
   Piece table;
-  const Member* members;
+  const TensorState* states;
   const std::int64_t* rows;
   std::int64_t row_count;
   std::int64_t width;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
-    const Member& member = members[table.tensor];
-    if (!member.active) return;
+    const TensorState& state = states[table.tensor];
+    if (!state.active) return;
     const Stretch part(job, row_count, rows_a_job);
     with_float_type(table.type, [&]<class T>() {
       threads.rows(part.count, [&](std::int64_t offset, const auto& row_threads) {
         const std::int64_t i = part.first + offset;
-        update<T>(row_threads, member, table, rows[i] * width, width,
+        update<T>(row_threads, state, table, rows[i] * width, width,
                   as<Wide<T>>(table.sum) + (i * width));
       });
     });
@@ -184,4 +183,4 @@ struct AlignMasters {
 };
 LOCKSTEP_KERNEL(AlignMasters);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -2,14 +2,14 @@
 
 #include "reduce/statistics_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 Accumulator::Accumulator(const Model& model)
     : model_(model),
       partial_sums_{as<std::byte>(model.storage.sums().data)},
-      known_claims_(model.storage.size()) {
+      known_has_gradient_(model.storage.size()) {
   model.team.agreement().agree(
-      [&] { claimed_ = {model.device(), model.storage.size(), "bookkeeping"}; });
+      [&] { has_gradient_ = {model.device(), model.storage.size(), "bookkeeping"}; });
 }
 
 bool Accumulator::has_graphs() {
@@ -18,10 +18,12 @@ bool Accumulator::has_graphs() {
 }
 
 void Accumulator::add_statistics(double weight, double loss,
-                                 std::span<const std::uint8_t> claimed) {
-  if (!claimed.empty() && (has_graphs() || !std::ranges::equal(claimed, known_claims_))) {
-    model_.kernels().write(claimed_.data(), claimed.data(), std::ssize(claimed), model_.stream());
-    known_claims_.assign(claimed.begin(), claimed.end());
+                                 std::span<const std::uint8_t> has_gradient) {
+  if (!has_gradient.empty() &&
+      (has_graphs() || !std::ranges::equal(has_gradient, known_has_gradient_))) {
+    model_.kernels().write(has_gradient_.data(), has_gradient.data(), std::ssize(has_gradient),
+                           model_.stream());
+    known_has_gradient_.assign(has_gradient.begin(), has_gradient.end());
   }
   const AccumulateStatistics kernel{
       .statistics = model_.storage.statistics(),
@@ -29,8 +31,8 @@ void Accumulator::add_statistics(double weight, double loss,
       .weight = weight,
       .host_loss = loss,
       .loss_factor = model_.options.grain == Reduction::mean ? weight : 1,
-      .claimed = claimed_.data(),
-      .tensors = std::ssize(claimed)};
+      .has_gradient = has_gradient_.data(),
+      .tensors = std::ssize(has_gradient)};
   model_.kernels().launch(kernel, 1, model_.stream());
 }
 
@@ -71,4 +73,4 @@ void Accumulator::add(const Bucket& bucket, std::span<const Addition> additions,
                        stream);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -2,7 +2,7 @@
 
 #include "reduce/reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// What one rank brings to a step.
 struct Contribution {
@@ -23,9 +23,9 @@ class Accumulator {
   /// Whether any step so far has been captured in a graph, this one included.
   bool has_graphs();
 
-  /// Adds a grain's weight and loss. `claimed` has a flag for each tensor if the grain is this
+  /// Adds a grain's weight and loss. `has_gradient` has a flag for each tensor if the grain is this
   /// rank's last, and is otherwise empty.
-  void add_statistics(double weight, double loss, std::span<const std::uint8_t> claimed);
+  void add_statistics(double weight, double loss, std::span<const std::uint8_t> has_gradient);
   /// Adds the gradients of the last of `so_far`'s grains, to make room for another grain.
   void add_gradients(const Contribution& so_far);
   /// Adds one bucket of this rank's last grain, just before it is reduced.
@@ -38,11 +38,11 @@ class Accumulator {
   const Model& model_;
   PartialSums partial_sums_;
   std::vector<Memory> slots_;
-  DeviceArray<bool> claimed_;
-  /// A host copy of `claimed_`, to skip writes that change nothing. It is not trusted once a graph
-  /// exists, because replays write `claimed_` too.
-  std::vector<std::uint8_t> known_claims_;
+  DeviceArray<bool> has_gradient_;
+  /// A host copy of `has_gradient_`, to skip writes that change nothing. It is not trusted once a
+  /// graph exists, because replays write `has_gradient_` too.
+  std::vector<std::uint8_t> known_has_gradient_;
   bool has_graphs_ = false;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -2,7 +2,7 @@
 
 #include "reduce/statistics_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 bool AllreduceReducer::defers(const Bucket& bucket) const {
   return model.team.size() > 1 && &bucket == &model.layout.buckets().back() && bucket.type == f32 &&
@@ -41,4 +41,4 @@ Task AllreduceReducer::reduce_rest(Stream stream) {
   model.kernels().launch(recode, 1, stream);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

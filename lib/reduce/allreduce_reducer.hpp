@@ -2,7 +2,7 @@
 
 #include "reduce/reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Sums each bucket with the transport's own allreduce.
 class AllreduceReducer : public Reducer {
@@ -21,4 +21,4 @@ class AllreduceReducer : public Reducer {
   Task reduce_rest(Stream stream);
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

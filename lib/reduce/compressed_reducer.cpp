@@ -2,7 +2,7 @@
 
 #include "reduce/ordered/tree_messages.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 namespace {
 
 std::int64_t elements_in(const Range& slice) { return slice.bytes / size_of(f32); }
@@ -152,4 +152,4 @@ void CompressedReducer::add_saved_arrays(std::vector<SavedArray>& arrays) const 
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

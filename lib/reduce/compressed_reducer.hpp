@@ -3,7 +3,7 @@
 #include "reduce/compression_kernels.hpp"
 #include "reduce/partitioned_reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Sends f32 buckets in 16 bits and adds them in f32. Ranks send packed slices to the ranks that
 /// add them up, and an owner packs the result. So a value is rounded twice on any number of ranks.
@@ -35,4 +35,4 @@ class CompressedReducer final : public PartitionedReducer {
   Memory residuals_;  ///< Laid out as the sums are.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -4,7 +4,7 @@
 #include "device/kernel.hpp"
 #include "model/statistics.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Values that share a power-of-two scale, which puts their largest at the top of f16's range. So a
 /// large gradient does not overflow, and a small one does not vanish.
@@ -106,4 +106,4 @@ struct Decompress {
 };
 LOCKSTEP_KERNEL(Decompress);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -2,7 +2,7 @@
 
 #include "device/host/copy_past_cache.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 namespace {
 Task all_arrive(SharedMemory& memory) { co_await memory.barrier(); }
@@ -53,4 +53,4 @@ void ValueDistribution::allgather(const std::function<bool(const Bucket&)>& want
   team.streams().join(model_.stream());
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -2,7 +2,7 @@
 
 #include "model/model.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// The places, other than its own, to which a rank writes each block of values that it updates.
 struct Mirrors {
@@ -33,4 +33,4 @@ class ValueDistribution {
   std::vector<std::vector<Range>> slices_;  ///< For each bucket.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -5,7 +5,7 @@
 #include "model/block.hpp"
 #include "model/statistics.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 inline constexpr int any_owner = -1;
 
@@ -117,4 +117,4 @@ struct BlockNorms {
 };
 LOCKSTEP_KERNEL(BlockNorms);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

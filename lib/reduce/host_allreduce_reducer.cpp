@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 namespace {
 
 std::byte* end_of(const Block* block) {
@@ -65,4 +65,4 @@ void HostAllreduceReducer::finish_stretch(std::byte* sums, std::int64_t bytes) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -2,7 +2,7 @@
 
 #include "reduce/allreduce_reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// An allreduce of host memory that also takes the norm of the sums and unscales them. It does so
 /// for each stretch on the one rank that has just added it up, while it is in cache. That saves
@@ -23,4 +23,4 @@ class HostAllreduceReducer final : public AllreduceReducer {
   double total_weight_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

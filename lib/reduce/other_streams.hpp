@@ -5,7 +5,7 @@
 
 #include "device/device.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// The streams other than the replica's on which the current grain has written gradients. Only what
 /// needs those gradients waits for them, so the caller's streams still run side by side.
@@ -41,4 +41,4 @@ class OtherStreams {
   std::vector<std::unique_ptr<Event>> events_;  ///< One for each stream, and spares.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

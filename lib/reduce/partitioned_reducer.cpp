@@ -4,7 +4,7 @@
 
 #include "reduce/ordered/tree_messages.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 void PartitionedReducer::prepare(bool /*sharded*/) {
   allocate_scratch();
@@ -77,4 +77,4 @@ Task PartitionedReducer::complete(Goal goal, const ReducePlan& plan, Stream stre
   co_await transport.allreduce(Ranges(&squares, 1), f64, Op::sum, stream);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

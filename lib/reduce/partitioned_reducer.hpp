@@ -2,7 +2,7 @@
 
 #include "reduce/reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Gives each slice of a bucket an owner, which adds it up in the plan's order: a reduce-scatter.
 /// An all-gather follows, unless the optimizer is sharded and needs only the owner's copy.
@@ -31,4 +31,4 @@ class PartitionedReducer : public Reducer {
   bool connected_ = false;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -4,7 +4,7 @@
 
 #include "base/clock.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 namespace {
 
 constexpr double seconds_between_nudges = 50e-6;
@@ -41,7 +41,7 @@ Pipeline::Pipeline(const Model& model, Accumulator& accumulator, Tables& tables)
     progress_.emplace(overlaps_ && !team_.transport().queues() &&
                       team_.monitor().mpi_is_multithreaded());
   });
-  team_.steps().order.enrol(model.number);
+  team_.steps().order.add(model.number);
 }
 
 Pipeline::~Pipeline() {
@@ -52,7 +52,7 @@ Pipeline::~Pipeline() {
   }
   progress_.reset();
   close();
-  team_.steps().order.withdraw(model_.number);
+  team_.steps().order.remove(model_.number);
 }
 
 void Pipeline::close() {
@@ -249,4 +249,4 @@ void Pipeline::clear() {
   tables_.clear();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

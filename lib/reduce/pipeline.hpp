@@ -6,7 +6,7 @@
 #include "reduce/reducers.hpp"
 #include "reduce/tables.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// What the reduction hands to the verdict and the update.
 struct Reduced {
@@ -48,7 +48,7 @@ class Pipeline final : private OpenStep {
   /// failed, then it has thrown on every rank, and the step has been discarded.
   Reduced finish(const Contribution& own, Goal goal, std::string_view call);
   /// Collective. Compares a call that is part of a step with the other ranks'.
-  void meet(std::string_view call) { team_.collectives().meet(call, check_); }
+  void compare(std::string_view call) { team_.collectives().compare(call, check_); }
   /// Zeroes the gradients.
   void clear();
 
@@ -95,4 +95,4 @@ class Pipeline final : private OpenStep {
   std::optional<Progress> progress_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

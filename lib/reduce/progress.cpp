@@ -2,7 +2,7 @@
 
 #include "base/thread.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 Progress::Progress(bool threaded) {
   if (threaded)
@@ -64,4 +64,4 @@ void Progress::work() {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

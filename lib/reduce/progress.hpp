@@ -7,7 +7,7 @@
 
 #include "base/task.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Advances a task while the backward pass runs, since MPI moves data only inside MPI calls: on a
 /// thread of its own, or else whenever it is nudged. Thread-safe. What the task throws stays in it,
@@ -40,4 +40,4 @@ class Progress {
   std::thread thread_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

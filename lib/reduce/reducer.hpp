@@ -5,7 +5,7 @@
 #include "reduce/gradient_kernels.hpp"
 #include "reduce/ordered/reduce_scatter.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// What a reduction is to leave behind.
 enum class Goal {
@@ -88,4 +88,4 @@ class Reducer {
   Transport& transport;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

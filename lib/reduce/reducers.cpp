@@ -4,7 +4,7 @@
 #include "reduce/host_allreduce_reducer.hpp"
 #include "reduce/shared_memory_reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 Reducers::Reducers(const Model& model, const SquaredNorms& norms) : model_(model) {
   TeamState& team = model.team;
@@ -38,4 +38,4 @@ void Reducers::set_sharded(bool sharded) {
   choose({.most_terms = model_.options.reproducible ? 2 : 1}).prepare(sharded);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

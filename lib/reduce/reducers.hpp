@@ -2,7 +2,7 @@
 
 #include "reduce/reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// The reducers that a replica's options and team allow, and the choice between them.
 class Reducers {
@@ -35,4 +35,4 @@ class Reducers {
   std::unique_ptr<Reducer> shared_memory_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -1,6 +1,6 @@
 #include "reduce/shared_memory_reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 SharedMemoryReducer::SharedMemoryReducer(const Model& model, const SquaredNorms& norms,
                                          SharedMemory& memory)
@@ -67,4 +67,4 @@ std::byte* SharedMemoryReducer::on_rank(int rank, const void* sums) const {
   return sums_[rank] + (advance(sums, 0) - sums_[memory_.rank()]);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -2,7 +2,7 @@
 
 #include "reduce/reducer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Reduces within one node, with no copy. Each rank adds up its own blocks straight from its peers'
 /// sums, takes their norm, and writes them back, all while they are in its cache. The plan must
@@ -32,4 +32,4 @@ class SharedMemoryReducer final : public Reducer {
   std::vector<Addition> additions_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

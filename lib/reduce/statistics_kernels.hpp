@@ -6,7 +6,7 @@
 #include "device/kernel.hpp"
 #include "model/statistics.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// Adds a finished grain's weight and loss into the statistics. One job.
 struct AccumulateStatistics {
@@ -15,11 +15,13 @@ struct AccumulateStatistics {
   double weight;
   double host_loss;
   double loss_factor;
-  const bool* claimed;
+  const bool* has_gradient;
   std::int64_t tensors;  ///< 0 for all but a rank's last grain.
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t /*job*/) const {
-    threads.each(tensors, [&](std::int64_t i) { statistics.claims(i) = claimed[i] ? 1 : 0; });
+    threads.each(tensors, [&](std::int64_t i) {
+      statistics.ranks_with_gradient(i) = has_gradient[i] ? 1 : 0;
+    });
     if (!threads.leads()) return;
     statistics.weight() += weight;
     statistics.grains() += weight == 0 ? 0 : 1;
@@ -90,4 +92,4 @@ struct RecodeStatistics {
 };
 LOCKSTEP_KERNEL(RecodeStatistics);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -4,7 +4,7 @@
 #include "device/key_groups.hpp"
 #include "reduce/gradient_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 inline constexpr std::int64_t rows_a_job = 32;
 
@@ -110,4 +110,4 @@ struct Total {
 };
 LOCKSTEP_KERNEL(Total);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 TableSum::TableSum(const Model& model, TensorId id, Arena& exchanged, Arena& own,
                    std::int64_t* host_numbers)
@@ -146,4 +146,4 @@ void TableSum::take_norm(bool unscales, double* square) {
   model_.kernels().launch(Total{square, as<double>(squares_), jobs}, 1, model_.stream());
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

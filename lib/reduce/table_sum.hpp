@@ -3,7 +3,7 @@
 #include "reduce/reducer.hpp"
 #include "reduce/table_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// The row-sparse gradient of one table. Every rank gets every rank's list of rows and merges them
 /// in one order, so memory and time follow the rows of a step, never the table.
@@ -60,4 +60,4 @@ class TableSum {
   std::int64_t distinct_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

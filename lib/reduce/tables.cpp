@@ -1,6 +1,6 @@
 #include "reduce/tables.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 Tables::Tables(const Model& model) : model_(model) {
   constexpr std::string_view purpose = "sparse gradients";
@@ -50,4 +50,4 @@ void Tables::clear() {
   for (TableSum& table : sums_) table.clear();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

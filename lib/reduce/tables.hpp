@@ -4,7 +4,7 @@
 
 #include "reduce/table_sum.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// The gradients of all of a replica's tables. They share three allocations, however many they are.
 class Tables {
@@ -28,4 +28,4 @@ class Tables {
   std::deque<TableSum> sums_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -4,7 +4,7 @@
 
 #include "base/clock.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 namespace {
 
 void check_weight(double weight) {
@@ -109,10 +109,10 @@ void Grains::begin(const Grain& grain) {
   });
 }
 
-void Grains::end_grain(std::span<const std::uint8_t> claimed) {
+void Grains::end_grain(std::span<const std::uint8_t> has_gradient) {
   pipeline_.other_streams().hold(model_.stream());
   pipeline_.other_streams().forget();
-  accumulator_.add_statistics(grain_.weight, std::exchange(loss_, 0), claimed);
+  accumulator_.add_statistics(grain_.weight, std::exchange(loss_, 0), has_gradient);
 }
 
 void Grains::set_weight(double weight) {
@@ -165,7 +165,7 @@ void Grains::add_rows(TensorId id, const std::int64_t* indices, const void* valu
   const double factor = model_.options.grain == Reduction::mean ? grain_.weight : 1;
   if (model_.frozen[id] || factor == 0) return;
   rows.add(indices, values, count, first_row, factor);
-  readiness_.claim(id);
+  readiness_.note_gradient(id);
 }
 
 Contribution Grains::accumulate() {
@@ -178,9 +178,9 @@ Contribution Grains::accumulate() {
   } else if (!began_in_capture_ && (grains_.count > 1 || pipeline_.launched())) {
     refuse_capture("finish was captured");
   }
-  end_grain(readiness_.claimed());
+  end_grain(readiness_.has_gradient());
   open_ = false;
   return so_far();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

@@ -3,7 +3,7 @@
 #include "reduce/pipeline.hpp"
 #include "step/readiness.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
 /// The caller's side of a step: this rank's grains, and the rules on what may be called when.
 class Grains {
@@ -34,7 +34,7 @@ class Grains {
   void require_grain(std::string_view call) const;
   [[noreturn]] void refuse_capture(std::string_view what) const;
   void note_capture(const char* call);
-  void end_grain(std::span<const std::uint8_t> claimed);
+  void end_grain(std::span<const std::uint8_t> has_gradient);
   /// Up to the current grain.
   [[nodiscard]] Contribution so_far() const;
 
@@ -59,4 +59,4 @@ class Grains {
   double began_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

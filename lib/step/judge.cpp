@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 namespace {
 constexpr std::string_view purpose = "bookkeeping";
 }
@@ -100,4 +100,4 @@ void Judge::restored() {
   skips_reported_ = 0;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

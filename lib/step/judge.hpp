@@ -3,7 +3,7 @@
 #include "reduce/pipeline.hpp"
 #include "step/verdict_kernels.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
 /// A step's verdict, where kernels can read it. The host sees it only by waiting.
 struct DeviceVerdict {
@@ -48,4 +48,4 @@ class Judge {
   std::int64_t skips_reported_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

@@ -2,15 +2,15 @@
 
 #include <fmt/format.h>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
-Readiness::Readiness(const Model& model) : model_(model), claimed_(model.storage.size()) {
+Readiness::Readiness(const Model& model) : model_(model), has_gradient_(model.storage.size()) {
   for (TensorId id = 0; id < model.storage.size(); ++id)
     uses_.push_back(model.storage[id].spec->uses);
   remaining_ = uses_;
 }
 
-void Readiness::start_step() { std::ranges::fill(claimed_, 0); }
+void Readiness::start_step() { std::ranges::fill(has_gradient_, 0); }
 
 void Readiness::start_grain() {
   remaining_ = uses_;
@@ -27,7 +27,7 @@ void Readiness::mark_ready(TensorId id) {
         model_.name(id), uses_[id] + 1, uses_[id]);
   }
   --remaining_[id];
-  claim(id);
+  note_gradient(id);
 }
 
 std::int64_t Readiness::complete_buckets() {
@@ -52,4 +52,4 @@ std::string Readiness::describe_missing() const {
                      shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

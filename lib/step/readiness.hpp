@@ -2,7 +2,7 @@
 
 #include "model/model.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
 /// Which gradients the current grain has finished, and so which buckets may leave.
 class Readiness {
@@ -14,8 +14,8 @@ class Readiness {
   /// Throws if the tensor has been made ready as often as it declared already.
   void mark_ready(TensorId id);
   /// Notes that this rank has a gradient for the tensor in this step.
-  void claim(TensorId id) { claimed_[id] = 1; }
-  [[nodiscard]] std::span<const std::uint8_t> claimed() const { return claimed_; }
+  void note_gradient(TensorId id) { has_gradient_[id] = 1; }
+  [[nodiscard]] std::span<const std::uint8_t> has_gradient() const { return has_gradient_; }
 
   /// How many buckets, from the first, lack nothing. All of a grain's calls take linear time.
   std::int64_t complete_buckets();
@@ -28,9 +28,9 @@ class Readiness {
   const Model& model_;
   std::vector<int> uses_;
   std::vector<int> remaining_;
-  std::vector<std::uint8_t> claimed_;
+  std::vector<std::uint8_t> has_gradient_;
   std::int64_t bucket_ = 0;  ///< The first that is not complete.
   std::size_t tensor_ = 0;   ///< The first of its tensors that is still awaited.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

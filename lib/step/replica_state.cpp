@@ -1,6 +1,6 @@
 #include "step/replica_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
 ReplicaState::ReplicaState(std::shared_ptr<TeamState> team, const std::vector<Tensor>& tensors,
                            const ReplicaOptions& options)
@@ -46,7 +46,7 @@ void ReplicaState::end_step() {
 
 void ReplicaState::count_replay(std::string_view call) {
   if (model().device().space() == Space::device) skipping_ = judge_.too_many_skipped();
-  pipeline_.meet(call);
+  pipeline_.compare(call);
   // This puts the graph's collectives under the deadline, and ahead of any commit.
   model().team.streams().fork(stream());
   model().team.streams().join(stream());
@@ -68,7 +68,7 @@ void ReplicaState::finish() {
 Reduced ReplicaState::take_back(std::string_view call) {
   pipeline_.require_finishable(call);
   announce(ReplicaEvent::access);
-  pipeline_.meet(call);
+  pipeline_.compare(call);
   if (model().has_staged_gradients)
     model().launch_on_blocks(TakeBackSums{model().blocks.data()}, stream());
   const Reduced reduced = finished_.value_or(Reduced{});
@@ -109,4 +109,4 @@ void ReplicaState::restored() {
   ModelState::restored();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

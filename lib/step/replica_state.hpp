@@ -5,7 +5,7 @@
 #include "step/grains.hpp"
 #include "step/judge.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
 class ReplicaState final : public ModelState {
  public:
@@ -50,4 +50,4 @@ class ReplicaState final : public ModelState {
   std::int64_t steps_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

@@ -5,7 +5,7 @@
 #include "device/kernel.hpp"
 #include "model/statistics.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline step {
 
 /// The outcome of a step, the same on every rank.
 struct Verdict {
@@ -38,10 +38,10 @@ struct DecideVerdict {
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t /*job*/) const {
     const StepStatistics statistics = scaling.statistics;
     const int unclaimed = threads.reduce(tensors, 0, std::plus<>(), [&](std::int64_t i) {
-      const bool claimed = statistics.claims(i) > 0;
-      statistics.claims(i) = 0;
-      used[i] = claimed && !frozen[i];
-      return claimed || frozen[i] ? 0 : 1;
+      const bool has_gradient = statistics.ranks_with_gradient(i) > 0;
+      statistics.ranks_with_gradient(i) = 0;
+      used[i] = has_gradient && !frozen[i];
+      return has_gradient || frozen[i] ? 0 : 1;
     });
     const double total = threads.sum(square_count, [](double square) { return square; }, squares);
     const bool ordinary = unclaimed == 0 && std::isfinite(total);
@@ -97,4 +97,4 @@ struct DecideVerdict {
 };
 LOCKSTEP_KERNEL(DecideVerdict);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline step

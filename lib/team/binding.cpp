@@ -8,7 +8,7 @@
 #include "team/bootstrap.hpp"
 #include "team/placement.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 namespace {
 
 std::string encode(std::span<const GpuInfo> gpus, int chosen, int launcher) {
@@ -30,8 +30,8 @@ RankInventory decode(const std::string& text) {
   return inventory;
 }
 
-Comm node_of(MPI_Comm parent, Monitor& monitor) {
-  const Comm adopted = adopt_comm(parent, monitor.watchdog().timeout());
+Comm node_of(MPI_Comm parent, Monitor& monitor, const Settings& settings) {
+  const Comm adopted = adopt_comm(parent, settings);
   const BlockingCalls::Scope scope(*monitor.comm().blocking_calls(),
                                    "splitting the parent by node");
   return adopted.split_by_node();
@@ -73,7 +73,8 @@ Binding bind_device(Agreement& agreement, const Topology& topology, const Settin
                     const TeamOptions& options) {
   // With a parent, the policy sees the sibling teams too, and needs no hint from the launcher.
   const bool has_parent = options.parent != MPI_COMM_NULL;
-  const Comm siblings = has_parent ? node_of(options.parent, agreement.monitor()) : Comm();
+  const Comm siblings =
+      has_parent ? node_of(options.parent, agreement.monitor(), settings) : Comm();
   const Comm& neighbours = has_parent ? siblings : topology.node;
 
   std::vector<GpuInfo> gpus;
@@ -106,4 +107,4 @@ Binding bind_device(Agreement& agreement, const Topology& topology, const Settin
   return binding;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -11,7 +11,7 @@
 #include "transport/shm/shm_transport.hpp"
 #include "transport/staged/staged_transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 namespace {
 
 void notice(const Agreement& agreement, std::string_view message) {
@@ -203,4 +203,4 @@ Transports connect(Agreement& agreement, const Topology& topology, const Setting
   return transports;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -5,7 +5,7 @@
 #include "control/agreement.hpp"
 #include "transport/shm/shared_memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 struct Topology {
   Comm node;  ///< The team's ranks on this rank's node.
@@ -48,4 +48,4 @@ Binding bind_device(Agreement& agreement, const Topology& topology, const Settin
 Transports connect(Agreement& agreement, const Topology& topology, const Settings& settings,
                    Device& device, GpuLayout layout);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

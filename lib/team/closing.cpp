@@ -5,29 +5,26 @@
 // never come. So it waits only briefly. If any rank stops waiting, all put the team aside, and
 // close it when they next make a team together, or in `MPI_Finalize`. A process that exits before
 // that ends the job at once.
-#include <cmath>
 #include <list>
 
 #include "base/teardown.hpp"
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 namespace {
-
-constexpr double brief_seconds = 3;
 
 struct Postponed {
   std::mutex mutex;
   std::list<TeamState*> teams;
 };
 
-/// Never destroyed, because a static team may end after it would be.
+/// Never destroyed, because a team in a static variable may end after other statics have.
 Postponed& postponed() {
   static auto* const list = new Postponed;
   return *list;
 }
 
-/// A rank that has given up has its own way to set the job's status.
+/// Another rank's failure is only a warning here, because that rank sets the job's exit status.
 void report_closing_error() noexcept {
   const Error error = current_error();
   error.code() == ErrorCode::peer_failed ? warn(error.message()) : fail_teardown(error);
@@ -38,9 +35,8 @@ void report_closing_error() noexcept {
 void TeamState::release(TeamState* team) noexcept {
   Monitor& monitor = *team->monitor_;
   if (!team->unwind_.unwinding() && monitor.may_call_mpi()) {
-    const double brief = std::min(brief_seconds, monitor.watchdog().timeout() / 5);
     try {
-      if (!monitor.failed() && !team->all_arrive_at_end(team->ends_patiently_ ? HUGE_VAL : brief)) {
+      if (!monitor.failed() && !team->all_arrive_at_end()) {
         const std::scoped_lock lock(postponed().mutex);
         postponed().teams.push_back(team);
         return;
@@ -53,28 +49,41 @@ void TeamState::release(TeamState* team) noexcept {
   delete team;
 }
 
-bool TeamState::all_arrive_at_end(double patience) {
+bool TeamState::all_arrive_at_end() {
   if (std::ranges::any_of(steps_.open, &OpenStep::launched)) {
     monitor_->give_up({ErrorCode::invalid_state, "MPI_Finalize came in the middle of a step"});
   }
   monitor_->check_collective();
   CallLog& calls = monitor_->calls();
   calls.record("the team's end (its destructor or MPI_Finalize)");
-  bool arrived = false;
-  const double end = running_time() + patience;
-  monitor_->wait([&] { return (arrived = calls.checked()) || running_time() > end; });
-  anyone_left_ = monitor_->comm().allreduce(std::array<std::int64_t, 1>{arrived ? 0 : 1}, MPI_MAX);
-  if (!arrived) return false;
-  monitor_->wait([&] { return anyone_left_->done(); });
-  streams_->drain();
-  return anyone_left_->values<std::int64_t>().front() == 0;
+  const auto all_here = [&] { return calls.checked(); };
+  if (ends_patiently_ ? monitor_->wait_unless_left(all_here) : monitor_->wait_briefly(all_here)) {
+    // A rank that has stopped waiting votes 1, and only later, so no rank can miss that it did.
+    end_vote_ = monitor_->comm().allreduce(std::array<std::int64_t, 1>{0}, MPI_MAX);
+    if (monitor_->wait_unless_left([&] { return end_vote_->done(); }) &&
+        end_vote_->values<std::int64_t>().front() == 0) {
+      streams_->drain();
+      ending_ = Ending::together;
+      return true;
+    }
+  }
+  monitor_->say_left();
+  ending_ = Ending::postponed;
+  return false;
 }
 
 void TeamState::close() noexcept {
   try {
     if (!monitor_->closed() && !monitor_->announced()) {
-      if (!anyone_left_) all_arrive_at_end(HUGE_VAL);
-      monitor_->wait([this] { return monitor_->calls().checked() && anyone_left_->done(); });
+      end_patiently();
+      if (ending_ == Ending::not_yet) all_arrive_at_end();
+      if (ending_ == Ending::postponed) {
+        if (!end_vote_)
+          end_vote_ = monitor_->comm().allreduce(std::array<std::int64_t, 1>{1}, MPI_MAX);
+        monitor_->wait_after_leaving(
+            [this] { return monitor_->calls().checked() && end_vote_->done(); });
+        streams_->drain();
+      }
       tracer_->write(*agreement_);
     }
   } catch (...) {
@@ -84,25 +93,28 @@ void TeamState::close() noexcept {
 }
 
 void TeamState::close_postponed() {
-  // Once the ranks have voted, every one of them has put the team aside, in the same order.
-  const auto can_close = [this](TeamState* team) {
-    Monitor& other = *team->monitor_;
+  const auto has_same_ranks = [this](const TeamState* team) {
+    const Monitor& other = *team->monitor_;
     int relation = MPI_UNEQUAL;
     if (other.usable()) MPI_Comm_compare(other.comm().get(), monitor_->comm().get(), &relation);
     return relation == MPI_CONGRUENT;
   };
+  auto& [mutex, teams] = postponed();
   while (true) {
-    std::unique_lock lock(postponed().mutex);
-    const auto found = std::ranges::find_if(postponed().teams, can_close);
-    TeamState* const team = found == postponed().teams.end() ? nullptr : *found;
-    lock.unlock();
-    const bool voted = team != nullptr && team->anyone_left_->done();
-    if (agreement_->allreduce(voted ? 1 : 0, MPI_MIN) == 0) return;
-    lock.lock();
-    postponed().teams.remove(team);
-    lock.unlock();
-    team->close();
-    delete team;
+    std::list<TeamState*> taken;
+    {
+      const std::scoped_lock lock(mutex);
+      const auto found = std::ranges::find_if(teams, has_same_ranks);
+      if (found != teams.end()) taken.splice(taken.end(), teams, found);
+    }
+    const std::array id{taken.empty() ? 0 : taken.front()->id_};
+    if (agreement_->first_difference(id) >= 0 || taken.empty()) {
+      const std::scoped_lock lock(mutex);
+      teams.splice(teams.begin(), taken);
+      return;
+    }
+    taken.front()->close();
+    delete taken.front();
   }
 }
 
@@ -111,7 +123,9 @@ TeamState::~TeamState() {
     warn_on_error([this] { finalize_hook_->bequeath(monitor_->leave()); });
   }
   monitor_->watchdog().unwatch();
+  const BlockingCalls::Scope scope(*monitor_->comm().blocking_calls(),
+                                   "closing the GPUs' transport");
   transports_.gpu.reset();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -1,18 +1,18 @@
 #include "team/collectives.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 void Collectives::enter(std::string_view call) {
   require_no_open_step(call);
-  meet(call);
+  compare(call);
 }
 
-void Collectives::interject(std::string_view call, CallLog::Check check) {
+void Collectives::enter_mid_step(std::string_view call, CallLog::Check check) {
   flush_open_step(call);
-  meet(call, check);
+  compare(call, check);
 }
 
-void Collectives::meet(std::string_view call, CallLog::Check check) {
+void Collectives::compare(std::string_view call, CallLog::Check check) {
   monitor_.check_collective();
   on_call_.run();
   CallLog& calls = monitor_.calls();
@@ -37,11 +37,11 @@ void Collectives::flush_open_step(std::string_view call) {
 
 void Collectives::run(std::string_view call, Space space, Stream stream, const Start& start) {
   if (space == Space::host || gpu_transport_ != TransportKind::nccl) {
-    interject(call);
+    enter_mid_step(call);
     monitor_.run(start(stream));
     return;
   }
-  interject(call, CallLog::Check::later);
+  enter_mid_step(call, CallLog::Check::later);
   streams_.fork(stream);
   monitor_.run(start(streams_.side(stream)));
   streams_.join(stream);
@@ -60,4 +60,4 @@ void Collectives::run_single(std::string_view call, Space space, Stream stream,
   monitor_.run(start(stream));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -4,7 +4,7 @@
 #include "team/steps.hpp"
 #include "team/streams.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 /// The way into a collective call. Each rank describes its call in words, such as "save(step 5)",
 /// which hold whatever must match, and the ranks compare their descriptions.
@@ -21,9 +21,9 @@ class Collectives {
   void enter(std::string_view call);
   /// The same for a call that a program may also make in mid-step. It comes after the buckets that
   /// `ready` has released.
-  void interject(std::string_view call, CallLog::Check check = CallLog::Check::now);
+  void enter_mid_step(std::string_view call, CallLog::Check check = CallLog::Check::now);
   /// The same for a call that is itself part of a step.
-  void meet(std::string_view call, CallLog::Check check = CallLog::Check::now);
+  void compare(std::string_view call, CallLog::Check check = CallLog::Check::now);
   /// Refuses `call` while a replica is between `begin` and `finish`.
   void require_no_open_step(std::string_view call) const;
 
@@ -44,7 +44,7 @@ class Collectives {
     try {
       return std::forward<Check>(check)();
     } catch (...) {
-      interject(fmt::format("a call refused because {}", current_error().message()));
+      enter_mid_step(fmt::format("a call refused because {}", current_error().message()));
       throw;
     }
   }
@@ -59,4 +59,4 @@ class Collectives {
   Hooks<> on_call_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

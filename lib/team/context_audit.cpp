@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "device/gpu.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 void ContextAudit::declare_gpu(int gpu) {
   require(bound_ >= 0, "GPU {} cannot be declared on a CPU team", gpu);
@@ -39,4 +39,4 @@ std::string ContextAudit::report() const {
       who_, bound_, fmt::join(strays, " and GPU "));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

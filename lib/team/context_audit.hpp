@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 /// Finds the GPUs on which this process has a context by mistake. Thread-safe.
 class ContextAudit {
@@ -25,4 +25,4 @@ class ContextAudit {
   std::vector<int> declared_gpus_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

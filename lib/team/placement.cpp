@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 namespace {
 
 /// The number of ranks on each GPU, by UUID.
@@ -94,4 +94,4 @@ int launcher_rank(const std::function<const char*(const char*)>& variable) {
   return -1;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 /// What one rank knows. GPU indices are its own: only UUIDs mean the same to every rank.
 struct RankInventory {
@@ -25,4 +25,4 @@ std::vector<int> place(std::span<const RankInventory> node);
 /// The node-local rank in the launcher's variables, or -1. `variable` is like `getenv`.
 int launcher_rank(const std::function<const char*(const char*)>& variable);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -8,7 +8,7 @@
 
 #include "base/hooks.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 /// A replica's step between `begin` and `finish`.
 class OpenStep {
@@ -30,8 +30,8 @@ class StepOrder {
   /// Counts the team's replicas, from 1.
   std::int64_t next_number() { return ++numbered_; }
 
-  void enrol(std::int64_t replica) { followers_[replica] = 0; }
-  void withdraw(std::int64_t replica) { followers_.erase(replica); }
+  void add(std::int64_t replica) { followers_[replica] = 0; }
+  void remove(std::int64_t replica) { followers_.erase(replica); }
 
   void finished(std::int64_t replica) {
     if (const auto last = followers_.find(last_); last != followers_.end()) last->second = replica;
@@ -50,15 +50,14 @@ class StepOrder {
   std::int64_t numbered_ = 0;
 };
 
-class SamplerCheck;
-
 struct Steps {
   StepOrder order;
   std::vector<OpenStep*> open;  ///< On this rank.
   /// These run at the end of every step, on the stepping thread and outside any graph capture. What
   /// they throw comes out of the step.
   Hooks<> on_end;
-  std::shared_ptr<SamplerCheck> sampler_check;  ///< Made with the team's first sampler.
+  /// Keeps alive what compares the team's samplers, from the first sampler on.
+  std::shared_ptr<void> sampler_check;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

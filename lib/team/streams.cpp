@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 Streams::Streams(Device& device, Monitor& monitor, TransportKind transport)
     : device_(device), monitor_(monitor) {
@@ -48,4 +48,4 @@ void Streams::drain() {
   monitor_.wait([this] { return monitor_.calls().caught_up(); });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -3,7 +3,7 @@
 #include "control/monitor.hpp"
 #include "device/device.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 /// Orders the team's communication against the caller's streams. NCCL runs on a side stream of the
 /// library's, so that it overlaps the caller's kernels. Other transports use the caller's stream.
@@ -32,4 +32,4 @@ class Streams {
   std::unique_ptr<Event> ordering_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

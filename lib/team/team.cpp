@@ -72,7 +72,9 @@ std::vector<GpuInfo> Team::gpus() const {
 }
 
 std::int64_t Team::free_bytes() const { return Access::state(*this)->device().free_bytes(); }
-std::vector<MemoryUse> Team::memory() const { return Access::state(*this)->device().book().uses(); }
+std::vector<MemoryUse> Team::memory() const {
+  return Access::state(*this)->device().tracker().uses();
+}
 Counters Team::counters() const { return Access::state(*this)->counters(); }
 
 int Team::slowest_rank() {

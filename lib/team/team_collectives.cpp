@@ -56,7 +56,7 @@ class Buffer {
                    detail);
     const std::string_view call(text.data(), text.size());
     const Tracer::Span span(team_.tracer(), name);
-    if (count_ == 0) return team_.collectives().interject(call);
+    if (count_ == 0) return team_.collectives().enter_mid_step(call);
 
     const auto start_on = [&](Stream on) { return start(team_.transport(space_), on); };
     if (space_ == Space::host)
@@ -240,7 +240,7 @@ void Team::alltoall(const void* sent, const Counts& send_counts, void* received,
   });
   const Tracer::Span span(team.tracer(), "alltoall");
   const std::string call = fmt::format("alltoall({})", lockstep::name_of(type));
-  team.collectives().interject(call);
+  team.collectives().enter_mid_step(call);
   require_matching(team.agreement(), send_counts, receive_counts);
 
   // An empty array is in neither kind of memory, so only the ranks together know which it is.
@@ -275,7 +275,7 @@ void Team::alltoall(const void* sent, const Counts& send_counts, void* received,
 void Team::barrier() {
   TeamState& team = *Access::state(*this);
   const Tracer::Span span(team.tracer(), "barrier");
-  team.collectives().interject("barrier()");
+  team.collectives().enter_mid_step("barrier()");
 }
 
 }  // namespace lockstep

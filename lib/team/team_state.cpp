@@ -1,6 +1,6 @@
 #include "team/team_state.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 std::shared_ptr<TeamState> TeamState::make(MPI_Comm comm, const TeamOptions& options) {
   return {new TeamState(comm, options), release};
@@ -31,6 +31,8 @@ TeamState::TeamState(MPI_Comm comm, const TeamOptions& options) {
 }
 
 void TeamState::set_up(const TeamOptions& options) {
+  static std::atomic<std::int64_t> teams_made = 0;
+  id_ = agreement_->allreduce(rank() == 0 ? ++teams_made : 0, MPI_MAX);
   compare_settings(*agreement_, settings_);
   topology_ = survey(*agreement_);
   Binding binding = bind_device(*agreement_, topology_, settings_, options);
@@ -50,6 +52,7 @@ void TeamState::set_up(const TeamOptions& options) {
     finalize_hook_.emplace([this] {
       close();
       if (monitor_->failed()) monitor_->leave()();
+      monitor_->watchdog().unwatch();
     });
   });
 
@@ -63,10 +66,15 @@ void TeamState::set_up(const TeamOptions& options) {
 void TeamState::watch_nccl() {
   auto board = std::make_unique<FailureBoard>(topology_.node);
   monitor_->run(board->open(monitor_->who()));
+  if (board->blank() && topology_.node.size() > 1 && topology_.node.rank() == 0) {
+    warn(
+        "/dev/shm has no room, so this node's ranks will notice each other's failures only at the "
+        "deadline");
+  }
   monitor_->watchdog().use_board(std::move(board));
   // The first message between two ranks may need both to stay in MPI while it makes a connection.
   monitor_->calls().check_with_neighbours();
-  collectives_->meet("set-up");
+  collectives_->compare("set-up");
   monitor_->watchdog().watch(transport(), [this] { return device_->make_event(false); });
 }
 
@@ -104,4 +112,4 @@ void TeamState::end_step() {
   steps_.on_end.run();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -12,7 +12,7 @@
 #include "trace/tracer.hpp"
 #include "transport/mpi/finalize_hook.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline team {
 
 /// Owns a team's parts, and starts and ends them in order.
 /// Objects made from a team hold a `shared_ptr` to this as their first member.
@@ -51,7 +51,8 @@ class TeamState {
   std::span<std::byte> workspace(Space space, std::int64_t bytes);
   /// Counts a step, and runs the hooks of `steps`.
   void end_step();
-  /// Makes the team's end wait for the other ranks up to the deadline, as an explicit call should.
+  /// Makes the team's end wait for the other ranks up to the deadline. It is for C's
+  /// destroy function, which is an explicit call, and can return an error.
   void end_patiently() { ends_patiently_ = true; }
 
  private:
@@ -60,8 +61,8 @@ class TeamState {
   void watch_nccl();
 
   static void release(TeamState* team) noexcept;
-  /// Collective. Returns whether every rank came to the team's end within `patience` seconds.
-  bool all_arrive_at_end(double patience);
+  /// Collective. Returns whether every rank came to the team's end before any stopped waiting.
+  bool all_arrive_at_end();
   /// Collective, and idempotent.
   void close() noexcept;
   /// Collective. Closes the teams of these same ranks whose closing was put off.
@@ -84,8 +85,9 @@ class TeamState {
   std::map<Space, Memory> workspaces_;
   Counters counters_;
   bool ends_patiently_ = false;
-  std::optional<Pending>
-      anyone_left_;  ///< Set at the team's end: whether any rank stopped waiting.
+  std::uint64_t id_ = 0;  ///< Tells it from other teams of the same ranks, alike on all of them.
+  enum class Ending { not_yet, together, postponed } ending_ = Ending::not_yet;
+  std::optional<Pending> end_vote_;  ///< Whether any rank stopped waiting at the team's end.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline team

@@ -10,7 +10,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline trace {
 namespace {
 
 /// The most spans that may wait for the GPU, with two events each.
@@ -252,4 +252,4 @@ void Tracer::write(Agreement& agreement) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline trace

@@ -8,7 +8,7 @@
 #include "control/agreement.hpp"
 #include "device/device.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline trace {
 
 /// Collects spans of all of a rank's threads and of its GPU, for one Chrome trace of the team.
 /// Thread-safe. Names are string literals, which are kept by address.
@@ -100,4 +100,4 @@ class Tracer {
   std::int64_t untimed_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline trace

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 class LoneTransport final : public Transport {
@@ -107,4 +107,4 @@ std::vector<Range> ranges_of(Ranges ranges, int peer) {
   return result;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

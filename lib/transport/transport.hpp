@@ -12,7 +12,7 @@
 #include "base/task.hpp"
 #include "device/device.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 struct Range {
   void* data = nullptr;
@@ -139,4 +139,4 @@ std::vector<Range> even_slices(Range whole, DType type, int ranks);
 /// The ranges whose `rank` is `peer`.
 std::vector<Range> ranges_of(Ranges ranges, int peer);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

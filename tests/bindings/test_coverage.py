@@ -162,18 +162,13 @@ def test_fortran_calls_every_c_function(c, fortran):
     assert not [name for name in wanted if not re.search(rf"\b(lockstep|c)_{name}\(", bodies)]
 
 
-def test_fortran_mirrors_the_structs_and_enumerations_of_c(c, fortran):
-    def names(text):
-        lists = re.findall(r":: (.*)", text)
-        return [re.match(r"\w+", name)[0] for each in lists for name in each.split(", ")]
-
-    types = re.findall(r"type, bind\(c\) :: (?:c|lockstep)_(\w+)(.*?)end type", fortran, re.S)
-    mirrors = {name: names(body) for name, body in types}
-    enums = [names(body) for body in re.findall(r"enum, bind\(c\)(.*?)end enum", fortran, re.S)]
-    assert not [each for each in c_enums(c) if each not in enums]
+def test_fortran_takes_every_option_of_c(c, fortran):
+    arguments = " ".join(re.findall(r"(?:subroutine|function) \w+\((.*?)\)", fortran))
     for name, members in c_structs(c).items():
-        if name != "team_options":  # Its MPI_Comm has no Fortran form, so glue.c fills it in.
-            assert mirrors[name] == members
         if name.endswith("_options") or name == "group":
-            arguments = " ".join(re.findall(r"(?:subroutine|function) \w+\((.*?)\)", fortran))
-            assert set(members) - {"size"} <= set(re.findall(r"\w+", arguments)), name
+            assert set(members) - {"size", "count"} <= set(re.findall(r"\w+", arguments)), name
+
+
+def test_fortran_counters_are_those_of_c(c, fortran):
+    body = re.search(r"type, bind\(c\) :: lockstep_counters(.*?)end type", fortran, re.S)[1]
+    assert re.findall(r"(\w+) = 0", body) == c_structs(c)["counters"]

@@ -79,14 +79,14 @@ BOOST_AUTO_TEST_CASE(memory_is_zeroed_aligned_and_accounted_for) {
     BOOST_TEST(reinterpret_cast<std::uintptr_t>(array.data()) % 256 == 0);
     BOOST_TEST(device->gpu_of(array.data()) == device->gpu());
     BOOST_TEST(device->gpu_of(pinned.get()) == -1);
-    const std::vector<MemoryUse> uses = device->book().uses();
+    const std::vector<MemoryUse> uses = device->tracker().uses();
     BOOST_TEST_REQUIRE(uses.size() == 2);
     BOOST_TEST(uses[0].purpose == "counts");
     BOOST_TEST((on_gpu() ? uses[0].device_bytes : uses[0].host_bytes) == 8016);
     BOOST_TEST(uses[1].host_bytes == 10);
   }
   CHECK_ERROR((void)device->allocate(1LL << 60, "dreams"), out_of_memory, "dreams");
-  BOOST_TEST(device->book().uses().empty());
+  BOOST_TEST(device->tracker().uses().empty());
 }
 
 BOOST_AUTO_TEST_CASE(the_tests_own_rounding_has_the_known_bits) {

@@ -1,15 +1,3 @@
-test_programs += tests/reduce/ordered_test
-tests_reduce_ordered_test_SOURCES = tests/reduce/ordered_test.cpp
-tests_reduce_ordered_test_LDADD = $(test_libs)
-
-test_programs += tests/step/step_test
-tests_step_step_test_SOURCES = \
-  tests/step/limits_test.cpp \
-  tests/step/mid_step_test.cpp \
-  tests/step/state_test.cpp
-tests_step_step_test_LDADD = $(test_libs)
-python_tests += tests/step/test_layers.py
-
 test_programs += tests/replica/replica_test
 tests_replica_replica_test_SOURCES = \
   tests/replica/agreement_test.cpp \

@@ -70,6 +70,38 @@ BOOST_AUTO_TEST_CASE(replicate_leaves_a_finished_gradient) {
   BOOST_TEST(all_are(run.tensors.values(0), 0.5));
 }
 
+BOOST_AUTO_TEST_CASE(load_parameters_keeps_masters_of_unchanged_values_and_the_gradient) {
+  const std::string ones = scratch() / "ones";
+  {
+    Replica model(world(), {parameter("w", bf16, {count})});
+    Tensors(world(), model).fill_values(0, 1);
+    Checkpoints checkpoints(world(), ones);
+    checkpoints.track(model);
+    checkpoints.save(0);
+  }
+  for (const Sharding shard : {Sharding::off, Sharding::on}) {
+    SmallSteps run(shard);
+    for (int step = 1; step <= 3; ++step) {
+      run.step();
+      if (step == 2) {
+        run.checkpoints.save(step);
+        run.checkpoints.wait();
+        BOOST_TEST(run.checkpoints.restore());
+      }
+      load_parameters(world(), run.model, ones);
+    }
+    // Three steps and two more pass half of bf16's spacing. Two alone would not.
+    for (int step = 0; step < 2; ++step) run.step();
+    BOOST_TEST(all_are(run.tensors.values(0), 1 - 0x1p-8));
+
+    run.tensors.backward(1024);
+    run.model.finish();
+    load_parameters(world(), run.model, ones);
+    run.optimizer.step();
+    BOOST_TEST(all_are(run.tensors.values(0), 0.5));
+  }
+}
+
 /// One run of a program with the tensors "a", "b" and "c". It returns a letter for each that is
 /// frozen after the restore, and the warnings. It then takes a step, calls `later`, and saves.
 std::pair<std::string, std::string> resume(std::vector<Tensor> tensors,

@@ -111,8 +111,6 @@ int report_on(Team& team, const Launch& launch, const DoctorOptions& options) {
 
 }  // namespace
 
-int doctor(bool json) { return doctor(DoctorOptions{.json = json}); }
-
 int doctor(const DoctorOptions& options) {
   const Launch launch = read_launch([](const char* name) { return std::getenv(name); });
   // Open MPI does not return from MPI_Init under an srun that is not wired for it.

@@ -2,6 +2,7 @@
 module lockstep_calls_m
   use, intrinsic :: iso_c_binding
   use lockstep_constants_m
+  use lockstep_c_m
   implicit none
 
   !> Why the module refuses an argument; blank if it does not. Strings that are made on the way
@@ -15,45 +16,35 @@ module lockstep_calls_m
     module procedure take_integer, take_real
   end interface
 
+  ! What glue.c and the C library offer.
   interface
-    type(c_ptr) function c_dtype_name(number) bind(c, name="lockstep_dtype_name")
-      import
-      integer(c_int), value :: number
-    end function
-    type(c_ptr) function c_device_name(number) bind(c, name="lockstep_device_name")
-      import
-      integer(c_int), value :: number
-    end function
-    type(c_ptr) function c_transport_name(number) bind(c, name="lockstep_transport_name")
-      import
-      integer(c_int), value :: number
-    end function
-    type(c_ptr) function c_reduce_method_name(number) bind(c, name="lockstep_reduce_method_name")
-      import
-      integer(c_int), value :: number
-    end function
-    type(c_ptr) function c_reason_name(number) bind(c, name="lockstep_reason_name")
-      import
-      integer(c_int), value :: number
-    end function
-    integer(c_int) function lockstep_last_status() bind(c)
-      import
-    end function
-    pure type(c_ptr) function c_last_message() bind(c, name="lockstep_last_message")
-      import
-    end function
-    integer(c_int) function lockstep_raise(status, message) bind(c)
-      import
-      integer(c_int), value :: status
-      character(kind=c_char), intent(in) :: message(*)
-    end function
-    integer(c_int64_t) function c_dtype_size(type) bind(c, name="lockstep_dtype_size")
-      import
-      integer(c_int), value :: type
-    end function
     pure integer(c_size_t) function strlen(text) bind(c)
       import
       type(c_ptr), value :: text
+    end function
+    type(c_checkpoint_options) function lockstep_fortran_checkpoint_defaults() bind(c)
+      import
+    end function
+    type(c_stop_options) function lockstep_fortran_stop_defaults() bind(c)
+      import
+    end function
+    type(c_group) function lockstep_fortran_group_defaults(rule, lr) bind(c)
+      import
+      integer(c_int), value :: rule
+      real(c_double), value :: lr
+    end function
+    type(c_replica_options) function lockstep_fortran_replica_defaults() bind(c)
+      import
+    end function
+    integer(c_int) function lockstep_fortran_team_create(comm, parent, device, gpu, transport, &
+        abort_when_stuck, timeout, trace, team) bind(c)
+      import
+      integer(c_int), value :: comm
+      integer(c_int), intent(in), optional :: parent, device, gpu, transport
+      logical(c_bool), intent(in), optional :: abort_when_stuck
+      real(c_double), value :: timeout
+      character(kind=c_char), intent(in), optional :: trace(*)
+      type(c_ptr), intent(out) :: team
     end function
   end interface
 
@@ -100,20 +91,20 @@ contains
     if (status == lockstep_ok .or. complaint == "") then
       call check(status, stat)
     else
-      call check(lockstep_raise(status, to_c(complaint)), stat)
+      call check(c_raise(status, to_c(complaint)), stat)
     end if
   end subroutine
 
   !> The same after an accessor.
   subroutine check_last(stat)
     integer, intent(out), optional :: stat
-    call check(lockstep_last_status(), stat)
+    call check(c_last_status(), stat)
   end subroutine
 
   !> Whether the last call of the C API has failed, which it then reports.
   logical function failed(stat)
     integer, intent(out), optional :: stat
-    failed = lockstep_last_status() /= lockstep_ok
+    failed = c_last_status() /= lockstep_ok
     call check_last(stat)
   end function
 

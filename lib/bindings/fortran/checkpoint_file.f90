@@ -39,80 +39,6 @@ module lockstep_checkpoint_file_m
     procedure :: verify => checkpoint_file_verify
   end type
 
-  type, bind(c) :: c_array_info
-    type(c_ptr) :: next, path
-    integer(c_int) :: type, dimensions
-    type(c_ptr) :: shape
-  end type
-
-  interface
-    integer(c_int) function lockstep_checkpoint_file_destroy(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    integer(c_int) function lockstep_checkpoint_file_format_version(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_checkpoint_file_ranks(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_checkpoint_file_verify(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function lockstep_checkpoint_file_bytes(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function lockstep_checkpoint_file_step(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_ptr) function lockstep_checkpoint_file_path(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_ptr) function lockstep_checkpoint_file_library_version(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_ptr) function lockstep_checkpoint_file_created(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_ptr) function lockstep_checkpoint_file_arrays(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_ptr) function lockstep_checkpoint_file_find(handle, text) bind(c)
-      import
-      type(c_ptr), value :: handle
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    type(c_ptr) function c_encode_name(name) bind(c, name="lockstep_encode_name")
-      import
-      character(kind=c_char), intent(in) :: name(*)
-    end function
-    type(c_ptr) function c_list_checkpoints(folder) bind(c, name="lockstep_list_checkpoints")
-      import
-      character(kind=c_char), intent(in) :: folder(*)
-    end function
-    integer(c_int) function lockstep_checkpoint_file_create(path, file) bind(c)
-      import
-      character(kind=c_char), intent(in) :: path(*)
-      type(c_ptr), intent(out) :: file
-    end function
-    integer(c_int) function lockstep_checkpoint_file_read(file, array_path, data, first, &
-        count) bind(c)
-      import
-      type(c_ptr), value :: file, data
-      character(kind=c_char), intent(in) :: array_path(*)
-      integer(c_int64_t), value :: first, count
-    end function
-  end interface
-
 contains
 
   !> A name as it appears in a path.
@@ -174,48 +100,48 @@ contains
     class(lockstep_checkpoint_file), intent(out) :: file
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoint_file_create(to_c(path), file%handle), stat)
+    call check(c_checkpoint_file_create(to_c(path), file%handle), stat)
   end subroutine
 
   subroutine checkpoint_file_destroy(file, stat)
     class(lockstep_checkpoint_file), intent(inout) :: file
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoint_file_destroy(file%handle), stat)
+    call check(c_checkpoint_file_destroy(file%handle), stat)
   end subroutine
 
   function checkpoint_file_path(file, stat) result(text)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
-    text = from_c(lockstep_checkpoint_file_path(file%handle))
+    text = from_c(c_checkpoint_file_path(file%handle))
     call check_last(stat)
   end function
 
   integer(c_int64_t) function checkpoint_file_bytes(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
-    checkpoint_file_bytes = lockstep_checkpoint_file_bytes(file%handle)
+    checkpoint_file_bytes = c_checkpoint_file_bytes(file%handle)
     call check_last(stat)
   end function
 
   integer function checkpoint_file_format_version(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
-    checkpoint_file_format_version = lockstep_checkpoint_file_format_version(file%handle)
+    checkpoint_file_format_version = c_checkpoint_file_format_version(file%handle)
     call check_last(stat)
   end function
 
   integer(c_int64_t) function checkpoint_file_step(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
-    checkpoint_file_step = lockstep_checkpoint_file_step(file%handle)
+    checkpoint_file_step = c_checkpoint_file_step(file%handle)
     call check_last(stat)
   end function
 
   integer function checkpoint_file_ranks(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
-    checkpoint_file_ranks = lockstep_checkpoint_file_ranks(file%handle)
+    checkpoint_file_ranks = c_checkpoint_file_ranks(file%handle)
     call check_last(stat)
   end function
 
@@ -223,7 +149,7 @@ contains
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
-    text = from_c(lockstep_checkpoint_file_library_version(file%handle))
+    text = from_c(c_checkpoint_file_library_version(file%handle))
     call check_last(stat)
   end function
 
@@ -231,7 +157,7 @@ contains
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
-    text = from_c(lockstep_checkpoint_file_created(file%handle))
+    text = from_c(c_checkpoint_file_created(file%handle))
     call check_last(stat)
   end function
 
@@ -239,7 +165,7 @@ contains
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
     type(lockstep_array_info), allocatable :: list(:)
-    list = array_list(lockstep_checkpoint_file_arrays(file%handle))
+    list = array_list(c_checkpoint_file_arrays(file%handle))
     call check_last(stat)
   end function
 
@@ -249,7 +175,7 @@ contains
     character(*), intent(in) :: array_path
     integer, intent(out), optional :: stat
     type(c_array_info), pointer :: record
-    call c_f_pointer(lockstep_checkpoint_file_find(file%handle, to_c(array_path)), record)
+    call c_f_pointer(c_checkpoint_file_find(file%handle, to_c(array_path)), record)
     call check_last(stat)
     if (associated(record)) call describe(record, info)
   end function
@@ -271,12 +197,12 @@ contains
     call require(start >= 1, "an array's elements are numbered from 1", complaint)
     array = array_of(data)
     call require_usable(array, "the array to read into", complaint)
-    call c_f_pointer(lockstep_checkpoint_file_find(file%handle, to_c(array_path)), record)
+    call c_f_pointer(c_checkpoint_file_find(file%handle, to_c(array_path)), record)
     if (associated(record)) call require(record%type == array%type, trim(array_path) // &
         " has type " // from_c(c_dtype_name(record%type)) // &
         "; read it into an array of that type", complaint)
     if (refused(complaint, stat)) return
-    call check(lockstep_checkpoint_file_read(file%handle, to_c(array_path), array%address, &
+    call check(c_checkpoint_file_read(file%handle, to_c(array_path), array%address, &
         start - 1, elements(array)), stat)
   end subroutine
 
@@ -284,6 +210,6 @@ contains
   subroutine checkpoint_file_verify(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoint_file_verify(file%handle), stat)
+    call check(c_checkpoint_file_verify(file%handle), stat)
   end subroutine
 end module

@@ -34,104 +34,6 @@ module lockstep_checkpoints_m
     generic :: track => track_replica, track_optimizer, track_sampler
   end type
 
-  type, bind(c) :: c_checkpoint_options
-    integer(c_size_t) :: size
-    integer(c_int64_t) :: keep, staging_bytes
-    logical(c_bool) :: read_only
-  end type
-
-  interface
-    integer(c_int) function lockstep_checkpoints_destroy(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    integer(c_int) function lockstep_checkpoints_track_replica(checkpoints, prefix, item) bind(c)
-      import
-      type(c_ptr), value :: checkpoints, item
-      character(kind=c_char), intent(in) :: prefix(*)
-    end function
-    integer(c_int) function lockstep_checkpoints_track_optimizer(checkpoints, prefix, item) bind(c)
-      import
-      type(c_ptr), value :: checkpoints, item
-      character(kind=c_char), intent(in) :: prefix(*)
-    end function
-    integer(c_int) function lockstep_checkpoints_track_sampler(checkpoints, prefix, item) bind(c)
-      import
-      type(c_ptr), value :: checkpoints, item
-      character(kind=c_char), intent(in) :: prefix(*)
-    end function
-    integer(c_int) function lockstep_checkpoints_track_array(checkpoints, name, data, type, &
-        dimensions, shape, stream) bind(c)
-      import
-      type(c_ptr), value :: checkpoints, data
-      character(kind=c_char), intent(in) :: name(*)
-      integer(c_int), value :: type, dimensions
-      integer(c_int64_t), intent(in) :: shape(*)
-      integer(c_intptr_t), value :: stream
-    end function
-    integer(c_int) function lockstep_checkpoints_track_rank_array(checkpoints, name, data, type, &
-        dimensions, shape, stream) bind(c)
-      import
-      type(c_ptr), value :: checkpoints, data
-      character(kind=c_char), intent(in) :: name(*)
-      integer(c_int), value :: type, dimensions
-      integer(c_int64_t), intent(in) :: shape(*)
-      integer(c_intptr_t), value :: stream
-    end function
-    type(c_ptr) function lockstep_checkpoints_text(handle, text) bind(c)
-      import
-      type(c_ptr), value :: handle
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    integer(c_int) function lockstep_checkpoints_restore(handle, flag) bind(c)
-      import
-      type(c_ptr), value :: handle
-      logical(c_bool), intent(out) :: flag
-    end function
-    integer(c_int) function lockstep_checkpoints_wait(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_checkpoints_poll(handle, flag) bind(c)
-      import
-      type(c_ptr), value :: handle
-      logical(c_bool), intent(out) :: flag
-    end function
-    integer(c_int) function lockstep_checkpoints_restored_ranks(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function lockstep_checkpoints_step(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    type(c_checkpoint_options) function lockstep_fortran_checkpoint_defaults() bind(c)
-      import
-    end function
-    integer(c_int) function lockstep_checkpoints_create(team, folder, options, checkpoints) bind(c)
-      import
-      type(c_ptr), value :: team
-      character(kind=c_char), intent(in) :: folder(*)
-      type(c_checkpoint_options), intent(in) :: options
-      type(c_ptr), intent(out) :: checkpoints
-    end function
-    integer(c_int) function lockstep_checkpoints_set_text(checkpoints, name, text) bind(c)
-      import
-      type(c_ptr), value :: checkpoints
-      character(kind=c_char), intent(in) :: name(*), text(*)
-    end function
-    integer(c_int) function lockstep_checkpoints_peek(checkpoints, first) bind(c)
-      import
-      type(c_ptr), value :: checkpoints
-      type(c_ptr), intent(out) :: first
-    end function
-    integer(c_int) function lockstep_checkpoints_save(checkpoints, step) bind(c)
-      import
-      type(c_ptr), value :: checkpoints
-      integer(c_int64_t), value :: step
-    end function
-  end interface
-
 contains
 
   !> Collective. Creates the folder if need be.
@@ -150,7 +52,7 @@ contains
     call take(options%staging_bytes, staging_bytes, "staging_bytes", complaint)
     if (present(read_only)) options%read_only = read_only
     if (refused_by_any(team, complaint, stat)) return
-    call check(lockstep_checkpoints_create(team%handle, to_c(folder), options, &
+    call check(c_checkpoints_create(team%handle, to_c(folder), options, &
         checkpoints%handle), stat)
   end subroutine
 
@@ -158,7 +60,7 @@ contains
   subroutine checkpoints_destroy(checkpoints, stat)
     class(lockstep_checkpoints), intent(inout) :: checkpoints
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_destroy(checkpoints%handle), stat)
+    call check(c_checkpoints_destroy(checkpoints%handle), stat)
   end subroutine
 
   !> With room for more than the limit, so that the library sees a prefix that is too long as such.
@@ -173,7 +75,7 @@ contains
     type(lockstep_replica), intent(in) :: model
     character(*), intent(in), optional :: prefix
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_track_replica(checkpoints%handle, under(prefix), &
+    call check(c_checkpoints_track_replica(checkpoints%handle, under(prefix), &
         model%handle), stat)
   end subroutine
 
@@ -182,7 +84,7 @@ contains
     type(lockstep_optimizer), intent(in) :: optimizer
     character(*), intent(in), optional :: prefix
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_track_optimizer(checkpoints%handle, under(prefix), &
+    call check(c_checkpoints_track_optimizer(checkpoints%handle, under(prefix), &
         optimizer%handle), stat)
   end subroutine
 
@@ -191,7 +93,7 @@ contains
     type(lockstep_sampler), intent(in) :: sampler
     character(*), intent(in), optional :: prefix
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_track_sampler(checkpoints%handle, under(prefix), &
+    call check(c_checkpoints_track_sampler(checkpoints%handle, under(prefix), &
         sampler%handle), stat)
   end subroutine
 
@@ -203,7 +105,7 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     if (unusable(array, 'array "' // trim(name) // '"', stat)) return
-    call check(lockstep_checkpoints_track_array(checkpoints%handle, to_c(name), array%address, &
+    call check(c_checkpoints_track_array(checkpoints%handle, to_c(name), array%address, &
         array%type, array%rank, row_major(array), or_default(stream)), stat)
   end subroutine
 
@@ -215,7 +117,7 @@ contains
     integer(c_intptr_t), intent(in), optional :: stream
     integer, intent(out), optional :: stat
     if (unusable(array, 'array "' // trim(name) // '"', stat)) return
-    call check(lockstep_checkpoints_track_rank_array(checkpoints%handle, to_c(name), &
+    call check(c_checkpoints_track_rank_array(checkpoints%handle, to_c(name), &
         array%address, array%type, array%rank, row_major(array), or_default(stream)), stat)
   end subroutine
 
@@ -224,7 +126,7 @@ contains
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name, text
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_set_text(checkpoints%handle, to_c(name), text // c_null_char), &
+    call check(c_checkpoints_set_text(checkpoints%handle, to_c(name), text // c_null_char), &
         stat)
   end subroutine
 
@@ -233,7 +135,7 @@ contains
     character(*), intent(in) :: name
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
-    text = from_c(lockstep_checkpoints_text(checkpoints%handle, to_c(name)))
+    text = from_c(c_checkpoints_text(checkpoints%handle, to_c(name)))
     call check_last(stat)
   end function
 
@@ -243,7 +145,7 @@ contains
     type(lockstep_array_info), allocatable, intent(out) :: arrays(:)
     integer, intent(out), optional :: stat
     type(c_ptr) :: first
-    call check(lockstep_checkpoints_peek(checkpoints%handle, first), stat)
+    call check(c_checkpoints_peek(checkpoints%handle, first), stat)
     arrays = array_list(first)
   end subroutine
 
@@ -253,7 +155,7 @@ contains
     logical, intent(out), optional :: restored
     integer, intent(out), optional :: stat
     logical(c_bool) :: flag
-    call check(lockstep_checkpoints_restore(checkpoints%handle, flag), stat)
+    call check(c_checkpoints_restore(checkpoints%handle, flag), stat)
     if (present(restored)) restored = flag
   end subroutine
 
@@ -264,14 +166,14 @@ contains
     integer, intent(out), optional :: stat
     integer(c_int64_t) :: value
     if (not_integer(value, step, "step", stat)) return
-    call check(lockstep_checkpoints_save(checkpoints%handle, value), stat)
+    call check(c_checkpoints_save(checkpoints%handle, value), stat)
   end subroutine
 
   !> Collective. Returns once the save in flight is committed.
   subroutine checkpoints_wait(checkpoints, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat
-    call check(lockstep_checkpoints_wait(checkpoints%handle), stat)
+    call check(c_checkpoints_wait(checkpoints%handle), stat)
   end subroutine
 
   !> Advances the save in flight, and never waits. `done` is true once the save is over; if it
@@ -281,7 +183,7 @@ contains
     logical, intent(out), optional :: done
     integer, intent(out), optional :: stat
     logical(c_bool) :: flag
-    call check(lockstep_checkpoints_poll(checkpoints%handle, flag), stat)
+    call check(c_checkpoints_poll(checkpoints%handle, flag), stat)
     if (present(done)) done = flag
   end subroutine
 
@@ -289,14 +191,14 @@ contains
   integer(c_int64_t) function checkpoints_step(checkpoints, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat
-    checkpoints_step = lockstep_checkpoints_step(checkpoints%handle)
+    checkpoints_step = c_checkpoints_step(checkpoints%handle)
     call check_last(stat)
   end function
 
   integer function checkpoints_restored_ranks(checkpoints, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat
-    checkpoints_restored_ranks = lockstep_checkpoints_restored_ranks(checkpoints%handle)
+    checkpoints_restored_ranks = c_checkpoints_restored_ranks(checkpoints%handle)
     call check_last(stat)
   end function
 end module

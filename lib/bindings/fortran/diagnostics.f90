@@ -29,29 +29,6 @@ module lockstep_diagnostics_m
     real(c_double) :: exposed_seconds = 0, compute_seconds = 0
   end type
 
-  type, bind(c) :: c_version_info
-    type(c_ptr) :: lockstep, mpi, cuda, nccl, hdf5
-  end type
-
-  type, bind(c) :: c_gpu_info
-    type(c_ptr) :: next
-    integer(c_int) :: index
-    type(c_ptr) :: name, uuid, pci_bus_id
-    integer(c_int64_t) :: total_bytes
-    logical(c_bool) :: has_context
-  end type
-
-  type, bind(c) :: c_memory_use
-    type(c_ptr) :: next, purpose
-    integer(c_int64_t) :: device_bytes, host_bytes
-  end type
-
-  interface
-    type(c_ptr) function c_versions() bind(c, name="lockstep_versions")
-      import
-    end function
-  end interface
-
 contains
 
   type(lockstep_version_info) function lockstep_versions(stat) result(versions)

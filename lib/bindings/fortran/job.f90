@@ -4,7 +4,6 @@ module lockstep_job_m
   use lockstep_calls_m
   use lockstep_team_m
   use lockstep_replica_m
-  use lockstep_replica_calls_m, only: c_grain
   implicit none
   private
   public :: lockstep_sampler, lockstep_stop
@@ -35,104 +34,6 @@ module lockstep_job_m
     procedure :: reason => stop_reason
   end type
 
-  type, bind(c) :: c_sampler_options
-    integer(c_size_t) :: size
-    integer(c_int64_t) :: samples, batch, grain
-    logical(c_bool) :: shuffle
-    integer(c_int64_t) :: seed
-  end type
-
-  type, bind(c) :: c_stop_options
-    integer(c_size_t) :: size
-    type(c_ptr) :: file
-    integer(c_int) :: signal
-    real(c_double) :: time_limit, reserve
-    integer(c_int) :: signals(8)
-  end type
-
-  interface
-    integer(c_int) function lockstep_sampler_destroy(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    integer(c_int64_t) function lockstep_sampler_epoch(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function lockstep_sampler_batches(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function lockstep_sampler_batches_per_epoch(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_stop_destroy(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    integer(c_int) function lockstep_stop_request(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_stop_reason(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_stop_requested(handle, flag) bind(c)
-      import
-      type(c_ptr), value :: handle
-      logical(c_bool), intent(out) :: flag
-    end function
-    integer(c_int) function lockstep_sampler_create(team, options, sampler) bind(c)
-      import
-      type(c_ptr), value :: team
-      type(c_sampler_options), intent(in) :: options
-      type(c_ptr), intent(out) :: sampler
-    end function
-    integer(c_int) function lockstep_sampler_next(sampler, grains, count) bind(c)
-      import
-      type(c_ptr), value :: sampler
-      type(c_ptr), intent(out) :: grains
-      integer(c_int64_t), intent(out) :: count
-    end function
-    type(c_stop_options) function lockstep_fortran_stop_defaults() bind(c)
-      import
-    end function
-    integer(c_int) function lockstep_stop_create(team, options, stop) bind(c)
-      import
-      type(c_ptr), value :: team
-      type(c_stop_options), intent(in) :: options
-      type(c_ptr), intent(out) :: stop
-    end function
-    real(c_double) function c_parse_seconds(text) bind(c, name="lockstep_parse_seconds")
-      import
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    integer(c_int64_t) function c_parse_bytes(text) bind(c, name="lockstep_parse_bytes")
-      import
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    integer(c_int64_t) function c_parse_count(text, least, most) &
-        bind(c, name="lockstep_parse_count")
-      import
-      character(kind=c_char), intent(in) :: text(*)
-      integer(c_int64_t), value :: least, most
-    end function
-    logical(c_bool) function c_parse_switch(text) bind(c, name="lockstep_parse_switch")
-      import
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-    integer(c_int) function c_parse_choice(text, choices) bind(c, name="lockstep_parse_choice")
-      import
-      character(kind=c_char), intent(in) :: text(*), choices(*)
-    end function
-    type(c_ptr) function c_parse_path(text) bind(c, name="lockstep_parse_path")
-      import
-      character(kind=c_char), intent(in) :: text(*)
-    end function
-  end interface
-
 contains
 
   !> Collective.
@@ -153,13 +54,13 @@ contains
     if (present(shuffle)) options%shuffle = shuffle
     call take(options%seed, seed, "seed", complaint)
     if (refused_by_any(team, complaint, stat)) return
-    call check(lockstep_sampler_create(team%handle, options, sampler%handle), stat)
+    call check(c_sampler_create(team%handle, options, sampler%handle), stat)
   end subroutine
 
   subroutine sampler_destroy(sampler, stat)
     class(lockstep_sampler), intent(inout) :: sampler
     integer, intent(out), optional :: stat
-    call check(lockstep_sampler_destroy(sampler%handle), stat)
+    call check(c_sampler_destroy(sampler%handle), stat)
   end subroutine
 
   !> This rank's grains of the next batch: none, one or many. Every rank calls it once a step.
@@ -171,7 +72,7 @@ contains
     type(c_grain), pointer :: records(:)
     integer(c_int64_t), pointer :: samples(:)
     integer(c_int64_t) :: count, i
-    call check(lockstep_sampler_next(sampler%handle, first, count), stat)
+    call check(c_sampler_next(sampler%handle, first, count), stat)
     allocate (grains(count))
     if (count > 0) call c_f_pointer(first, records, [count])
     do i = 1, count
@@ -187,21 +88,21 @@ contains
   integer(c_int64_t) function sampler_epoch(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
-    sampler_epoch = lockstep_sampler_epoch(sampler%handle)
+    sampler_epoch = c_sampler_epoch(sampler%handle)
     call check_last(stat)
   end function
 
   integer(c_int64_t) function sampler_batches(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
-    sampler_batches = lockstep_sampler_batches(sampler%handle)
+    sampler_batches = c_sampler_batches(sampler%handle)
     call check_last(stat)
   end function
 
   integer(c_int64_t) function sampler_batches_per_epoch(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
-    sampler_batches_per_epoch = lockstep_sampler_batches_per_epoch(sampler%handle)
+    sampler_batches_per_epoch = c_sampler_batches_per_epoch(sampler%handle)
     call check_last(stat)
   end function
 
@@ -240,13 +141,13 @@ contains
     call take(options%time_limit, time_limit, "time_limit", complaint)
     call take(options%reserve, reserve, "reserve", complaint)
     if (refused_by_any(team, complaint, stat)) return
-    call check(lockstep_stop_create(team%handle, options, stop%handle), stat)
+    call check(c_stop_create(team%handle, options, stop%handle), stat)
   end subroutine
 
   subroutine stop_destroy(stop, stat)
     class(lockstep_stop), intent(inout) :: stop
     integer, intent(out), optional :: stat
-    call check(lockstep_stop_destroy(stop%handle), stat)
+    call check(c_stop_destroy(stop%handle), stat)
   end subroutine
 
   !> Collective, once between steps. Not a function, which a compiler may leave unevaluated.
@@ -255,7 +156,7 @@ contains
     logical, intent(out) :: requested
     integer, intent(out), optional :: stat
     logical(c_bool) :: flag
-    call check(lockstep_stop_requested(stop%handle, flag), stat)
+    call check(c_stop_requested(stop%handle, flag), stat)
     requested = flag
   end subroutine
 
@@ -263,13 +164,13 @@ contains
   subroutine stop_request(stop, stat)
     class(lockstep_stop), intent(in) :: stop
     integer, intent(out), optional :: stat
-    call check(lockstep_stop_request(stop%handle), stat)
+    call check(c_stop_request(stop%handle), stat)
   end subroutine
 
   integer function stop_reason(stop, stat)
     class(lockstep_stop), intent(in) :: stop
     integer, intent(out), optional :: stat
-    stop_reason = lockstep_stop_reason(stop%handle)
+    stop_reason = c_stop_reason(stop%handle)
     call check_last(stat)
   end function
 

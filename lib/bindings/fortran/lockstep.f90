@@ -1,20 +1,17 @@
 ! The Fortran API, over the C one. Its parts are one translation unit, so that no build has to know
-! which module uses which. Each C function has an interface body of its own: gfortran 12 forgets
-! VALUE in the second call of one that was declared from an abstract interface.
+! which module uses which. The first is generated from the C headers, by c_api.awk.
 !
 ! - Every procedure takes an optional `stat`. Without it, a failure prints its message and stops.
 ! - Ids and indices start at 1; ranks and GPUs at 0, as in MPI and CUDA.
 ! - Shapes are Fortran's, fastest first, and so appear reversed in checkpoints and messages.
 ! - A `class(*)` argument is a number of up to 64 bits; a count, a step or a seed is an integer.
 
-include "constants.f90"
+include "c_api.f90"
 include "calls.f90"
 include "arrays.f90"
 include "diagnostics.f90"
-include "team_calls.f90"
 include "team.f90"
 include "tensors.f90"
-include "replica_calls.f90"
 include "replica.f90"
 include "snapshots.f90"
 include "optimizer.f90"

@@ -9,22 +9,6 @@ module lockstep_optimizer_m
   public :: lockstep_optimizer, lockstep_group, lockstep_sgd, lockstep_adam, lockstep_adamw, &
       lockstep_adagrad
 
-  type, bind(c) :: c_group
-    integer(c_size_t) :: size
-    integer(c_int) :: rule
-    logical(c_bool) :: nesterov
-    real(c_double) :: lr, momentum, beta1, beta2, eps, weight_decay
-    type(c_ptr) :: tensors
-    integer(c_int64_t) :: count
-    logical(c_bool) :: amsgrad
-  end type
-
-  type, bind(c) :: c_optimizer_options
-    integer(c_size_t) :: size
-    integer(c_int) :: shard
-    real(c_double) :: clip
-  end type
-
   !> A rule and the tensors that share it. One group may list none, and takes all the rest.
   type :: lockstep_group
     private
@@ -47,59 +31,6 @@ module lockstep_optimizer_m
     procedure, private :: optimizer_create, optimizer_create_groups
     generic :: create => optimizer_create, optimizer_create_groups
   end type
-
-  interface
-    integer(c_int) function lockstep_optimizer_destroy(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    integer(c_int) function lockstep_optimizer_step(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_optimizer_replayed(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int64_t) function lockstep_optimizer_steps(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    logical(c_bool) function lockstep_optimizer_sharded(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_optimizer_set_lr(handle, number) bind(c)
-      import
-      type(c_ptr), value :: handle
-      real(c_double), value :: number
-    end function
-    type(c_group) function lockstep_fortran_group_defaults(rule, lr) bind(c)
-      import
-      integer(c_int), value :: rule
-      real(c_double), value :: lr
-    end function
-    integer(c_int) function lockstep_optimizer_create(model, groups, count, options, &
-        optimizer) bind(c)
-      import
-      type(c_ptr), value :: model
-      type(c_group), intent(in) :: groups(*)
-      integer(c_int), value :: count
-      type(c_optimizer_options), intent(in) :: options
-      type(c_ptr), intent(out) :: optimizer
-    end function
-    integer(c_int) function lockstep_optimizer_set_group_lr(optimizer, group, lr) bind(c)
-      import
-      type(c_ptr), value :: optimizer
-      integer(c_int), value :: group
-      real(c_double), value :: lr
-    end function
-    real(c_double) function lockstep_optimizer_lr(optimizer, group) bind(c)
-      import
-      type(c_ptr), value :: optimizer
-      integer(c_int), value :: group
-    end function
-  end interface
 
 contains
 
@@ -201,34 +132,34 @@ contains
     options = c_optimizer_options(c_sizeof(options), or_else(shard, lockstep_shard_auto), 0)
     call take(options%clip, clip, "clip", complaint)
     ! The library refuses a negative count on every rank.
-    call check_explained(lockstep_optimizer_create(model%handle, records, &
+    call check_explained(c_optimizer_create(model%handle, records, &
         merge(size(records), -1, complaint == ""), options, optimizer%handle), complaint, stat)
   end subroutine
 
   subroutine optimizer_destroy(optimizer, stat)
     class(lockstep_optimizer), intent(inout) :: optimizer
     integer, intent(out), optional :: stat
-    call check(lockstep_optimizer_destroy(optimizer%handle), stat)
+    call check(c_optimizer_destroy(optimizer%handle), stat)
   end subroutine
 
   !> Collective. Finishes the reduction, updates and clears the gradients.
   subroutine optimizer_step(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
-    call check(lockstep_optimizer_step(optimizer%handle), stat)
+    call check(c_optimizer_step(optimizer%handle), stat)
   end subroutine
 
   !> Collective. Call it after each launch of a CUDA graph that captured a step.
   subroutine optimizer_replayed(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
-    call check(lockstep_optimizer_replayed(optimizer%handle), stat)
+    call check(c_optimizer_replayed(optimizer%handle), stat)
   end subroutine
 
   integer(c_int64_t) function optimizer_steps(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
-    optimizer_steps = lockstep_optimizer_steps(optimizer%handle)
+    optimizer_steps = c_optimizer_steps(optimizer%handle)
     call check_last(stat)
   end function
 
@@ -241,9 +172,9 @@ contains
     real(c_double) :: rate
     if (not_real(rate, lr, "lr", stat)) return
     if (present(group)) then
-      call check(lockstep_optimizer_set_group_lr(optimizer%handle, group - 1, rate), stat)
+      call check(c_optimizer_set_group_lr(optimizer%handle, group - 1, rate), stat)
     else
-      call check(lockstep_optimizer_set_lr(optimizer%handle, rate), stat)
+      call check(c_optimizer_set_lr(optimizer%handle, rate), stat)
     end if
   end subroutine
 
@@ -251,14 +182,14 @@ contains
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(in), optional :: group
     integer, intent(out), optional :: stat
-    lr = lockstep_optimizer_lr(optimizer%handle, or_else(group, 1) - 1)
+    lr = c_optimizer_lr(optimizer%handle, or_else(group, 1) - 1)
     call check_last(stat)
   end function
 
   logical function optimizer_sharded(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
-    optimizer_sharded = lockstep_optimizer_sharded(optimizer%handle)
+    optimizer_sharded = c_optimizer_sharded(optimizer%handle)
     call check_last(stat)
   end function
 end module

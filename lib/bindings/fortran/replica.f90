@@ -6,7 +6,6 @@ module lockstep_replica_m
   use lockstep_arrays_m
   use lockstep_team_m
   use lockstep_tensors_m
-  use lockstep_replica_calls_m
   implicit none
   private
   public :: lockstep_replica, lockstep_grain, require_id
@@ -105,14 +104,14 @@ contains
     call take(options%max_skipped, max_skipped, "max_skipped", complaint)
     call take(options%check_every, check_every, "check_every", complaint)
     if (refused_by_any(team, complaint, stat)) return
-    call check(lockstep_replica_create(team%handle, records, size(records), options, &
+    call check(c_replica_create(team%handle, records, size(records), options, &
         model%handle), stat)
   end subroutine
 
   subroutine replica_destroy(model, stat)
     class(lockstep_replica), intent(inout) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_destroy(model%handle), stat)
+    call check(c_replica_destroy(model%handle), stat)
   end subroutine
 
   !> Complains in Fortran's numbering, unless `id` is that of one of `count` tensors.
@@ -142,7 +141,7 @@ contains
   integer function replica_size(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    replica_size = lockstep_replica_size(model%handle)
+    replica_size = c_replica_size(model%handle)
     call check_last(stat)
   end function
 
@@ -150,7 +149,7 @@ contains
     class(lockstep_replica), intent(in) :: model
     character(*), intent(in) :: name
     integer, intent(out), optional :: stat
-    id = lockstep_replica_find(model%handle, to_c(name)) + 1
+    id = c_replica_find(model%handle, to_c(name)) + 1
     call check_last(stat)
   end function
 
@@ -161,14 +160,14 @@ contains
     integer, intent(out), optional :: stat
     type(c_tensor), pointer :: record
     if (unknown(model, id, stat)) return
-    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    call c_f_pointer(c_replica_tensor(model%handle, id - 1), record)
     tensor = tensor_from_c(record)
   end function
 
   integer(c_intptr_t) function replica_stream(model, stat) result(stream)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    stream = transfer(lockstep_replica_stream(model%handle), stream)
+    stream = c_replica_stream(model%handle)
     call check_last(stat)
   end function
 
@@ -179,8 +178,8 @@ contains
     integer, intent(out), optional :: stat
     type(c_tensor), pointer :: record
     if (unknown(model, id, stat)) return
-    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
-    array = from_row_major(lockstep_replica_values(model%handle, id - 1), record%type, &
+    call c_f_pointer(c_replica_tensor(model%handle, id - 1), record)
+    array = from_row_major(c_replica_values(model%handle, id - 1), record%type, &
         record%dimensions, record%shape)
     call check_last(stat)
   end function
@@ -192,8 +191,8 @@ contains
     integer, intent(out), optional :: stat
     type(c_tensor), pointer :: record
     if (unknown(model, id, stat)) return
-    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
-    array = from_row_major(lockstep_replica_gradient(model%handle, id - 1), record%gradient_type, &
+    call c_f_pointer(c_replica_tensor(model%handle, id - 1), record)
+    array = from_row_major(c_replica_gradient(model%handle, id - 1), record%gradient_type, &
         record%dimensions, record%shape)
     call check_last(stat)
   end function
@@ -203,7 +202,7 @@ contains
     class(lockstep_replica), intent(in) :: model
     integer, intent(in), optional :: root
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_replicate(model%handle, or_else(root, 0)), stat)
+    call check(c_replica_replicate(model%handle, or_else(root, 0)), stat)
   end subroutine
 
   !> Collective. Loads tensors by name from any HDF5 file. `missing` lists the ids left out.
@@ -232,7 +231,7 @@ contains
       options%group = c_loc(place)
     end if
     allocate (lacking(model%size(stat)), source=.false._c_bool)
-    call check(lockstep_replica_load(model%handle, to_c(path), options, lacking), stat)
+    call check(c_replica_load(model%handle, to_c(path), options, lacking), stat)
     if (present(missing)) missing = pack([(id, id=1, size(lacking))], lacking)
   end subroutine
 
@@ -240,7 +239,7 @@ contains
   subroutine replica_changed(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_changed(model%handle), stat)
+    call check(c_replica_changed(model%handle), stat)
   end subroutine
 
   !> `callback` is c_funloc of a bind(c) subroutine that takes `context` by value, or c_null_funptr.
@@ -249,7 +248,7 @@ contains
     type(c_funptr), intent(in) :: callback
     type(c_ptr), intent(in) :: context
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_on_update(model%handle, callback, context), stat)
+    call check(c_replica_on_update(model%handle, callback, context), stat)
   end subroutine
 
   !> `observer` is c_funloc of a bind(c) function that takes an event and `context` by value, and
@@ -259,13 +258,13 @@ contains
     type(c_funptr), intent(in) :: observer
     type(c_ptr), intent(in) :: context
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_observe(model%handle, observer, context), stat)
+    call check(c_replica_observe(model%handle, observer, context), stat)
   end subroutine
 
   integer function replica_reduce_method(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    replica_reduce_method = lockstep_replica_reduce_method(model%handle)
+    replica_reduce_method = c_replica_reduce_method(model%handle)
     call check_last(stat)
   end function
 
@@ -275,7 +274,7 @@ contains
     integer, intent(out), optional :: stat
     replica_frozen = .false.
     if (unknown(model, id, stat)) return
-    replica_frozen = lockstep_replica_frozen(model%handle, id - 1)
+    replica_frozen = c_replica_frozen(model%handle, id - 1)
     call check_last(stat)
   end function
 
@@ -284,21 +283,21 @@ contains
     class(lockstep_replica), intent(in) :: model
     integer, intent(in), optional :: root
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_broadcast_buffers(model%handle, or_else(root, 0)), stat)
+    call check(c_replica_broadcast_buffers(model%handle, or_else(root, 0)), stat)
   end subroutine
 
   !> Collective.
   subroutine replica_average_buffers(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_average_buffers(model%handle), stat)
+    call check(c_replica_average_buffers(model%handle), stat)
   end subroutine
 
   !> Collective.
   subroutine replica_check_identical(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_check_identical(model%handle), stat)
+    call check(c_replica_check_identical(model%handle), stat)
   end subroutine
 
   subroutine replica_freeze(model, id, frozen, stat)
@@ -310,7 +309,7 @@ contains
     if (unknown(model, id, stat)) return
     flag = .true.
     if (present(frozen)) flag = frozen
-    call check(lockstep_replica_freeze(model%handle, id - 1, flag), stat)
+    call check(c_replica_freeze(model%handle, id - 1, flag), stat)
   end subroutine
 
   subroutine replica_begin(model, grain, stat)
@@ -325,13 +324,13 @@ contains
       end if
       record = c_grain(grain%index - 1, grain%weight, grain%last, grain%seed, c_null_ptr, 0)
     end if
-    call check(lockstep_replica_begin(model%handle, record), stat)
+    call check(c_replica_begin(model%handle, record), stat)
   end subroutine
 
   logical function replica_in_grain(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    replica_in_grain = lockstep_replica_in_grain(model%handle)
+    replica_in_grain = c_replica_in_grain(model%handle)
     call check_last(stat)
   end function
 
@@ -341,7 +340,7 @@ contains
     integer, intent(out), optional :: stat
     real(c_double) :: value
     if (not_real(value, weight, "weight", stat)) return
-    call check(lockstep_replica_set_weight(model%handle, value), stat)
+    call check(c_replica_set_weight(model%handle, value), stat)
   end subroutine
 
   subroutine replica_add_loss(model, loss, stat)
@@ -350,14 +349,14 @@ contains
     integer, intent(out), optional :: stat
     real(c_double) :: value
     if (not_real(value, loss, "loss", stat)) return
-    call check(lockstep_replica_add_loss(model%handle, value), stat)
+    call check(c_replica_add_loss(model%handle, value), stat)
   end subroutine
 
   !> An f64 scalar on the team's device, for kernels to add the loss to.
   type(lockstep_array) function replica_loss_slot(model, stat) result(array)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    array = from_row_major(lockstep_replica_loss_slot(model%handle), lockstep_f64, 0, c_null_ptr)
+    array = from_row_major(c_replica_loss_slot(model%handle), lockstep_f64, 0, c_null_ptr)
     call check_last(stat)
   end function
 
@@ -365,7 +364,7 @@ contains
   type(lockstep_array) function replica_loss_scale(model, stat) result(array)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    array = from_row_major(lockstep_replica_loss_scale(model%handle), lockstep_f32, 0, c_null_ptr)
+    array = from_row_major(c_replica_loss_scale(model%handle), lockstep_f32, 0, c_null_ptr)
     call check_last(stat)
   end function
 
@@ -377,9 +376,9 @@ contains
     integer, intent(out), optional :: stat
     if (unknown(model, id, stat)) return
     if (present(stream)) then
-      call check(lockstep_replica_ready_on(model%handle, id - 1, stream), stat)
+      call check(c_replica_ready_on(model%handle, id - 1, stream), stat)
     else
-      call check(lockstep_replica_ready(model%handle, id - 1), stat)
+      call check(c_replica_ready(model%handle, id - 1), stat)
     end if
   end subroutine
 
@@ -398,13 +397,13 @@ contains
     if (unknown(model, id, stat)) return
     call require_usable(rows, "add_rows's `indices`", complaint)
     call require_usable(added, "add_rows's `values`", complaint)
-    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
+    call c_f_pointer(c_replica_tensor(model%handle, id - 1), record)
     expected = rows_of(record, c_null_ptr, record%gradient_type, elements(rows))
     call require(rows%type == lockstep_i64 .and. added%type == expected%type .and. &
         elements(added) == elements(expected), &
         "add_rows takes 64-bit indices, and for each a row of the gradient's type", complaint)
     if (refused(complaint, stat)) return
-    call check(lockstep_replica_add_rows(model%handle, id - 1, rows%address, added%address, &
+    call check(c_replica_add_rows(model%handle, id - 1, rows%address, added%address, &
         elements(rows), first_row=1_c_int64_t), stat)
   end subroutine
 
@@ -421,38 +420,38 @@ contains
   subroutine replica_finish(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_finish(model%handle), stat)
+    call check(c_replica_finish(model%handle), stat)
   end subroutine
 
   subroutine replica_clear(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_clear(model%handle), stat)
+    call check(c_replica_clear(model%handle), stat)
   end subroutine
 
   real(c_double) function replica_loss(model, stat) result(loss)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_loss(model%handle, loss), stat)
+    call check(c_replica_loss(model%handle, loss), stat)
   end function
 
   real(c_double) function replica_weight(model, stat) result(weight)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_weight(model%handle, weight), stat)
+    call check(c_replica_weight(model%handle, weight), stat)
   end function
 
   real(c_double) function replica_gradient_norm(model, stat) result(gradient_norm)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_gradient_norm(model%handle, gradient_norm), stat)
+    call check(c_replica_gradient_norm(model%handle, gradient_norm), stat)
   end function
 
   logical function replica_idle(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     logical(c_bool) :: answer
-    call check(lockstep_replica_idle(model%handle, answer), stat)
+    call check(c_replica_idle(model%handle, answer), stat)
     replica_idle = answer
   end function
 
@@ -462,7 +461,7 @@ contains
     integer, intent(out), optional :: stat
     logical(c_bool) :: answer
     answer = .false.
-    if (.not. unknown(model, id, stat)) call check(lockstep_replica_used(model%handle, id - 1, &
+    if (.not. unknown(model, id, stat)) call check(c_replica_used(model%handle, id - 1, &
         answer), stat)
     replica_used = answer
   end function
@@ -472,14 +471,14 @@ contains
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     integer(c_int) :: answer
-    call check(lockstep_replica_nonfinite_tensor(model%handle, answer), stat)
+    call check(c_replica_nonfinite_tensor(model%handle, answer), stat)
     replica_nonfinite_tensor = answer + 1
   end function
 
   integer(c_int64_t) function replica_skipped_steps(model, stat) result(skipped_steps)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
-    call check(lockstep_replica_skipped_steps(model%handle, skipped_steps), stat)
+    call check(c_replica_skipped_steps(model%handle, skipped_steps), stat)
   end function
 
   !> A table's reduced gradient, after `finish`. `indices` ascend, and are copied to the host.
@@ -494,8 +493,8 @@ contains
     type(c_ptr) :: first_index, first_value
     integer(c_int64_t) :: count
     if (unknown(model, id, stat)) return
-    call c_f_pointer(lockstep_replica_tensor(model%handle, id - 1), record)
-    call check(lockstep_replica_rows(model%handle, id - 1, first_index, first_value, count), stat)
+    call c_f_pointer(c_replica_tensor(model%handle, id - 1), record)
+    call check(c_replica_rows(model%handle, id - 1, first_index, first_value, count), stat)
     if (failed(stat)) return
     values = rows_of(record, first_value, merge(lockstep_f64, lockstep_f32, &
         record%type == lockstep_f64), count)

@@ -20,40 +20,6 @@ module lockstep_snapshots_m
     procedure :: read => snapshots_read
   end type
 
-  interface
-    integer(c_int) function lockstep_snapshots_destroy(handle) bind(c)
-      import
-      type(c_ptr), intent(inout) :: handle
-    end function
-    integer(c_int64_t) function lockstep_snapshots_bytes(handle) bind(c)
-      import
-      type(c_ptr), value :: handle
-    end function
-    integer(c_int) function lockstep_snapshots_create(model, slots, snapshots) bind(c)
-      import
-      type(c_ptr), value :: model
-      integer(c_int), value :: slots
-      type(c_ptr), intent(out) :: snapshots
-    end function
-    integer(c_int64_t) function lockstep_snapshots_offset(snapshots, id) bind(c)
-      import
-      type(c_ptr), value :: snapshots
-      integer(c_int), value :: id
-    end function
-    integer(c_int) function lockstep_snapshots_publish(snapshots, version, published) bind(c)
-      import
-      type(c_ptr), value :: snapshots
-      integer(c_int64_t), value :: version
-      logical(c_bool), intent(out) :: published
-    end function
-    integer(c_int) function lockstep_snapshots_read(snapshots, to, stream, version) bind(c)
-      import
-      type(c_ptr), value :: snapshots, to
-      integer(c_intptr_t), value :: stream
-      integer(c_int64_t), intent(out) :: version
-    end function
-  end interface
-
 contains
 
   subroutine snapshots_create(snapshots, model, slots, stat)
@@ -61,19 +27,19 @@ contains
     type(lockstep_replica), intent(in) :: model
     integer, intent(in), optional :: slots
     integer, intent(out), optional :: stat
-    call check(lockstep_snapshots_create(model%handle, or_else(slots, 2), snapshots%handle), stat)
+    call check(c_snapshots_create(model%handle, or_else(slots, 2), snapshots%handle), stat)
   end subroutine
 
   subroutine snapshots_destroy(snapshots, stat)
     class(lockstep_snapshots), intent(inout) :: snapshots
     integer, intent(out), optional :: stat
-    call check(lockstep_snapshots_destroy(snapshots%handle), stat)
+    call check(c_snapshots_destroy(snapshots%handle), stat)
   end subroutine
 
   integer(c_int64_t) function snapshots_bytes(snapshots, stat)
     class(lockstep_snapshots), intent(in) :: snapshots
     integer, intent(out), optional :: stat
-    snapshots_bytes = lockstep_snapshots_bytes(snapshots%handle)
+    snapshots_bytes = c_snapshots_bytes(snapshots%handle)
     call check_last(stat)
   end function
 
@@ -82,7 +48,7 @@ contains
     class(lockstep_snapshots), intent(in) :: snapshots
     integer, intent(in) :: id
     integer, intent(out), optional :: stat
-    offset = lockstep_snapshots_offset(snapshots%handle, id - 1)
+    offset = c_snapshots_offset(snapshots%handle, id - 1)
     call check_last(stat)
   end function
 
@@ -96,7 +62,7 @@ contains
     integer(c_int64_t) :: value
     published = .false.
     if (not_integer(value, version, "version", stat)) return
-    call check(lockstep_snapshots_publish(snapshots%handle, value, flag), stat)
+    call check(c_snapshots_publish(snapshots%handle, value, flag), stat)
     published = flag
   end subroutine
 
@@ -113,10 +79,10 @@ contains
     version = -1
     array = array_of(to)
     call require_usable(array, "the array for a snapshot", complaint)
-    call require(bytes(array) >= lockstep_snapshots_bytes(snapshots%handle), &
+    call require(bytes(array) >= c_snapshots_bytes(snapshots%handle), &
         "the array is smaller than a snapshot", complaint)
     if (refused(complaint, stat)) return
-    call check(lockstep_snapshots_read(snapshots%handle, array%address, or_default(stream), &
+    call check(c_snapshots_read(snapshots%handle, array%address, or_default(stream), &
         version), stat)
   end subroutine
 end module

@@ -6,7 +6,6 @@ module lockstep_team_m
   use lockstep_calls_m
   use lockstep_arrays_m
   use lockstep_diagnostics_m
-  use lockstep_team_calls_m
   implicit none
   private
   public :: lockstep_team, refused_by_any
@@ -97,7 +96,7 @@ contains
   subroutine team_destroy(team, stat)
     class(lockstep_team), intent(inout) :: team
     integer, intent(out), optional :: stat
-    call check(lockstep_team_destroy(team%handle), stat)
+    call check(c_team_destroy(team%handle), stat)
   end subroutine
 
   !> Gives up on this rank alone: the others get `reason` from their current or next collective.
@@ -105,62 +104,62 @@ contains
     class(lockstep_team), intent(in) :: team
     character(*), intent(in) :: reason
     integer, intent(out), optional :: stat
-    call check(lockstep_team_fail(team%handle, to_c(reason)), stat)
+    call check(c_team_fail(team%handle, to_c(reason)), stat)
   end subroutine
 
   integer function team_rank(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_rank = lockstep_team_rank(team%handle)
+    team_rank = c_team_rank(team%handle)
     call check_last(stat)
   end function
 
   integer function team_size(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_size = lockstep_team_size(team%handle)
+    team_size = c_team_size(team%handle)
     call check_last(stat)
   end function
 
   integer function team_local_rank(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_local_rank = lockstep_team_local_rank(team%handle)
+    team_local_rank = c_team_local_rank(team%handle)
     call check_last(stat)
   end function
 
   integer function team_local_size(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_local_size = lockstep_team_local_size(team%handle)
+    team_local_size = c_team_local_size(team%handle)
     call check_last(stat)
   end function
 
   integer function team_nodes(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_nodes = lockstep_team_nodes(team%handle)
+    team_nodes = c_team_nodes(team%handle)
     call check_last(stat)
   end function
 
   integer function team_device(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_device = lockstep_team_device(team%handle)
+    team_device = c_team_device(team%handle)
     call check_last(stat)
   end function
 
   integer function team_gpu(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_gpu = lockstep_team_gpu(team%handle)
+    team_gpu = c_team_gpu(team%handle)
     call check_last(stat)
   end function
 
   integer function team_transport(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_transport = lockstep_team_transport(team%handle)
+    team_transport = c_team_transport(team%handle)
     call check_last(stat)
   end function
 
@@ -168,7 +167,7 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
-    text = from_c(lockstep_team_host(team%handle))
+    text = from_c(c_team_host(team%handle))
     call check_last(stat)
   end function
 
@@ -192,7 +191,7 @@ contains
     complaint = ""
     array = array_of(data)
     call require_usable(array, "the array to broadcast", complaint)
-    call check_explained(lockstep_team_broadcast(team%handle, array%address, &
+    call check_explained(c_team_broadcast(team%handle, array%address, &
         count_unless(complaint, array), array%type, or_else(root, 0), or_default(stream)), &
         complaint, stat)
   end subroutine
@@ -209,7 +208,7 @@ contains
     complaint = ""
     array = array_of(data)
     call require_usable(array, "the array to reduce", complaint)
-    call check_explained(lockstep_team_allreduce(team%handle, array%address, &
+    call check_explained(c_team_allreduce(team%handle, array%address, &
         count_unless(complaint, array), array%type, or_else(op, lockstep_op_sum), &
         or_default(stream)), complaint, stat)
   end subroutine
@@ -232,7 +231,7 @@ contains
     call require_usable(whole, "allgather's `all`", complaint)
     call require(whole%type == part%type .and. elements(whole) == ranks * elements(part), &
         "allgather's `all` must hold one `mine` for each rank, of the same type", complaint)
-    call check_explained(lockstep_team_allgather(team%handle, part%address, whole%address, &
+    call check_explained(c_team_allgather(team%handle, part%address, whole%address, &
         count_unless(complaint, part), part%type, or_default(stream)), complaint, stat)
   end subroutine
 
@@ -260,7 +259,7 @@ contains
     call require(first_term >= 1, "ordered_sum's terms are numbered from 1", complaint)
     call require(terms%type == total%type .and. count * elements(total) == elements(terms), &
         "ordered_sum's `data` must hold whole terms of the size and type of `sum`", complaint)
-    call check_explained(lockstep_team_ordered_sum(team%handle, terms%address, first_term - 1, &
+    call check_explained(c_team_ordered_sum(team%handle, terms%address, first_term - 1, &
         count, total%address, count_unless(complaint, total), total%type, or_default(stream)), &
         complaint, stat)
   end subroutine
@@ -269,14 +268,14 @@ contains
   subroutine team_barrier(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    call check(lockstep_team_barrier(team%handle), stat)
+    call check(c_team_barrier(team%handle), stat)
   end subroutine
 
   !> Waits until this rank's collectives are done and checked. Call it before CUDA-aware MPI.
   subroutine team_wait(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    call check(lockstep_team_wait(team%handle), stat)
+    call check(c_team_wait(team%handle), stat)
   end subroutine
 
   !> Copies the bytes between any two kinds of memory, and waits for the copy.
@@ -295,7 +294,7 @@ contains
     call require(bytes(destination) == bytes(source), "copy's `to` and `from` differ in size", &
         complaint)
     if (refused(complaint, stat)) return
-    call check(lockstep_team_copy(team%handle, destination%address, source%address, bytes(source), &
+    call check(c_team_copy(team%handle, destination%address, source%address, bytes(source), &
         or_default(stream)), stat)
   end subroutine
 
@@ -306,28 +305,28 @@ contains
     integer, intent(out), optional :: stat
     real(c_double) :: value
     if (not_real(value, seconds, "seconds", stat)) return
-    call check(lockstep_team_begin_patience(team%handle, value), stat)
+    call check(c_team_begin_patience(team%handle, value), stat)
   end subroutine
 
   !> Collective.
   subroutine team_end_patience(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    call check(lockstep_team_end_patience(team%handle), stat)
+    call check(c_team_end_patience(team%handle), stat)
   end subroutine
 
   subroutine team_declare_gpu(team, gpu, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(in) :: gpu
     integer, intent(out), optional :: stat
-    call check(lockstep_team_declare_gpu(team%handle, gpu), stat)
+    call check(c_team_declare_gpu(team%handle, gpu), stat)
   end subroutine
 
   function team_audit(team, stat) result(text)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     character(:), allocatable :: text
-    text = from_c(lockstep_team_audit(team%handle))
+    text = from_c(c_team_audit(team%handle))
     call check_last(stat)
   end function
 
@@ -335,7 +334,7 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     type(lockstep_gpu_info), allocatable :: list(:)
-    list = gpu_list(lockstep_team_gpus(team%handle))
+    list = gpu_list(c_team_gpus(team%handle))
     call check_last(stat)
   end function
 
@@ -343,7 +342,7 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     type(lockstep_memory_use), allocatable :: list(:)
-    list = memory_list(lockstep_team_memory(team%handle))
+    list = memory_list(c_team_memory(team%handle))
     call check_last(stat)
   end function
 
@@ -351,14 +350,14 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     type(lockstep_counters), pointer :: counters
-    call c_f_pointer(lockstep_team_counters(team%handle), counters)
+    call c_f_pointer(c_team_counters(team%handle), counters)
     if (.not. failed(stat)) team_counters = counters
   end function
 
   integer(c_int64_t) function team_free_bytes(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    team_free_bytes = lockstep_team_free_bytes(team%handle)
+    team_free_bytes = c_team_free_bytes(team%handle)
     call check_last(stat)
   end function
 
@@ -367,7 +366,7 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out) :: rank
     integer, intent(out), optional :: stat
-    call check(lockstep_team_slowest_rank(team%handle, rank), stat)
+    call check(c_team_slowest_rank(team%handle, rank), stat)
   end subroutine
 
   !> Collective. Whether any rank has a `complaint` about an argument, which all then report.
@@ -378,7 +377,7 @@ contains
     character(complaint_length), target :: message
     integer :: culprit, status
     refused_by_any = .true.
-    culprit = lockstep_team_rank(team%handle)
+    culprit = c_team_rank(team%handle)
     if (failed(stat)) return
     message = "on rank " // trim(decimal(culprit)) // ", " // complaint
     if (complaint == "") culprit = huge(culprit)

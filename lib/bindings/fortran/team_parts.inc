@@ -10,7 +10,7 @@ subroutine take_counts(team, counts, given, array, name, complaint)
   character(*), intent(in) :: name
   character(*), intent(inout) :: complaint
   integer :: i
-  allocate (counts(max(lockstep_team_size(team%handle), 0)), source=0_c_int64_t)
+  allocate (counts(max(c_team_size(team%handle), 0)), source=0_c_int64_t)
   call require_usable(array, name, complaint)
   call require(size(given) == size(counts), name // " needs a count for each rank", complaint)
   do i = 1, min(size(given), size(counts))
@@ -35,7 +35,7 @@ subroutine team_reduce_scatter(team, data, counts, op, stream, stat)
   complaint = ""
   array = array_of(data)
   call take_counts(team, parts, counts, array, "reduce_scatter's `data`", complaint)
-  call check_explained(lockstep_team_reduce_scatter(team%handle, array%address, parts, array%type, &
+  call check_explained(c_team_reduce_scatter(team%handle, array%address, parts, array%type, &
       or_else(op, lockstep_op_sum), or_default(stream)), complaint, stat)
 end subroutine
 
@@ -52,7 +52,7 @@ subroutine team_allgatherv(team, data, counts, stream, stat)
   complaint = ""
   array = array_of(data)
   call take_counts(team, parts, counts, array, "allgatherv's `data`", complaint)
-  call check_explained(lockstep_team_allgatherv(team%handle, array%address, parts, array%type, &
+  call check_explained(c_team_allgatherv(team%handle, array%address, parts, array%type, &
       or_default(stream)), complaint, stat)
 end subroutine
 
@@ -72,6 +72,6 @@ subroutine team_alltoall(team, sent, send_counts, received, receive_counts, stre
   call require(from%type == to%type, "alltoall's `sent` and `received` differ in type", complaint)
   call take_counts(team, sends, send_counts, from, "alltoall's `sent`", complaint)
   call take_counts(team, receives, receive_counts, to, "alltoall's `received`", complaint)
-  call check_explained(lockstep_team_alltoall(team%handle, from%address, sends, to%address, &
+  call check_explained(c_team_alltoall(team%handle, from%address, sends, to%address, &
       receives, from%type, or_default(stream)), complaint, stat)
 end subroutine

@@ -8,7 +8,7 @@ module lockstep_tensors_m
   private
   public :: lockstep_tensor, lockstep_parameter, lockstep_buffer, lockstep_table, &
       lockstep_rank_state
-  public :: c_tensor, tensor_to_c, tensor_from_c, require_usable_tensor
+  public :: tensor_to_c, tensor_from_c, require_usable_tensor
 
   type :: lockstep_tensor
     integer :: kind = lockstep_kind_parameter
@@ -22,17 +22,6 @@ module lockstep_tensors_m
     logical :: frozen = .false.
     integer :: uses = 1  !< How many times a grain makes it ready.
     character(80), private :: complaint = ""
-  end type
-
-  type, bind(c) :: c_tensor
-    integer(c_size_t) :: size
-    integer(c_int) :: kind, type
-    type(c_ptr) :: name, shape
-    integer(c_int) :: dimensions, gradient_type
-    type(c_ptr) :: values, gradient
-    integer(c_int64_t) :: max_rows
-    logical(c_bool) :: frozen
-    integer(c_int) :: uses
   end type
 
   ! Each takes a name, and then a type and a shape or the `lockstep_array` to adopt.

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Call this only when the contents are proven bad, because `restore` then renames the file.
 [[noreturn]] inline void fail_damaged(const std::string& path, std::string_view proof) {
@@ -22,4 +22,4 @@ void naming_file(const std::string& path, Action&& action) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "checkpoint/format/format.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// HDF5 visits groups by recursion, so deeper nesting could overflow the stack.
@@ -200,4 +200,4 @@ std::vector<Dataset> list_datasets(hid_t file, OtherFiles other_files) {
   return datasets;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -4,7 +4,7 @@
 
 #include "checkpoint/format/hdf5.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 struct Dataset {
   /// Numbers of a width that no `DType` has count as the next wider one.
@@ -24,4 +24,4 @@ enum class OtherFiles { refuse, follow };
 /// inside `with_hdf5`.
 std::vector<Dataset> list_datasets(hid_t file, OtherFiles other_files);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

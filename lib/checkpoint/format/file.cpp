@@ -11,7 +11,7 @@
 #include "base/shape.hpp"
 #include "checkpoint/format/damage.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 std::string_view remedy_for(int code) {
@@ -110,4 +110,4 @@ void File::finish() {
   if (close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail_io(errno, "close", path_);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// A failed system call, for the few callers that treat some error numbers apart.
 struct IoError : Error {
@@ -55,4 +55,4 @@ class File {
   std::string path_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

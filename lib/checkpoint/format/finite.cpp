@@ -4,7 +4,7 @@
 
 #include "base/shape.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// The exponent bits of each element in a 64-bit word.
@@ -35,4 +35,4 @@ bool all_finite(const void* data, std::int64_t bytes, DType type) {
   return ((sums | ((tail & exponents) + ones)) & ~exponents) == 0;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

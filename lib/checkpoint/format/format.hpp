@@ -7,7 +7,7 @@
 
 #include "base/shape.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 inline constexpr const char* format_name = "lockstep";
 inline constexpr int current_format_version = 1;
@@ -35,4 +35,4 @@ std::uint64_t checksum_of(const void* block, std::int64_t bytes);
 /// The inverse of `encode_name`. Any other "%" stays as it is.
 std::string decode_name(std::string_view encoded);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

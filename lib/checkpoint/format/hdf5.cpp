@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 struct Diagnosis {
@@ -240,4 +240,4 @@ std::optional<std::int64_t> read_integer_attribute(hid_t object, const char* nam
   return value;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -15,7 +15,7 @@
 #undef H5CHECK
 #define H5CHECK
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Runs `action` under the process's HDF5 lock, with the host program's error handler turned off.
 /// HDF5 is not thread-safe, so every call to it, or to the rest of this header, belongs in here.
@@ -85,4 +85,4 @@ void write_attribute(hid_t object, const char* name, std::int64_t value);
 std::optional<std::string> read_text_attribute(hid_t object, const char* name);
 std::optional<std::int64_t> read_integer_attribute(hid_t object, const char* name);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

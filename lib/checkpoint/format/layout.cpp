@@ -15,7 +15,7 @@
 #include "base/text.hpp"
 #include "checkpoint/format/hdf5.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 std::int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
@@ -170,4 +170,4 @@ void FileLayout::copy_to(const File& file) const {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

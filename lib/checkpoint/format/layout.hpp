@@ -3,7 +3,7 @@
 #include "checkpoint/format/file.hpp"
 #include "checkpoint/format/format.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Arrays of at least this size start on a page. Smaller ones share pages with each other and with
 /// HDF5's metadata, so one rank writes them all.
@@ -46,4 +46,4 @@ class FileLayout {
   std::vector<Span> gaps_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -7,7 +7,7 @@ extern "C" {
 #include <lzf.h>
 }
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// h5py's third parameter is the size of a chunk. liblzf reads a byte even of an empty input.
@@ -37,4 +37,4 @@ bool register_lzf_filter() {
   return H5Zregister(&filter) >= 0;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -2,7 +2,7 @@
 
 #include <hdf5.h>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 constexpr H5Z_filter_t lzf_filter_id = 32000;
 
@@ -25,4 +25,4 @@ class LzfFilter {
   bool registered_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

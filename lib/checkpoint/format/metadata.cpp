@@ -7,7 +7,7 @@
 #include "checkpoint/format/datasets.hpp"
 #include "checkpoint/format/packing.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 bool names_our_format(hid_t file) {
@@ -169,4 +169,4 @@ Metadata unpack_metadata(std::string_view bytes) {
   return metadata;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -3,7 +3,7 @@
 #include "checkpoint/format/file.hpp"
 #include "checkpoint/format/format.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Everything in a checkpoint except its arrays' data. With it, a rank needs no HDF5 to read those.
 struct Metadata {
@@ -28,4 +28,4 @@ bool is_checkpoint(const File& file);
 std::string pack(const Metadata& metadata);
 Metadata unpack_metadata(std::string_view bytes);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -1,7 +1,7 @@
 #include "checkpoint/format/lzf.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 bool register_lzf_filter() { return false; }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -10,7 +10,7 @@
 #include "base/settings.hpp"
 #include "base/shape.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -232,4 +232,4 @@ void OpenDataset::require_no_holes() const {
        total);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -7,7 +7,7 @@
 #include "checkpoint/format/hdf5.hpp"
 #include "checkpoint/format/lzf.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// A dataset whose every element is known to be stored and readable. HDF5 reports no error for the
 /// others: it reads zeros for what was never written, or lies in a file that it cannot open.
@@ -41,4 +41,4 @@ class OpenDataset {
   std::vector<Mapping> mappings_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

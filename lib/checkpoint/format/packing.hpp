@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !std::is_convertible_v<T, std::string_view>;
@@ -80,4 +80,4 @@ class Unpacker {
   std::string_view rest_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -5,7 +5,7 @@
 
 #include "base/shape.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 std::vector<BlockRange> partition_blocks(std::span<const std::int64_t> bytes, int ranks) {
   // With the arrays laid end to end, a block goes to the rank in whose part it starts.
@@ -22,4 +22,4 @@ std::vector<BlockRange> partition_blocks(std::span<const std::int64_t> bytes, in
   return ranges;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Consecutive checksum blocks of a replicated array, which one rank writes or reads for all.
 struct BlockRange {
@@ -17,4 +17,4 @@ struct BlockRange {
 /// Splits arrays of these sizes among the ranks. Their totals are equal to within one block.
 std::vector<BlockRange> partition_blocks(std::span<const std::int64_t> bytes, int ranks);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

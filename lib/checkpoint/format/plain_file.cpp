@@ -8,7 +8,7 @@
 #include "checkpoint/format/format.hpp"
 #include "checkpoint/format/open_dataset.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// Selects the largest box that starts at element `first` and holds at most the `count` elements
@@ -84,4 +84,4 @@ void PlainFile::read(const ArrayInfo& array, void* data, std::int64_t first,
   });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -2,7 +2,7 @@
 
 #include "checkpoint/format/source.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// The numeric datasets of any HDF5 file, however they are stored.
 class PlainFile : public Source {
@@ -29,4 +29,4 @@ class PlainFile : public Source {
   std::unique_ptr<Handles> handles_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

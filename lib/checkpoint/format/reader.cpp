@@ -4,7 +4,7 @@
 
 #include "checkpoint/format/damage.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 void Reader::read(const ArrayInfo& array, void* data, std::int64_t first,
                   std::int64_t count) const {
@@ -46,4 +46,4 @@ void Reader::read_blocks(const ArrayInfo& array, std::byte* data, std::int64_t b
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -3,7 +3,7 @@
 #include "checkpoint/format/metadata.hpp"
 #include "checkpoint/format/source.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Reads a checkpoint's data. It hands out no byte whose checksum it has not checked.
 class Reader : public Source {
@@ -27,4 +27,4 @@ class Reader : public Source {
   Metadata metadata_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// A dataset that cannot be loaded, or a link that leads nowhere.
 struct Unreadable {
@@ -36,4 +36,4 @@ class Source {
   }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -2,10 +2,11 @@
 
 #include <cstring>
 
+#include "base/floating_point.hpp"
 #include "base/shape.hpp"
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 template <class To, class From>
@@ -22,9 +23,10 @@ void convert_elements(void* to, const void* from, std::int64_t count) {
 
 void convert_floats(void* to, DType to_type, const void* from, DType from_type,
                     std::int64_t count) {
+  const DefaultArithmetic arithmetic;
   with_float_type(to_type, [&]<class To>() {
     with_float_type(from_type, [&]<class From>() { convert_elements<To, From>(to, from, count); });
   });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -4,7 +4,7 @@
 #include "base/shape.hpp"
 #include "checkpoint/format/source.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Collects the ways in which a file does not fit, to report them all in one error.
 class Differences {
@@ -31,4 +31,4 @@ class Differences {
   int count_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

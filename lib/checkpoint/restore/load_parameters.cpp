@@ -1,6 +1,7 @@
 #include <lockstep/checkpoints.hpp>
 
 #include <algorithm>
+#include <list>
 
 #include "base/access.hpp"
 #include "checkpoint/folder.hpp"
@@ -9,7 +10,7 @@
 #include "checkpoint/restore/match_names.hpp"
 #include "checkpoint/restore/restore.hpp"
 #include "checkpoint/shared_folder.hpp"
-#include "model/tensor_spec.hpp"
+#include "model/model_state.hpp"
 
 namespace lockstep::detail {
 namespace {
@@ -94,8 +95,36 @@ void warn_of_omissions(const std::string& path, const NameMatch& match) {
                    path, list));
 }
 
+/// A tensor with an f32 master is loaded through the master, unless the file has only its 16-bit
+/// values. Those go straight to the values, so that a master that still rounds to them is kept.
+void load_items(ModelState& state, const Source& source, const std::vector<ReadItem>& items) {
+  const Model& model = state.model();
+  std::list<TrackedArray> values;
+  std::vector<ReadItem> rounded, exact;
+  for (const ReadItem& item : items) {
+    const Stored& tensor = model.storage[model.ids.at(item.to->name)];
+    if (item.from->type != tensor.spec->type || item.to->stored.type == tensor.spec->type) {
+      exact.push_back(item);
+      continue;
+    }
+    TrackedArray& array = values.emplace_back(*item.to);
+    array.stored.type = tensor.spec->type;
+    array.distribution = Distribution::replicated;
+    array.space = model.device().space();
+    array.extents.assign(tensor.count > 0 ? 1 : 0, {0, tensor.count, tensor.values});
+    rounded.push_back({item.from, &array});
+  }
+  Loader of_rounded(model.team, source, rounded), of_exact(model.team, source, exact);
+  of_exact.check();
+  if (!rounded.empty()) {
+    of_rounded.check();
+    of_rounded.load([&] { state.masters()->follow_values(); });
+  }
+  of_exact.load([&] { state.loaded(); });
+}
+
 std::vector<std::string> load_file(TeamState& team, const std::string& path, const Replica& model,
-                                   Registry& registry, const std::vector<TrackedArray>& arrays,
+                                   const std::vector<TrackedArray>& arrays,
                                    const LoadOptions& options) {
   const std::unique_ptr<Source> source = open_source(team.agreement(), path);
   NameMatch match;
@@ -107,9 +136,7 @@ std::vector<std::string> load_file(TeamState& team, const std::string& path, con
       if (uses > 1) require_tied(*source, match, item, uses);
     }
   });
-  Loader loader(team, *source, match.items);
-  loader.check();
-  loader.load([&] { registry.notify_restored(); });
+  load_items(Access::state_as<ModelState>(model), *source, match.items);
   if (team.rank() == 0) warn_of_omissions(path, match);
   return match.missing;
 }
@@ -146,7 +173,7 @@ std::vector<std::string> load_parameters(Team& team, Replica& model, const std::
       if (state.rank() == 0) file = file_or_newest(path);
     });
     file = agreement.broadcast(file, 0);
-    const auto load = [&] { missing = load_file(state, file, model, registry, arrays, chosen); };
+    const auto load = [&] { missing = load_file(state, file, model, arrays, chosen); };
     if (file != path) return read_unless_pruned(agreement, file, load);
     load();
     return true;

@@ -12,7 +12,7 @@
 #include "checkpoint/format/partition.hpp"
 #include "checkpoint/restore/conversion.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 constexpr std::int64_t chunk_bytes = mib;
@@ -257,4 +257,4 @@ void Loader::load(const std::function<void()>& loaded) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

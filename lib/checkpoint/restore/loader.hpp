@@ -4,7 +4,7 @@
 #include "checkpoint/format/source.hpp"
 #include "checkpoint/registry.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// An array of the file and its destination. Their types are equal, or both floating-point.
 struct ReadItem {
@@ -55,4 +55,4 @@ class Loader {
   std::map<Space, std::vector<Range>> broadcasts_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

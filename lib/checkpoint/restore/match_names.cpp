@@ -6,7 +6,7 @@
 
 #include "checkpoint/restore/differences.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 std::string dotted(std::string name) {
@@ -226,4 +226,4 @@ bool same_squeezed_shape(const ArrayInfo& a, const ArrayInfo& b) {
   return squeezed(a.shape) == squeezed(b.shape);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -5,7 +5,7 @@
 
 #include "checkpoint/restore/loader.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 struct NameMatch {
   std::vector<ReadItem> items;
@@ -24,4 +24,4 @@ NameMatch match_names(const Source& source, const std::vector<TrackedArray>& arr
 /// Whether the shapes agree, apart from extents of 1: MATLAB stores a vector as a matrix.
 bool same_squeezed_shape(const ArrayInfo& a, const ArrayInfo& b);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -6,7 +6,7 @@
 
 #include "checkpoint/restore/differences.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 bool fits_exactly(const ArrayInfo& found, const TrackedArray& array) {
@@ -77,4 +77,4 @@ std::vector<ReadItem> match_paths(const Source& source, const std::vector<Tracke
   return items;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

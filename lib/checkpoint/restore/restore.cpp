@@ -8,7 +8,7 @@
 #include "checkpoint/restore/match_paths.hpp"
 #include "checkpoint/shared_folder.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 struct Damaged {
@@ -184,4 +184,4 @@ std::optional<Restored> restore_newest(TeamState& team, const std::string& folde
   return restored;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

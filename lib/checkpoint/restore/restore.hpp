@@ -5,7 +5,7 @@
 #include "checkpoint/format/reader.hpp"
 #include "checkpoint/registry.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Collective. Rank 0 alone reads the metadata, and shares it.
 std::unique_ptr<Reader> open_on_all_ranks(Agreement& agreement, const std::string& path);
@@ -28,4 +28,4 @@ std::optional<Restored> restore_newest(TeamState& team, const std::string& folde
                                        Registry& registry, bool read_only,
                                        std::vector<Memory>& pinned);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

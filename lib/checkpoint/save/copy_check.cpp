@@ -5,7 +5,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 std::vector<std::uint64_t> checksums_of(const WriteItem& item) {
   std::vector<std::uint64_t> checksums;
@@ -47,4 +47,4 @@ void CopyCheck::run(const std::vector<Digests>& digests, const std::vector<Array
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -7,7 +7,7 @@
 
 #include "checkpoint/save/write_plan.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// A rank's hash of each such array, by the array's index. It is a sum over the array's blocks, so
 /// that different threads can hash different blocks.
@@ -29,4 +29,4 @@ class CopyCheck {
   std::set<std::string> warned_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

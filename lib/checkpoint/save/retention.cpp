@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "checkpoint/folder.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 // A folder that is never pruned may hold thousands of files, of which only the newest is at risk.
 Retention::Retention(const std::string& folder, std::int64_t keep)
@@ -60,4 +60,4 @@ void Retention::remove(std::int64_t step) {
   if (pruned_.size() < most_held_open) pruned_.push_back(std::move(held));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -2,7 +2,7 @@
 
 #include "checkpoint/finite_history.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Decides which checkpoints stay in a folder, and removes the others. Rank 0 has the only one, and
 /// after making it uses it on the writer thread.
@@ -31,4 +31,4 @@ class Retention {
   std::vector<File> pruned_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -5,7 +5,7 @@
 #include "base/clock.hpp"
 #include "checkpoint/shared_folder.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// Rank 0 broadcasts a save's outcome: an encoded error, or zeros for success. The size
@@ -205,7 +205,7 @@ void Saver::poll() {
 void Saver::await_progress() {
   Monitor& monitor = team_.monitor();
   const std::int64_t jobs_done = worker_.jobs_done();
-  const double start = now();
+  const double start = running_time();
   bool done = false;
   bool warned = false;
   monitor.wait(
@@ -213,9 +213,10 @@ void Saver::await_progress() {
         done = completion_.poll();
         // A roll call cannot tell whose disk is stuck, since every rank is waiting here.
         if (!done && !worker_.idle_within(1e-3) &&
-            now() - start > monitor.watchdog().timeout() / 4 && !std::exchange(warned, true)) {
+            running_time() - start > monitor.watchdog().timeout() / 4 &&
+            !std::exchange(warned, true)) {
           warn(fmt::format("{} has been in one write to \"{}\" for {:.3g} s", monitor.who(),
-                           folder_, now() - start));
+                           folder_, running_time() - start));
         }
         return done || worker_.jobs_done() != jobs_done;
       },
@@ -257,8 +258,12 @@ bool Saver::stop() {
   }
   worker_.submit([this] { lock_.reset(); });  // Releasing it is a write too, and may block.
   Monitor& monitor = team_.monitor();
-  return worker_.idle_within(monitor.failed() ? team_.settings().grace
-                                              : monitor.watchdog().timeout());
+  const double end =
+      running_time() + (monitor.failed() ? team_.settings().grace : monitor.watchdog().timeout());
+  while (!worker_.idle_within(0.1)) {
+    if (running_time() > end) return false;
+  }
+  return true;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -4,7 +4,7 @@
 #include "checkpoint/save/retention.hpp"
 #include "checkpoint/save/writer.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Saves checkpoints to one folder, one at a time: the part that runs on the caller's thread.
 class Saver {
@@ -62,4 +62,4 @@ class Saver {
   Worker worker_;  ///< Last, since its jobs use all of the above.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <set>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 constexpr std::int64_t whole_blocks_of(std::int64_t bytes) {
@@ -110,4 +110,4 @@ void Staging::record_events(StagedBatch& batch) {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

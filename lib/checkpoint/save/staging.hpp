@@ -5,7 +5,7 @@
 #include "checkpoint/save/worker.hpp"
 #include "checkpoint/save/write_plan.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Items whose `data` is in staging memory. It is valid once all of the events are done.
 struct StagedBatch {
@@ -49,4 +49,4 @@ class Staging {
   std::deque<Buffer> buffers_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

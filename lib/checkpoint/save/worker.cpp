@@ -6,7 +6,7 @@
 
 #include "base/thread.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 void Worker::start() {
   thread_ = start_thread("writing checkpoints", [this] { serve(); });
@@ -62,4 +62,4 @@ void Worker::serve() {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

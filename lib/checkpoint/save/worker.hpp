@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// A thread that runs jobs in order. It receives none of the process's signals.
 class Worker {
@@ -50,4 +50,4 @@ inline bool ready_within(const Worker::Result& result, double seconds) {
   return result.wait_for(std::chrono::duration<double>(seconds)) == std::future_status::ready;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -5,7 +5,7 @@
 #include "checkpoint/format/layout.hpp"
 #include "checkpoint/format/partition.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 using Action = WriteItem::Action;
@@ -102,4 +102,4 @@ std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
   return planner.take();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

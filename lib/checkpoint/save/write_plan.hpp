@@ -2,7 +2,7 @@
 
 #include "checkpoint/registry.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Consecutive bytes that this rank contributes to a checkpoint.
 struct WriteItem {
@@ -33,4 +33,4 @@ struct WriteItem {
 std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
                                    const std::vector<Placement>& placements, int rank, int ranks);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "checkpoint/format/format.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 namespace {
 
 enum class Entry : char { checksums, fragment, non_finite, digest, failure };
@@ -146,4 +146,4 @@ void MergedResults::write_fragments(const File& file) const {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -8,7 +8,7 @@
 #include "checkpoint/save/copy_check.hpp"
 #include "transport/mpi/comm.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 class WriteResults {
  public:
@@ -59,4 +59,4 @@ class MergedResults {
   std::vector<Digests> digests_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -7,7 +7,7 @@
 #include "base/clock.hpp"
 #include "checkpoint/format/finite.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 Writer::Writer(TeamState& team, std::string folder, const std::string& name,
                std::unique_ptr<TemporaryFile> temporary)
@@ -45,12 +45,13 @@ void Writer::await_copies(const StagedBatch& batch) const {
 
 void Writer::open_file() {
   // Some network file systems take a moment to show a new file to other nodes.
-  for (const double deadline = now() + 5; !file_.is_open();) {
+  for (const double deadline = running_time() + 5; !file_.is_open();) {
     try {
       // Without O_CREAT, a rank that does not see rank 0's file fails instead of writing its own.
       file_ = File(path_, O_WRONLY);
     } catch (const IoError& error) {
-      if (error.number != ENOENT || team_.rank() == 0 || abandoned() || now() > deadline) throw;
+      if (error.number != ENOENT || team_.rank() == 0 || abandoned() || running_time() > deadline)
+        throw;
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
   }
@@ -99,4 +100,4 @@ void Writer::commit(std::int64_t step) {
   publish(path_, folder_, step);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

@@ -8,7 +8,7 @@
 #include "checkpoint/save/staging.hpp"
 #include "checkpoint/save/write_results.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline checkpoint {
 
 /// Writes this rank's part of one checkpoint, and on rank 0 commits the file. It runs on the writer
 /// thread, and so calls neither MPI nor HDF5.
@@ -55,4 +55,4 @@ class Writer {
   std::atomic<bool> cancelled_ = false;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline checkpoint

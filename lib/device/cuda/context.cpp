@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "device/cuda/check.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 #if CUDART_VERSION >= 12050
@@ -89,4 +89,4 @@ DeviceScope Context::enter() const {
           }};
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -6,7 +6,7 @@
 
 struct CUctx_st;
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// Whether this process has opened the GPU's primary context. Opens none.
 bool has_context(int gpu);
@@ -27,4 +27,4 @@ class Context {
   CUctx_st* context_ = nullptr;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

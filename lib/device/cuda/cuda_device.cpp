@@ -6,7 +6,7 @@
 #include "device/cuda/cuda_launcher.hpp"
 #include "device/gpu.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 /// Enters a context for calls that have nothing to do with any graph. Without it CUDA refuses them,
@@ -124,8 +124,8 @@ class CudaDevice final : public Device {
     void* data = nullptr;
     check_cuda(cudaMallocHost(&data, bytes),
                fmt::format("pinning {} of host memory for {}", describe_bytes(bytes), purpose));
-    return book().enter(data, bytes, Space::host, purpose,
-                        [this](void* owned) { release(context_, cudaFreeHost, owned); });
+    return tracker().track(data, bytes, Space::host, purpose,
+                           [this](void* owned) { release(context_, cudaFreeHost, owned); });
   }
 
   void copy(void* to, const void* from, std::int64_t bytes, Stream stream) override {
@@ -201,8 +201,8 @@ class CudaDevice final : public Device {
            describe_bytes(bytes), index_, purpose, describe_bytes(free_bytes()));
     }
     check_cuda(status, "cudaMalloc");
-    Memory memory = book().enter(data, bytes, Space::device, purpose,
-                                 [this](void* owned) { release(context_, cudaFree, owned); });
+    Memory memory = tracker().track(data, bytes, Space::device, purpose,
+                                    [this](void* owned) { release(context_, cudaFree, owned); });
     fill(data);
     check_cuda(cudaStreamSynchronize(chores_.get()), "filling new memory");
     return memory;
@@ -221,4 +221,4 @@ std::unique_ptr<Device> open_gpu(int index) {
   return std::make_unique<CudaDevice>(index);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -7,7 +7,7 @@
 #include "device/cuda/cuda_launcher.hpp"
 #include "device/kernel.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 /// With a null `workspace`, CUB only says how much it needs.
@@ -69,4 +69,4 @@ std::unique_ptr<Launcher> make_cuda_launcher(const Context& context) {
   return std::make_unique<CudaLauncher>(context);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

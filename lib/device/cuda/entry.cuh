@@ -5,7 +5,7 @@
 
 #include "device/cuda/thread_group.cuh"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// Caps the registers, so that enough loads are in flight to use all of the memory's bandwidth.
 inline constexpr int blocks_a_processor = 4;
@@ -31,4 +31,4 @@ bool add_gpu_entry() {
   return true;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

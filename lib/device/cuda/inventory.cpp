@@ -8,7 +8,7 @@
 #include "device/cuda/context.hpp"
 #include "device/gpu.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 int driver_version() {
@@ -69,4 +69,4 @@ std::string cuda_version() {
                      driver == 0 ? "no driver" : "driver " + dotted(driver));
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

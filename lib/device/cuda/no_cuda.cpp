@@ -1,7 +1,7 @@
 #include "base/error.hpp"
 #include "device/gpu.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 std::vector<GpuInfo> find_gpus() { return {}; }
 
@@ -11,4 +11,4 @@ std::unique_ptr<Device> open_gpu(int /*index*/) {
 
 std::string cuda_version() { return {}; }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -5,7 +5,7 @@
 
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 inline constexpr int threads_a_block = 256;
 inline constexpr int threads_a_warp = 32;
@@ -124,4 +124,4 @@ class CudaThreadGroup {
   int size_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -6,7 +6,7 @@
 #include "device/host/vectorised.hpp"
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 using Terms = std::span<const void* const>;
@@ -75,4 +75,4 @@ void combine(void* result, Terms terms, std::int64_t count, DType type, Op op) {
   by_type[static_cast<std::size_t>(type)](result, terms, count, op);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

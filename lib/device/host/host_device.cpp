@@ -10,13 +10,13 @@
 #include "device/device.hpp"
 #include "device/host/host_memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 constexpr std::int64_t allocation_alignment = 256;
 /// A process may have only about 65,000 mappings, so smaller allocations come from the heap.
 constexpr std::int64_t least_mapped_bytes = std::int64_t{128} << 10;
-/// Reading the job's limit takes a dozen files, which smaller allocations are not worth.
+/// Reading the job's limit opens a dozen files, so small allocations skip it.
 constexpr std::int64_t least_checked_bytes = std::int64_t{1} << 20;
 
 class HostEvent final : public Event {
@@ -79,7 +79,7 @@ class HostDevice final : public Device {
   OwnedStream make_stream() override { return {}; }
   bool capturing(Stream /*stream*/) override { return false; }
 
-  Kernels& kernels() override { return host_kernels(); }
+  Launcher& kernels() override { return host_kernels(); }
 
  private:
   [[nodiscard]] std::optional<MemoryLimit> limit_for(std::int64_t bytes) const {
@@ -90,7 +90,7 @@ class HostDevice final : public Device {
   /// or the gradient of a frozen tensor, may rightly be larger than the job, so this is no error.
   void warn_unless_it_fits(const MemoryLimit& limit, std::int64_t bytes, std::string_view purpose) {
     std::int64_t total = bytes;
-    for (const MemoryUse& use : book().uses()) total += use.host_bytes;
+    for (const MemoryUse& use : tracker().uses()) total += use.host_bytes;
     if ((bytes <= limit.free_bytes && total <= limit.bytes) || warned_.exchange(true)) return;
     warn(fmt::format(
         "with {} for {}, this rank holds {} of host memory, but the job's memory limit is {} and "
@@ -112,15 +112,15 @@ class HostDevice final : public Device {
     if (bytes > 0 && bytes < least_mapped_bytes) {
       void* data = nullptr;
       if (posix_memalign(&data, allocation_alignment, bytes) != 0) refuse(bytes, purpose);
-      return book().enter(std::memset(data, 0, bytes), bytes, Space::host, purpose, std::free);
+      return tracker().track(std::memset(data, 0, bytes), bytes, Space::host, purpose, std::free);
     }
     // Fresh pages are zero, and cost nothing until they are touched.
     void* const data =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) refuse(bytes, purpose);
     madvise(data, bytes, MADV_HUGEPAGE);
-    return book().enter(data, bytes, Space::host, purpose,
-                        [bytes](void* owned) { munmap(owned, bytes); });
+    return tracker().track(data, bytes, Space::host, purpose,
+                           [bytes](void* owned) { munmap(owned, bytes); });
   }
 
   HostMemory host_memory_;
@@ -131,4 +131,4 @@ class HostDevice final : public Device {
 
 std::unique_ptr<Device> open_host() { return std::make_unique<HostDevice>(); }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

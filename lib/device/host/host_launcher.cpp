@@ -3,7 +3,7 @@
 #include "device/device.hpp"
 #include "device/launcher.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 /// A radix sort, whose time depends on the length of the list and hardly on the range of its keys.
@@ -57,4 +57,4 @@ Launcher& host_kernels() {
   return kernels;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -13,7 +13,7 @@
 #include <string>
 #include <string_view>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// What the cgroups above a process allow. The job's other ranks on the node usually share both.
 struct MemoryLimit {
@@ -126,4 +126,4 @@ class HostMemory {
   Path root_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -7,7 +7,7 @@
 
 #include "device/host/vectorised.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 /// Runs a kernel's job on one thread, with the lanes of its vectors as the members of the group.
 struct HostThreadGroup {
@@ -56,4 +56,4 @@ void run_on_host(const void* kernel, std::int64_t jobs) {
   });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

@@ -2,7 +2,7 @@
 
 #include "base/floating_point.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 
 #ifdef __x86_64__
 
@@ -39,4 +39,4 @@ void run_vectorised(const Loop& loop) {
 
 #endif
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

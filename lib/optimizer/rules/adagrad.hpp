@@ -2,7 +2,7 @@
 
 #include "optimizer/rules/rule.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 struct AdagradRule {
   static constexpr std::array slots = {"sum"};
@@ -27,4 +27,4 @@ struct AdagradRule {
   }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -2,7 +2,7 @@
 
 #include "optimizer/rules/rule.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 /// Adam and AdamW. For a table it is PyTorch's SparseAdam, which adds `eps` before it corrects the
 /// bias.
@@ -56,4 +56,4 @@ struct AdamRule {
   }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -6,7 +6,7 @@
 #include "optimizer/rules/amsgrad.hpp"
 #include "optimizer/rules/sgd.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 template <class... Rules>
 struct RuleList {
@@ -40,4 +40,4 @@ struct RuleList {
 
 using AllRules = RuleList<SgdRule, MomentumRule, AdamRule, AmsGradRule, AdagradRule>;
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -2,7 +2,7 @@
 
 #include "optimizer/rules/adam.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 /// Adam or AdamW that divides by the largest second moment so far.
 struct AmsGradRule : AdamRule {
@@ -21,4 +21,4 @@ struct AmsGradRule : AdamRule {
   }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

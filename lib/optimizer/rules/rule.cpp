@@ -5,7 +5,7 @@
 #include "optimizer/rules/all.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline optimizer {
 namespace {
 
 template <class AnyAdam>
@@ -59,7 +59,7 @@ std::string describe_numbers(std::string_view format, std::array<double, 4> numb
   return fmt::format(fmt::runtime(format), numbers[0], numbers[1], numbers[2], numbers[3]);
 }
 
-}  // namespace detail
+}  // namespace detail::inline optimizer
 
 Rule::Rule(detail::Sized<SGD> rule) : state_(detail::state_of_rule(rule)) {}
 Rule::Rule(detail::Sized<Adam> rule) : state_(detail::state_of_rule(rule)) {}

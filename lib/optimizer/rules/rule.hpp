@@ -18,7 +18,7 @@
 
 #include "device/numbers.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 /// A group's settings.
 struct Hyperparameters {
@@ -77,4 +77,4 @@ void require_fraction(double value, std::string_view name);
 /// Puts the numbers in place of each "{}" of `format`.
 std::string describe_numbers(std::string_view format, std::array<double, 4> numbers);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

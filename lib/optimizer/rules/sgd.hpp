@@ -2,7 +2,7 @@
 
 #include "optimizer/rules/rule.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline optimizer {
 
 struct SgdRule {
   static constexpr std::array<const char*, 0> slots = {};
@@ -44,4 +44,4 @@ struct MomentumRule : SgdRule {
   }
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline optimizer

@@ -4,7 +4,7 @@
 #include "team/team_state.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline reduce {
 namespace {
 
 constexpr std::int64_t slots_bytes = 8 * mib;
@@ -109,7 +109,7 @@ class OrderedSum {
 };
 
 }  // namespace
-}  // namespace detail
+}  // namespace detail::inline reduce
 
 void Team::ordered_sum(const void* data, std::int64_t first, std::int64_t terms, void* sum,
                        std::int64_t count, DType type, Stream stream) {
@@ -119,7 +119,7 @@ void Team::ordered_sum(const void* data, std::int64_t first, std::int64_t terms,
   const Space space = team.collectives().checked([&] { return check(team, request); });
   const std::string call = fmt::format("ordered_sum({}[{}] in {} memory)", name_of(type), count,
                                        space == Space::host ? "host" : "device");
-  team.collectives().interject(call);
+  team.collectives().enter_mid_step(call);
   const auto runs = team.agreement().allgather_values<Run>({&request.run, 1});
   require_disjoint(runs, "term", team.monitor().hosts());
   if (count == 0) return;

@@ -6,7 +6,7 @@
 #include "base/settings.hpp"
 #include "reduce/ordered/tree_messages.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 namespace {
 
 constexpr std::int64_t vector_bytes = 16;
@@ -177,4 +177,4 @@ Task OrderedReduceScatter::run(const SumPlan& plan, std::span<const TreeNode> no
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -6,7 +6,7 @@
 #include "reduce/ordered/sum_tree.hpp"
 #include "transport/transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// A rank's partial sums: arrays of one layout.
 struct PartialSums {
@@ -44,4 +44,4 @@ struct OrderedReduceScatter {
   int rank;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 namespace {
 
 /// Neighbouring subtrees meet at the height of the highest bit in which their indices differ, and
@@ -111,4 +111,4 @@ std::vector<SumPlan::Merge> SumPlan::merges_at(const TreeNode& node, int into) c
   return merges_of(places, into);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

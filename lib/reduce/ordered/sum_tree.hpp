@@ -11,7 +11,7 @@
 
 #include "reduce/ordered/tree_nodes.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 /// The consecutive indices that one rank holds.
 struct Run {
@@ -69,4 +69,4 @@ struct SumPlan {
   std::vector<TreeNode> nodes;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -1,6 +1,6 @@
 #include "reduce/ordered/tree_messages.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 std::vector<TreeMessage> messages_at(const SumPlan& plan, const TreeNode& node, Ranges slices) {
   if (slices.empty()) return {};
@@ -28,4 +28,4 @@ std::vector<TreeMessage> messages_at(const SumPlan& plan, const TreeNode& node, 
   return messages;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -4,7 +4,7 @@
 #include "reduce/ordered/sum_tree.hpp"
 #include "transport/transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 struct TreeMessage {
   Range range;
@@ -18,4 +18,4 @@ struct TreeMessage {
 /// owners there are, a rank has a few messages for each branch. The same on every rank.
 std::vector<TreeMessage> messages_at(const SumPlan& plan, const TreeNode& node, Ranges slices);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

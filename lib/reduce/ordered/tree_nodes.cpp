@@ -6,7 +6,7 @@
 
 #include "reduce/ordered/sum_tree.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 namespace {
 
 class Router {
@@ -103,4 +103,4 @@ std::vector<TreeNode> nodes_of(const SumPlan& plan, int fan_in) {
   return Router(plan, fan_in).route();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline reduce {
 
 struct SumPlan;
 
@@ -26,4 +26,4 @@ struct TreeNode {
 /// has more than `fan_in` branches, unless those are the terms of at most `fan_in` ranks.
 std::vector<TreeNode> nodes_of(const SumPlan& plan, int fan_in);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline reduce

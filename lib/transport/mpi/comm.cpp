@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 int mpi_count(std::size_t count) {
@@ -177,4 +177,4 @@ std::optional<MPI_Status> Comm::probe() const {
   return found != 0 ? std::optional(status) : std::nullopt;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

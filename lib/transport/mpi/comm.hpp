@@ -14,7 +14,7 @@
 #include "base/blocking_calls.hpp"
 #include "base/task.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 /// Throws unless `status` is MPI_SUCCESS.
 void check_mpi(int status, std::string_view call);
@@ -116,4 +116,4 @@ class Comm {
   std::shared_ptr<Family> family_;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -3,7 +3,7 @@
 #include "base/error.hpp"
 #include "transport/mpi/comm.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 // MPI deletes the attributes of MPI_COMM_SELF first thing in MPI_Finalize, the newest first.
 struct FinalizeHook::Attribute {
@@ -43,4 +43,4 @@ int FinalizeHook::run(MPI_Comm /*comm*/, int /*key*/, void* value, void* /*extra
   return MPI_SUCCESS;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

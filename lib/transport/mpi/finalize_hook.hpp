@@ -4,7 +4,7 @@
 
 #include <functional>
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 /// Runs an action at the start of `MPI_Finalize`, while MPI still works, unless it is destroyed
 /// first. The newest hook runs first. What the action throws becomes a warning.
@@ -26,4 +26,4 @@ class FinalizeHook {
   Attribute* attribute_;  ///< Owned by MPI. Null once it has run or has been bequeathed.
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

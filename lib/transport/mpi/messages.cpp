@@ -6,7 +6,7 @@
 #include "base/clock.hpp"
 #include "base/shape.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 constexpr int tag = 1;
 }
@@ -60,4 +60,4 @@ void Messages::cancel() {
   }
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

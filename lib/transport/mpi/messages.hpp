@@ -2,7 +2,7 @@
 
 #include "transport/mpi/comm.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 /// Point-to-point transfers in flight, straight from and to the caller's memory. Those between two
 /// ranks pair up in order. Any that are unfinished at the end are cancelled.
@@ -31,4 +31,4 @@ class Messages {
   std::size_t finished_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

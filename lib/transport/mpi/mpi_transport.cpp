@@ -9,7 +9,7 @@
 #include "device/host/combine.hpp"
 #include "transport/mpi/messages.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 using Bytes = std::span<std::byte>;
@@ -28,7 +28,7 @@ class MpiTransport final : public Transport {
       : Transport(device),
         comm_(std::move(comm)),
         piece_(std::min(piece_bytes, max_buffer_bytes)),
-        buffers_(allocate_buffers(device.book(), 3 * piece_)) {}
+        buffers_(allocate_buffers(device.tracker(), 3 * piece_)) {}
   // A message that could not be cancelled may yet arrive.
   ~MpiTransport() override {
     if (comm_.abandoned()) std::ignore = buffers_.release();
@@ -110,9 +110,9 @@ class MpiTransport final : public Transport {
     [[nodiscard]] Reduction partial() const { return {type, op}; }
   };
 
-  static Memory allocate_buffers(MemoryBook& book, std::int64_t bytes) {
-    return book.enter(::operator new(bytes), bytes, Space::host, "transport",
-                      [](void* data) { ::operator delete(data); });
+  static Memory allocate_buffers(MemoryTracker& tracker, std::int64_t bytes) {
+    return tracker.track(::operator new(bytes), bytes, Space::host, "transport",
+                         [](void* data) { ::operator delete(data); });
   }
   [[nodiscard]] std::byte* inbox(std::size_t number) const {
     return buffers_.get() + (number % 2 * piece_);
@@ -256,4 +256,4 @@ std::unique_ptr<Transport> make_mpi_transport(Device& device, Comm comm, std::in
   return std::make_unique<MpiTransport>(device, std::move(comm), piece_bytes);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -12,7 +12,7 @@
 // readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::weak]] ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags);
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 using namespace std::chrono_literals;
@@ -44,8 +44,12 @@ void Communicator::connect(const ncclUniqueId& id) {
   check_runtime(cudaSetDevice(gpu_), "cudaSetDevice");
   ncclComm_t comm = nullptr;
   const ncclResult_t status = ncclCommInitRank(&comm, size_, id, rank_);
-  if (status != ncclInProgress) check_nccl(status, "ncclCommInitRank");
   comm_ = comm;
+  if (status != ncclSuccess && status != ncclInProgress) {
+    // NCCL may hand out a communicator even so.
+    const std::shared_ptr<void> on_exit(nullptr, [this](void*) { abort(); });
+    check_nccl(status, "ncclCommInitRank");
+  }
   if (ended_) free_once_unused();  // The abort came while there was nothing to free.
   call("ncclCommInitRank", [status](ncclComm_t) { return status; });
   warm_up();
@@ -153,4 +157,4 @@ void Communicator::abort() noexcept {
   });
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -11,7 +11,7 @@
 
 #include "base/blocking_calls.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 /// An NCCL communicator that any thread may abort. It refers to nothing else of the team's, so a
 /// thread that is stuck inside NCCL can keep it alive after the team has gone.
@@ -52,4 +52,4 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 /// Throws unless `status` is a success. `comm` may be null.
 void check_nccl(ncclResult_t status, const char* name, ncclComm_t comm = nullptr);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -6,7 +6,7 @@
 #include "base/thread.hpp"
 #include "transport/nccl/communicator.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 /// Bounds the work that NCCL plans for one launch.
@@ -211,4 +211,4 @@ Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, con
   result = std::make_unique<NcclTransport>(device, comm, nccl);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

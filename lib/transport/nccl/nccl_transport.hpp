@@ -4,7 +4,7 @@
 #include "transport/mpi/comm.hpp"
 #include "transport/transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 /// Empty in a build without NCCL.
 std::string nccl_version();
@@ -16,4 +16,4 @@ std::string make_nccl_id();
 Task open_nccl_transport(std::unique_ptr<Transport>& result, Device& device, const Comm& comm,
                          const std::string& id);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -1,7 +1,7 @@
 #include "base/error.hpp"
 #include "transport/nccl/nccl_transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 [[noreturn]] void not_built() {
@@ -21,4 +21,4 @@ Task open_nccl_transport(std::unique_ptr<Transport>& /*result*/, Device& /*devic
   not_built();
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

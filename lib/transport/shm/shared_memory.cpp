@@ -13,7 +13,7 @@
 
 #include "base/settings.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 /// MPI's own segments are sparse, and a full /dev/shm would end their users with SIGBUS.
@@ -112,7 +112,7 @@ Task SharedMemory::allocate(Memory& result, std::int64_t bytes, std::string_view
   if (mapped == 0) co_return;
 
   void* const mine = advance(mapping.get(), stride * rank());
-  result = book_.enter(mine, bytes, Space::host, purpose, [this, mapping](void* data) mutable {
+  result = tracker_.track(mine, bytes, Space::host, purpose, [this, mapping](void* data) mutable {
     const std::scoped_lock lock(strides_mutex_);
     strides_.erase(data);
     mapping.reset();
@@ -161,4 +161,4 @@ bool SharedMemory::passed() {
   return true;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

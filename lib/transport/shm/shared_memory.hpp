@@ -7,14 +7,14 @@
 #include "transport/mpi/comm.hpp"
 #include "transport/transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 /// Ranks met in a barrier with different tokens, so they are not in the same call.
 struct OutOfStep : std::exception {};
 
 class SharedMemory {
  public:
-  SharedMemory(Comm node, MemoryBook& book) : node_(std::move(node)), book_(book) {}
+  SharedMemory(Comm node, MemoryTracker& tracker) : node_(std::move(node)), tracker_(tracker) {}
 
   /// Collective over the node. Leaves `usable` false if the barrier's memory cannot be had.
   Task open();
@@ -49,7 +49,7 @@ class SharedMemory {
   [[nodiscard]] bool passed();
 
   Comm node_;
-  MemoryBook& book_;
+  MemoryTracker& tracker_;
   mutable std::mutex strides_mutex_;
   /// For each live allocation, by this rank's address, the distance between two ranks' parts.
   std::map<const void*, std::int64_t> strides_;
@@ -60,4 +60,4 @@ class SharedMemory {
   int first_absent_ = 0;
 };
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -8,7 +8,7 @@
 #include "device/host/combine.hpp"
 #include "transport/mpi/mpi_transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 constexpr std::int64_t cache_line = 64;
@@ -26,7 +26,7 @@ class ShmTransport final : public Transport {
   ShmTransport(Device& device, const Comm& team, const Comm& node, ShmPlan plan)
       : Transport(device),
         team_(team.duplicate()),
-        memory_(node.duplicate(), device.book()),
+        memory_(node.duplicate(), device.tracker()),
         lanes_(plan.lanes),
         slot_bytes_(std::min(plan.piece_bytes * plan.lanes,
                              plan.nodes == 1 ? node_slot_bytes : network_slot_bytes)),
@@ -278,4 +278,4 @@ Task open_shm_transport(ShmConnection& result, Device& device, const Comm& team,
   result.transport = std::move(transport);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -2,7 +2,7 @@
 
 #include "transport/shm/shared_memory.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 struct ShmPlan {
   int nodes = 1;
@@ -22,4 +22,4 @@ struct ShmConnection {
 Task open_shm_transport(ShmConnection& result, Device& device, const Comm& team, const Comm& node,
                         ShmPlan plan);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 namespace {
 
 constexpr std::int64_t max_chunk_bytes = 4 * mib;
@@ -157,4 +157,4 @@ std::unique_ptr<Transport> make_staged_transport(Device& device, Transport& host
   return std::make_unique<StagedTransport>(device, host, plan);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -2,7 +2,7 @@
 
 #include "transport/transport.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline transport {
 
 struct StagedPlan {
   TransportKind kind = TransportKind::mpi;  ///< What the transport calls itself.
@@ -15,4 +15,4 @@ struct StagedPlan {
 /// for their stream, and are done only when the results are on the GPU.
 std::unique_ptr<Transport> make_staged_transport(Device& device, Transport& host, StagedPlan plan);
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline transport

@@ -6,7 +6,7 @@
 #include "device/cuda/cuda_launcher.hpp"
 #include "stand_in/cuda/machine.hpp"
 
-namespace lockstep::detail {
+namespace lockstep::detail::inline device {
 namespace {
 
 class StandInLauncher final : public Launcher {
@@ -44,4 +44,4 @@ std::unique_ptr<Launcher> make_cuda_launcher(const Context& context) {
   return std::make_unique<StandInLauncher>(context);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::inline device

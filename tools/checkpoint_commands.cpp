@@ -1,5 +1,6 @@
 // `lockstep inspect`, `verify` and `diff`.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/checkpoint_file.hpp>

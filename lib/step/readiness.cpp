@@ -1,6 +1,7 @@
 #include "step/readiness.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace lockstep::detail::inline step {
 

@@ -37,7 +37,7 @@ void expect_arguments_checked(const Handles& h, const char* name,
                               Result (*function)(Handle*, Rest...)) {
   static const std::set<std::string_view> take_null = {
       "lockstep_team_fail", "lockstep_replica_begin", "lockstep_replica_on_update",
-      "lockstep_checkpoints_restore"};
+      "lockstep_checkpoints_restore", "lockstep_checkpoints_poll"};
   if (sizeof...(Rest) == 0 || take_null.contains(name)) return;
   function(h.of_kind<Handle>(), nonsense<Rest>()...);
   const lockstep_status status = lockstep_last_status();

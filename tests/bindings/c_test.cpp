@@ -1,6 +1,8 @@
 // The C API reaches the C++ one with its arguments intact.
 #include <cmath>
 #include <lockstep/lockstep.hpp>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "bindings/c_fixture.hpp"
@@ -78,6 +80,58 @@ BOOST_AUTO_TEST_CASE(collectives) {
   OK(lockstep_team_ordered_sum(team, terms, 2 * rank(), 2, &sum, 1, LOCKSTEP_F64, nullptr));
   OK(lockstep_team_end_patience(team));
   BOOST_TEST(sum == 3 * size());
+}
+
+BOOST_AUTO_TEST_CASE(collectives_on_uneven_parts) {
+  // Rank r's part has r + 1 elements.
+  std::vector<std::int64_t> counts(size());
+  std::iota(counts.begin(), counts.end(), 1);
+  std::vector<int> owners;
+  for (int r = 0; r < size(); ++r) owners.insert(owners.end(), r + 1, r);
+
+  std::vector<int> data = owners;
+  OK(lockstep_team_reduce_scatter(team, data.data(), counts.data(), LOCKSTEP_I32, LOCKSTEP_OP_SUM,
+                                  nullptr));
+  OK(lockstep_team_allgatherv(team, data.data(), counts.data(), LOCKSTEP_I32, nullptr));
+  for (std::size_t i = 0; i < data.size(); ++i) BOOST_TEST(data[i] == size() * owners[i]);
+
+  const std::vector<std::int64_t> mine(size(), rank() + 1);
+  const std::vector<int> sent(static_cast<std::size_t>(size()) * (rank() + 1), rank());
+  OK(lockstep_team_alltoall(team, sent.data(), mine.data(), data.data(), counts.data(),
+                            LOCKSTEP_I32, nullptr));
+  BOOST_TEST(data == owners, boost::test_tools::per_element());
+}
+
+BOOST_AUTO_TEST_CASE(amsgrad_divides_by_the_largest_gradient_so_far) {
+  OK(lockstep_optimizer_destroy(&optimizer));
+  OK(lockstep_checkpoints_destroy(&checkpoints));
+  const int dense[] = {weight_id};
+  lockstep_group groups[] = {lockstep_adam(1), lockstep_sgd(1)};
+  groups[0].beta1 = groups[0].beta2 = 0;
+  groups[0].amsgrad = true;
+  groups[0].tensors = dense;
+  groups[0].count = 1;
+  OK(lockstep_optimizer_create(model, groups, 2, nullptr, &optimizer));
+  for (const double gradient : {4, 1}) {
+    OK(lockstep_replica_begin(model, nullptr));
+    *static_cast<double*>(lockstep_replica_gradient(model, weight_id)) = gradient;
+    OK(lockstep_replica_ready(model, weight_id));
+    OK(lockstep_optimizer_step(optimizer));
+  }
+  BOOST_TEST(weights[0] == 1 - 1 - 0.25, boost::test_tools::tolerance(1e-6));
+}
+
+BOOST_AUTO_TEST_CASE(an_observer_can_refuse_a_step) {
+  const auto refuse_once = [](lockstep_event /*event*/, void* refuses) -> lockstep_status {
+    if (!std::exchange(*static_cast<bool*>(refuses), false)) return LOCKSTEP_OK;
+    return lockstep_raise(LOCKSTEP_ERROR_INVALID_STATE, "a tensor has moved");
+  };
+  bool refuses = true;
+  OK(lockstep_replica_observe(model, refuse_once, &refuses));
+  FAILS(lockstep_optimizer_step(optimizer), INVALID_STATE, "a tensor has moved");
+  OK(lockstep_optimizer_step(optimizer));
+  const std::string method = lockstep_reduce_method_name(lockstep_replica_reduce_method(model));
+  BOOST_TEST(method == (size() == 1 ? "allreduce" : "shared_memory"));
 }
 
 BOOST_AUTO_TEST_CASE(a_step_gives_the_mean_over_the_batch) {

@@ -57,8 +57,8 @@ def fields(body):
 
 @pytest.fixture(scope="module")
 def cpp():
-    text = source(INCLUDE, "*.hpp", r"//[^\n]*")
-    return re.sub(r"namespace detail \{.*?\n\}", "", re.sub(r"\n\};", "\n\t};", text), flags=re.S)
+    text = source(INCLUDE, "*.hpp", r"namespace detail \{.*?// namespace detail|//[^\n]*")
+    return re.sub(r"\n\};", "\n\t};", text)
 
 
 @pytest.fixture(scope="module")

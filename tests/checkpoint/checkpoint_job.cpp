@@ -6,6 +6,7 @@
 //   outlive FOLDER              finalises MPI with a save in flight
 //   lose FOLDER END CAUSE       the destructor or MPI_Finalize meets a full disk or a late rank
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/lockstep.hpp>
 

@@ -1,6 +1,6 @@
 #include "checkpoint/fixtures.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

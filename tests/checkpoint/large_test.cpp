@@ -1,7 +1,7 @@
 // Past 2^31 elements in one array, and as many tensors as a model may have.
 #include <lockstep/optimizer.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

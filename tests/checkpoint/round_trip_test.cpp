@@ -1,5 +1,5 @@
 // What is saved comes back: on any ranks, from any memory, under any name.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "checkpoint/fixtures.hpp"
 #include "support/dice.hpp"

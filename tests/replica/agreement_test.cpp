@@ -1,5 +1,5 @@
 // Ranks that disagree, drift apart or never arrive are named, on every rank.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <optional>

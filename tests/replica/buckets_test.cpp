@@ -1,5 +1,5 @@
 // When buckets leave, and that neither that nor the order of `ready` changes the result.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <future>
 

@@ -1,5 +1,5 @@
 // Wrong use and limits: each gets an error that says what is wrong, and leaves the team working.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <cmath>
 
 #include <lockstep/optimizer.hpp>

@@ -1,5 +1,5 @@
 // Values: where they live, and how they get from one rank to the others.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include "support/checks.hpp"

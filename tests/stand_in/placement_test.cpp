@@ -1,5 +1,5 @@
 // Which GPU each rank gets, through the real CUDA backend.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "../../tools/doctor/examine.hpp"
 #include "stand_in/fixtures.hpp"

@@ -1,5 +1,5 @@
 // The main function of every test program: MPI, a hang watchdog, and one verdict for all ranks.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>

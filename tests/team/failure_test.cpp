@@ -1,5 +1,5 @@
 // Faults that every rank survives, to check its own message. The rest are in test_faults.py.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

@@ -1,5 +1,5 @@
 // Usage: scenarios NAME. Programs that go wrong as users' do, mostly on the last rank.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/lockstep.h>
 #include <pthread.h>
@@ -188,6 +188,17 @@ void ends_late() {
   }
 }
 
+/// Rank 0 ends its team first. The last rank does so later, and then works past the deadline.
+void works_after_a_late_end() {
+  {
+    Job job;
+    job.sum_and_wait();
+    ls::detail::Access::state(job.team)->monitor().watchdog().set_timeout(2);
+    if (last_in_world()) std::this_thread::sleep_for(1s);
+  }
+  if (last_in_world()) std::this_thread::sleep_for(3s);
+}
+
 /// The last rank is `seconds` late for the destructor that is to commit a checkpoint.
 void late_for_the_commit(int seconds) {
   Job job;
@@ -328,6 +339,7 @@ int main(int argc, char** argv) {
       {"returns_from_main", returns_from_main},
       {"exits_beside_a_static_team", exits_beside_a_static_team},
       {"ends_late", ends_late},
+      {"works_after_a_late_end", works_after_a_late_end},
       {"late_for_the_commit", [] { late_for_the_commit(2); }},
       {"stalls_before_the_commit", [] { late_for_the_commit(1000); }},
       {"late_for_destroy_in_c", late_for_destroy_in_c},

@@ -1,5 +1,5 @@
 // Making a team, and living beside the host program.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 #include <thread>

@@ -157,6 +157,12 @@ def test_a_team_whose_ranks_end_far_apart_closes_later_and_silently(scenario, tm
     assert {event["pid"] for event in json.loads(trace.read_text())["traceEvents"]} == {0, 1, 2}
 
 
+def test_work_after_the_end_of_a_team_has_no_deadline(scenario, tmp_path):
+    trace = tmp_path / "trace.json"
+    assert "waited" not in scenario("works_after_a_late_end", trace=trace).stderr
+    assert {event["pid"] for event in json.loads(trace.read_text())["traceEvents"]} == {0, 1, 2}
+
+
 @pytest.mark.parametrize("name", ["late_for_the_commit", "stalls_before_the_commit"])
 def test_a_deadline_in_a_destructor_fails_the_job(scenario, name):
     result = scenario(name, ranks=2, status=1, grace=0.1)
@@ -180,7 +186,7 @@ def test_a_thread_that_cannot_start_is_an_error_on_every_rank(scenario):
 
 def test_the_threads_of_the_library_block_signals(scenario):
     lines = scenario("signal_masks", ranks=2, transport="mpi").stdout.splitlines()
-    assert lines == ["blocks true"] * 6
+    assert lines == ["blocks true"] * 7, "3 threads a rank, and rank 0's for the folder's lock"
 
 
 def test_a_limit_on_file_size_means_private_memory(scenario):

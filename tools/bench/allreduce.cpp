@@ -1,6 +1,6 @@
 // Gradients through a Replica, in the library's memory; then every size through Team::allreduce, in
 // the caller's.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // Saves GPT-2 and its AdamW state from a running loop, and restores them.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <lockstep/checkpoints.hpp>

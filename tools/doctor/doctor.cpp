@@ -1,7 +1,7 @@
 // `lockstep doctor`: runs the survey and the trials in turn, and reports them on rank 0.
 #include "doctor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

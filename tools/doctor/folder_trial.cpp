@@ -1,6 +1,6 @@
 #include "folder_trial.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <cstdlib>

@@ -22,6 +22,8 @@ program fortran_test
   call team%create(MPI_COMM_WORLD, timeout=60, abort_when_stuck=.false.)
   call both_kinds_of_communicator()
   call collectives_on_any_array()
+  call collectives_on_uneven_parts()
+  call amsgrad_divides_by_the_largest_gradient()
   call indices_start_at_one()
   call options_arrive()
   call checkpoints_round_trip()
@@ -79,6 +81,43 @@ contains
     terms = reshape([1, 2, 3, 10, 20, 30], shape(terms))
     call team%ordered_sum(terms, 2 * rank + 1, total)
     call expect(all(nint(total) == ranks * [11, 22, 33]), "ordered_sum")
+  end subroutine
+
+  !> Rank r's part has r + 1 elements.
+  subroutine collectives_on_uneven_parts()
+    integer, allocatable :: owners(:), data(:), sent(:)
+    integer :: counts(ranks), i, j
+    counts = [(i, i=1, ranks)]
+    allocate (owners, source=[((i - 1, j=1, i), i=1, ranks)])
+    allocate (data, source=owners)
+    call team%reduce_scatter(data, counts)
+    call team%allgatherv(data, counts)
+    call expect(all(data == ranks * owners), "reduce_scatter, then allgatherv")
+    allocate (sent(ranks * (rank + 1)), source=rank)
+    call team%alltoall(sent, [(rank + 1, i=1, ranks)], data, counts)
+    call expect(all(data == owners), "alltoall")
+    call team%allgatherv(data, counts + 1, stat=stat)
+    call expect_refusal("the counts must add up")
+  end subroutine
+
+  subroutine amsgrad_divides_by_the_largest_gradient()
+    type(lockstep_replica) :: model
+    type(lockstep_optimizer) :: optimizer
+    real(real64), target :: x, gradient
+    integer :: step
+    x = 0
+    call model%create(team, [lockstep_parameter("x", lockstep_array(x), lockstep_array(gradient))])
+    call optimizer%create(model, lockstep_adam(1.0, beta1=0.0, beta2=0.0, amsgrad=.true.))
+    do step = 1, 2
+      call model%begin()
+      gradient = merge(4, 1, step == 1)
+      call model%ready(1)
+      call optimizer%step()
+    end do
+    call expect(abs(x + 1.25) < 1e-6, "AMSGrad's second step")
+    call expect(lockstep_reduce_method_name(model%reduce_method()) /= "", "the method's name")
+    call optimizer%destroy()
+    call model%destroy()
   end subroutine
 
   !> Sample s adds s to every weight's gradient, and 1 to row s of the table's.
@@ -165,7 +204,7 @@ contains
     call optimizer%step()
     call expect(abs(x - 0.5) < 1e-8 .and. abs(fixed - 1) < 1e-15, "AdamW's first step")
     counters = team%counters()
-    call expect(counters%steps == 2, "counters")
+    call expect(counters%steps == 4, "counters")
 
     call snapshots%create(model)
     call snapshots%publish(4, flag)
@@ -250,6 +289,13 @@ contains
                              lockstep_parameter("new", lockstep_f32, [1])])
     call model%load(paths(1)%path, strict=.false., missing=missing)
     call expect(size(missing) == 1 .and. all(missing == 2), "missing tensors")
+    call model%destroy()
+
+    call model%create(team, [lockstep_parameter("id", lockstep_f32, [5])])
+    call model%load(paths(1)%path, strip_prefix="gr", stat=stat)
+    call expect(stat /= 0, "another shape is refused")
+    call model%load(paths(1)%path, strip_prefix="gr", skip_mismatched=.true., missing=missing)
+    call expect(size(missing) == 1, "another shape is skipped")
     call model%destroy()
   end subroutine
 end program

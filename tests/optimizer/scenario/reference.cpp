@@ -1,6 +1,6 @@
 #include "optimizer/scenario/reference.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <boost/test/utils/basic_cstring/io.hpp>

@@ -1,6 +1,6 @@
 #include "optimizer/scenario/trainer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <lockstep/checkpoints.hpp>
 

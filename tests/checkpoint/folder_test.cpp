@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <fstream>
+#include <optional>
 
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"

@@ -1,5 +1,6 @@
 // Steps in an unusual floating-point environment, and with very many tables or groups.
 #include <cfenv>
+#include <cmath>
 #include <lockstep/optimizer.hpp>
 
 #ifdef __x86_64__

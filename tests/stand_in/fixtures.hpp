@@ -9,6 +9,8 @@
 
 namespace lockstep::stand_in {
 
+inline constexpr std::int64_t mebibyte = 1 << 20;
+
 /// Gives each case a machine on which nothing has been opened, and leaves the device to the
 /// library.
 struct FreshMachine {

@@ -13,8 +13,6 @@
 namespace lockstep::stand_in {
 namespace {
 
-constexpr std::int64_t mebibyte = 1 << 20;
-
 struct Mode {
   const char* name;
   ReplicaOptions replica;

@@ -24,8 +24,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::int64_t mebibyte = 1 << 20;
-
 detail::TeamState& state_of(Team& team) { return *detail::Access::state(team); }
 
 /// A number on the GPU, with a stream of its own.

@@ -104,10 +104,10 @@ BOOST_AUTO_TEST_CASE(load_parameters_keeps_masters_of_unchanged_values_and_the_g
 
 /// One run of a program with the tensors "a", "b" and "c". It returns a letter for each that is
 /// frozen after the restore, and the warnings. It then takes a step, calls `later`, and saves.
-std::pair<std::string, std::string> resume(std::vector<Tensor> tensors,
+std::pair<std::string, std::string> resume(const std::vector<Tensor>& tensors,
                                            const std::function<void(Replica&)>& set_up,
                                            const std::function<void(Replica&)>& later = {}) {
-  Replica model(world(), std::move(tensors));
+  Replica model(world(), tensors);
   Optimizer optimizer(model, SGD{});
   Checkpoints checkpoints(world(), scratch());
   checkpoints.track(model, optimizer);

@@ -29,7 +29,7 @@ LOCKSTEP_MPI
 LOCKSTEP_HDF5
 LOCKSTEP_LZF
 LOCKSTEP_PACKAGE([FMT], [fmt], [libfmt-dev], [-lfmt],
-  [#include <fmt/core.h>], [return fmt::format("{}", 1).empty();])
+  [#include <fmt/format.h>], [return fmt::format("{}", 1).empty();])
 LOCKSTEP_PACKAGE([XXHASH], [libxxhash], [libxxhash-dev], [-lxxhash],
   [#include <xxhash.h>], [return XXH3_64bits("", 0) == 0;])
 AC_SEARCH_LIBS([shm_open], [rt])

@@ -80,8 +80,10 @@ void TeamState::close() noexcept {
       if (ending_ == Ending::postponed) {
         if (!end_vote_)
           end_vote_ = monitor_->comm().allreduce(std::array<std::int64_t, 1>{1}, MPI_MAX);
+        // The vote alone does not show that a rank is here: it may have voted from its destructor.
+        Pending all_closing = monitor_->comm().allreduce(std::array<std::int64_t, 1>{}, MPI_MAX);
         monitor_->wait_after_leaving(
-            [this] { return monitor_->calls().checked() && end_vote_->done(); });
+            [&] { return monitor_->calls().checked() && end_vote_->done() && all_closing.done(); });
         streams_->drain();
       }
       tracer_->write(*agreement_);

@@ -10,7 +10,7 @@ import pytest
 from support import launch
 
 RELEASE = "8ebf970"
-#: From `nm --dynamic --defined-only --format=just-symbols` of the release's two libraries.
+#: From `nm --dynamic --defined-only --format=just-symbols` of the release's liblockstep.so.
 SYMBOLS = Path(__file__).parent / "released-symbols.txt"
 
 #: Each example's compiler, its sources under examples/, and its arguments.
@@ -71,9 +71,14 @@ def test_released_example_runs(
         require_library(installed, "liblockstep_fortran.so")
         flags = pkg_config("--cflags", "--libs", "lockstep-fortran")
         if headers == "released":
-            # This leaves the release's module files in the folder, where the compiler looks first.
-            module = release / "lib/bindings/fortran/lockstep.f90"
-            tool(*compiler, "-c", module, *shlex.split(variable("MPI_FCFLAGS")), cwd=tmp_path)
+            # Such a program keeps the release's Fortran library, which calls today's C API. The
+            # release's module files stay in the folder, where the compiler looks first.
+            binding = release / "lib/bindings/fortran"
+            mpi_flags = shlex.split(variable("MPI_FCFLAGS"))
+            tool(*compiler, "-c", binding / "lockstep.f90", *mpi_flags, cwd=tmp_path)
+            c_flags = [f"-I{release}/include", *pkg_config("--cflags", "lockstep")]
+            tool(*shlex.split(variable("CC")), "-c", binding / "glue.c", *c_flags, cwd=tmp_path)
+            flags = ["lockstep.o", "glue.o", *(f for f in flags if f != "-llockstep_fortran")]
     else:
         require_library(installed, "liblockstep.so")
         flags = [f"-I{release}/include"] if headers == "released" else []
@@ -91,15 +96,10 @@ def test_released_example_runs(
     assert "lockstep:" not in result.stderr
 
 
-@pytest.mark.parametrize("library", ["liblockstep", "liblockstep_fortran"])
-def test_released_symbols_are_still_exported(installed, variable, tool, library):
-    require_library(installed, f"{library}.so")
-    path = installed.lib / f"{library}.so.0"
-    is_fortran = library.endswith("fortran")
-    if is_fortran and "GNU" not in tool(*shlex.split(variable("FC")), "--version").stdout:
-        pytest.skip("the released names are gfortran's")
-    # Only the symbols of the C and C++ library have versions.
-    released = {name for name in SYMBOLS.read_text().split() if ("@" not in name) == is_fortran}
+def test_released_symbols_are_still_exported(installed, tool):
+    require_library(installed, "liblockstep.so")
+    path = installed.lib / "liblockstep.so.0"
+    released = set(SYMBOLS.read_text().split())
     listing = tool("nm", "--dynamic", "--defined-only", "--with-symbol-versions", path).stdout
     exported = {line.split()[-1].replace("@@", "@") for line in listing.splitlines()}
     assert len(released) > 200

@@ -8,7 +8,7 @@ lib_libcore_la_LIBTOOLFLAGS = --tag=disable-static
 lib_libcore_la_LDFLAGS =
 
 library_libs = $(HDF5_LIBS) $(LZF_LIBS) $(FMT_LIBS) $(XXHASH_LIBS) $(NCCL_LIBS) $(CUDA_LIBS) \
-  $(MPI_LIBS) -lpthread
+  $(MPI_LIBS) -lpthread -ldl
 
 lib_LTLIBRARIES += lib/liblockstep.la
 lib_liblockstep_la_SOURCES =

@@ -19,6 +19,10 @@ struct CheckpointOptions {
   std::int64_t staging_bytes = 0;
   /// Restores only, and changes nothing in the folder, which another job may be using.
   bool read_only = false;
+  /// Most GPU memory a rank keeps for a snapshot, within a quarter of what is free. The rest goes
+  /// straight to the host, which stalls the stream for longer. It may be 0. If it is negative,
+  /// LOCKSTEP_GPU_STAGING sets it, or it is 4 GiB.
+  std::int64_t gpu_staging_bytes = -1;
 };
 
 /// A folder of HDF5 checkpoints. Every rank tracks the same things; they must outlive this object.
@@ -100,7 +104,7 @@ namespace detail {
 LOCKSTEP_API std::vector<std::string> load_parameters(Team& team, Replica& model,
                                                       const std::string& path,
                                                       Sized<LoadOptions> options);
-}
+}  // namespace detail
 
 /// Collective. Loads parameters, tables and buffers by name from a checkpoint or any plain HDF5
 /// file. Returns the names of the tensors that were not loaded, and warns of the file's extra ones.

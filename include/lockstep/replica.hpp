@@ -10,6 +10,14 @@ namespace lockstep {
 enum class Reduction : int { sum, mean };
 enum class Compression : int { none, bf16, fp16 };
 
+/// How a rank adds up its grains.
+enum class Accumulation : int {
+  exact,  ///< In f32, or in f64 for an f64 tensor. The sum over the ranks has that type too.
+  /// In the gradient itself, whose type the ranks' sum then has too. That saves memory, time and
+  /// traffic, but a 16-bit gradient is rounded at every addition. `reproducible` overrides it.
+  in_place,
+};
+
 /// How the ranks' gradients are summed. The library chooses, from the options and the team.
 enum class ReduceMethod : int {
   allreduce,      ///< The transport's own allreduce of each bucket.
@@ -36,12 +44,13 @@ struct ReplicaOptions {
   bool error_feedback = false;    ///< Carries what compression rounds away into the next step.
   bool reproducible = false;      ///< The same bits on any number of ranks.
   bool overlap = true;            ///< Lets `ready` launch buckets; otherwise all leave in `finish`.
-  std::int64_t bucket_bytes = 0;  ///< LOCKSTEP_BUCKET, or 25 MiB. The first is at most 1 MiB.
+  std::int64_t bucket_bytes = 0;  ///< LOCKSTEP_BUCKET, or 25 MiB. The first is smaller.
   /// The first loss scale. By default 65,536 if any trained tensor is f16, and otherwise a fixed 1.
   double loss_scale = 0;
   std::int64_t loss_scale_interval = 2000;  ///< Good steps before the scale doubles.
   std::int64_t max_skipped = 100;           ///< More skipped steps in a row are an error.
   std::int64_t check_every = 0;  ///< Steps between calls of `check_identical`. LOCKSTEP_CHECK_EVERY
+  Accumulation accumulation = Accumulation::exact;
 };
 
 /// A table's reduced gradient, on the team's device, valid until `clear`.
@@ -54,8 +63,8 @@ struct Rows {
 /// This rank's copy of a model, and the reduction of its gradients.
 ///
 /// A step is `begin`, additions to gradients and `ready` for each of this rank's grains, if it has
-/// any; then `Optimizer::step`, or `finish` and `clear`. No address ever changes. `ready` may be
-/// called from any thread, the rest from one at a time.
+/// any; then `Optimizer::step`, or `finish` and `clear`. No address ever changes. `ready` and
+/// `hand_over` may be called from any thread, the rest from one at a time.
 class LOCKSTEP_API Replica : public Trackable {
  public:
   /// Collective. Every rank lists the same tensors, in the order that the forward pass uses them.
@@ -104,8 +113,8 @@ class LOCKSTEP_API Replica : public Trackable {
   /// For adapters to other frameworks, which leave `on_update` to the program. `observer` is called
   /// until the returned token is destroyed. What it throws reaches every rank.
   [[nodiscard]] std::shared_ptr<void> observe(std::function<void(ReplicaEvent)> observer);
-  /// How steps are reduced. Ask between steps: it can change when an optimizer is made, and with
-  /// `reproducible` it follows the number of grains that the ranks had in the last step.
+  /// How steps are reduced. Ask between steps: it can change when an optimizer is made, and when
+  /// shared memory runs out.
   [[nodiscard]] ReduceMethod reduce_method() const;
 
   void begin(const Grain& grain = {});
@@ -124,6 +133,14 @@ class LOCKSTEP_API Replica : public Trackable {
   void ready(TensorId id);
   /// The same, for a gradient written on another stream.
   void ready(TensorId id, Stream stream);
+  /// Like `ready`, for a gradient that the grain has left in the caller's memory. The grain must
+  /// not also add to `gradient(id)`, unless the tensor is tied. The memory is on the team's device,
+  /// has the layout and the type of `gradient(id)`, and may be overwritten. It is the caller's
+  /// again after the next `begin`, `clear` or optimizer's `step`, in the order of the replica's
+  /// stream, and not yet after `finish`.
+  void hand_over(TensorId id, void* gradient);
+  /// The same, for a gradient written on another stream.
+  void hand_over(TensorId id, void* gradient, Stream stream);
   /// Adds rows to a table's gradient, in stream order. Both arrays are on the team's device, and
   /// `values` has the table's gradient type. Indices count from `first_row`, and may repeat.
   void add_rows(TensorId id, const std::int64_t* indices, const void* values, std::int64_t count,
@@ -157,5 +174,10 @@ class LOCKSTEP_API Replica : public Trackable {
   [[nodiscard]] void* values_as(TensorId id, DType type) const;
   [[nodiscard]] void* gradient_as(TensorId id, DType type) const;
 };
+
+namespace detail {
+/// How often `gradient` has been called. By this an adapter tells whether the program adds to any.
+LOCKSTEP_API std::int64_t gradient_requests(const Replica& replica);
+}  // namespace detail
 
 }  // namespace lockstep

@@ -69,6 +69,9 @@ class LOCKSTEP_API Team {
   [[nodiscard]] DeviceKind device() const;
   /// The bound CUDA device, or -1 on the CPU.
   [[nodiscard]] int gpu() const;
+  /// How many threads this rank's passes over its replicas use: on the CPU, LOCKSTEP_THREADS, or
+  /// OMP_NUM_THREADS, or its share of the cores that it is bound to. On a GPU it is 1.
+  [[nodiscard]] int threads() const;
   /// What moves the memory of `device()`.
   [[nodiscard]] TransportKind transport() const;
 

@@ -37,6 +37,21 @@ std::int64_t buffer_bytes(std::string_view text) {
   return bytes;
 }
 
+int thread_count(std::string_view text) {
+  constexpr std::int64_t most = 1024;
+  return static_cast<int>(std::min(parse_count(text, 1), most));
+}
+
+/// The threads of OpenMP's outermost level. A bad value is for OpenMP to report, and counts as
+/// none.
+int openmp_threads(std::string_view text) {
+  try {
+    return thread_count(normalised(text.substr(0, text.find(','))));
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
 std::optional<bool> as_switch(std::string_view text) {
   try {
     return parse_switch(text);
@@ -73,6 +88,10 @@ bool apply(Settings& settings, std::string_view key, std::string_view text) {
     settings.check_every = parse_count(value);
   } else if (key == "staging") {
     settings.staging_bytes = buffer_bytes(value);
+  } else if (key == "gpu_staging") {
+    settings.gpu_staging_bytes = parse_bytes(value);
+  } else if (key == "threads") {
+    settings.threads = thread_count(value);
   } else if (key == "stop_file") {
     settings.stop_file = as_switch(text).value_or(true) ? absolute_path(text) : "";
   } else if (key == "time_limit") {
@@ -113,6 +132,7 @@ Settings parse_settings(const std::vector<std::string_view>& environment) {
     const std::string_view name = entry.substr(0, equals);
     const std::string_view text = entry.substr(equals + 1);
     const std::string key = normalised(name);
+    if (name == "OMP_NUM_THREADS" && settings.threads == 0) settings.threads = openmp_threads(text);
     // Batch scripts unset a variable by leaving it blank.
     if (!key.starts_with(prefix) || normalised(text).empty()) continue;
     try {

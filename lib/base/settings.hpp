@@ -25,6 +25,8 @@ struct Settings {
   int fan_in = 16;                 ///< The most ranks whose slices one rank adds up at once.
   std::int64_t check_every = 0;
   std::int64_t staging_bytes = 4 * gib;
+  std::int64_t gpu_staging_bytes = 4 * gib;
+  int threads = 0;        ///< 0 for the rank's share of the cores.
   std::string stop_file;  ///< Absolute or empty, as `trace` is.
   double time_limit = 0;
   std::string trace;

@@ -10,6 +10,8 @@ namespace lockstep::detail::inline base {
 
 inline constexpr int max_tensors = 100'000;
 inline constexpr int max_dimensions = 16;
+/// Of a table. No kernel takes a longer array in one pass.
+inline constexpr int max_row_elements = 1 << 30;
 inline constexpr int max_name_bytes = 1024;
 
 /// Checksums cover blocks of this many bytes of an array, counted from its start.

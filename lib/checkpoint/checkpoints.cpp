@@ -16,7 +16,7 @@ class CheckpointsState {
   CheckpointsState(std::shared_ptr<TeamState> team, const std::string& folder,
                    Sized<CheckpointOptions> given)
       : team_(std::move(team)), registry_(*team_) {
-    const CheckpointOptions options =
+    CheckpointOptions options =
         team_->collectives().checked([&] { return validated(folder, given); });
     team_->collectives().enter(fmt::format("Checkpoints(keep {}{})", options.keep,
                                            options.read_only ? ", read only" : ""));
@@ -28,9 +28,10 @@ class CheckpointsState {
     });
     if (options.read_only) return;
 
-    saver_.emplace(
-        *team_, folder_, options.keep,
-        options.staging_bytes > 0 ? options.staging_bytes : team_->settings().staging_bytes);
+    if (options.staging_bytes == 0) options.staging_bytes = team_->settings().staging_bytes;
+    if (options.gpu_staging_bytes < 0)
+      options.gpu_staging_bytes = team_->settings().gpu_staging_bytes;
+    saver_.emplace(*team_, folder_, options);
     step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
     call_hook_ = team_->collectives().on_call().add([this] {
       try {

@@ -49,6 +49,8 @@ library_sources += \
   lib/checkpoint/restore/restore.hpp \
   lib/checkpoint/save/copy_check.cpp \
   lib/checkpoint/save/copy_check.hpp \
+  lib/checkpoint/save/gpu_staging.cpp \
+  lib/checkpoint/save/gpu_staging.hpp \
   lib/checkpoint/save/retention.cpp \
   lib/checkpoint/save/retention.hpp \
   lib/checkpoint/save/saver.cpp \

@@ -17,11 +17,22 @@ std::string describe_tracked(const TrackedArray& array) {
                      replicated && array.space == Space::device ? " in GPU memory" : "");
 }
 
+/// A hash of the same facts. Every save takes it of every array, so it formats nothing.
+std::uint64_t hash_tracked(const TrackedArray& array) {
+  const bool replicated = array.distribution == Distribution::replicated;
+  const std::array facts = {static_cast<int>(array.stored.type),
+                            static_cast<int>(array.distribution),
+                            replicated ? static_cast<int>(array.space) : 0};
+  const std::uint64_t of_shape =
+      hash_text(bytes_of<std::int64_t>(array.stored.shape), hash_text(bytes_of<int>(facts)));
+  return hash_text(array.stored.path, of_shape);
+}
+
 /// Throws on all ranks if their lists differ, and otherwise returns a hash of the list.
 std::uint64_t require_same_arrays(Agreement& agreement, const std::vector<TrackedArray>& arrays) {
   std::vector<std::uint64_t> hashes;
   hashes.reserve(arrays.size());
-  for (const TrackedArray& array : arrays) hashes.push_back(hash_text(describe_tracked(array)));
+  for (const TrackedArray& array : arrays) hashes.push_back(hash_tracked(array));
   const std::array signature = {hash_bytes(hashes.data(), std::ssize(hashes) * 8)};
   if (agreement.first_difference(signature) < 0) return signature[0];
 
@@ -73,8 +84,9 @@ void Registry::add_own(TrackedArray array) {
 
 TrackedArray Registry::locate(SavedArray array, const std::string& prefix, Stream stream) const {
   std::string path = "/" + array.group;
-  for (const std::string& part : {prefix, encode_name(array.name), array.slot}) {
-    if (!part.empty()) path += "/" + part;
+  const std::string name = encode_name(array.name);
+  for (const std::string_view part : std::array<std::string_view, 3>{prefix, name, array.slot}) {
+    if (!part.empty()) path.append("/").append(part);
   }
   std::erase_if(array.extents, [](const Extent& extent) { return extent.count == 0; });
   if (array.distribution == Distribution::per_rank) {
@@ -106,7 +118,9 @@ TrackedArray Registry::locate(SavedArray array, const std::string& prefix, Strea
 std::vector<TrackedArray> Registry::collect(Purpose purpose) {
   std::vector<TrackedArray> arrays;
   for (Item& item : items_) {
-    for (SavedArray& array : item.state->arrays()) {
+    std::vector<SavedArray> saved = item.state->arrays();
+    arrays.reserve(arrays.size() + saved.size() + own_.size());
+    for (SavedArray& array : saved) {
       item.is_model |= array.group == "parameters" || array.group == "buffers";
       arrays.push_back(locate(std::move(array), item.prefix, item.state->stream()));
     }

@@ -35,7 +35,8 @@ void CallLog::record_for_next_barrier(std::string_view call) {
 
 void CallLog::mark_mid_step() {
   const std::scoped_lock lock(mutex_);
-  entry(recorded_).text += mid_step_mark;
+  std::string& text = entry(recorded_).text;
+  if (!text.ends_with(mid_step_mark)) text += mid_step_mark;
 }
 
 bool CallLog::checked(std::int64_t backlog) {

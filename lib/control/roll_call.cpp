@@ -114,7 +114,9 @@ bool RollCall::all_arrive_within(double seconds) {
 Error as_news(const Error& error, std::string_view who) {
   using enum ErrorCode;
   const ErrorCode code = error.code();
-  if (code == timeout || code == mismatch || code == peer_failed) return error;
+  // These are about the whole team, and each rank would have come to the same error by itself.
+  if (code == timeout || code == mismatch || code == not_finite || code == peer_failed)
+    return error;
   return {peer_failed, fmt::format("{} failed: {}", who, error.message())};
 }
 

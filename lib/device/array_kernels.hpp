@@ -20,9 +20,46 @@ struct Write {
 };
 LOCKSTEP_KERNEL(Write);
 
+struct ArrayCopy {
+  void* to;
+  const void* from;
+  std::int64_t bytes;
+};
+
+/// Makes several copies in one launch. Each job is a block of one of them.
+struct CopyArrays {
+  static constexpr int spread = 4;
+  static constexpr int capacity = 96;
+  static constexpr std::int64_t bytes_a_job = block_elements * 4;
+  std::array<ArrayCopy, capacity> copies;
+  std::array<std::int64_t, capacity> end_jobs;  ///< For each copy, the job after its last.
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
+    int index = 0;
+    while (end_jobs[index] <= job) ++index;
+    const ArrayCopy copy = copies[index];
+    const Stretch part(job - (index == 0 ? 0 : end_jobs[index - 1]), copy.bytes, bytes_a_job);
+    std::byte* const to = as<std::byte>(copy.to) + part.first;
+    const std::byte* const from = as_const<std::byte>(copy.from) + part.first;
+    const bool in_words =
+        (reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) |
+         static_cast<std::uintptr_t>(part.count)) %
+            4 ==
+        0;
+    const auto assign = [](auto& out, const auto& in) { out = in; };
+    if (in_words) {
+      threads.map(part.count / 4, assign, write_only<std::uint32_t>(to),
+                  as_const<std::uint32_t>(from));
+    } else {
+      threads.map(part.count, assign, write_only<std::byte>(to), from);
+    }
+  }
+};
+LOCKSTEP_KERNEL(CopyArrays);
+
 /// Multiplies an array as it copies it from `type` to the wide type, or back. May work in place.
 struct Convert {
-  static constexpr int spread = 8;
+  static constexpr int spread = 8, chunk = blocks_a_chunk;
   enum Direction { to_wide, from_wide };
   void* to;
   const void* from;
@@ -53,7 +90,6 @@ LOCKSTEP_KERNEL(Convert);
 struct Addition {
   enum Kind {
     add,   ///< into += from
-    take,  ///< into += from, from = 0
     move,  ///< into = from, from = 0
   };
   void* into;
@@ -63,7 +99,7 @@ struct Addition {
 
 /// Makes several additions to each stretch in turn, while it is in cache.
 struct Add {
-  static constexpr int spread = 8;
+  static constexpr int spread = 8, chunk = blocks_a_chunk;
   static constexpr int capacity = 64;
   std::int64_t count;
   DType type;
@@ -72,16 +108,18 @@ struct Add {
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Stretch part(job, count);
-    with_wide_type(type, [&]<class T>() {
+    with_float_type(type, [&]<class T>() {
       for (int i = 0; i < length; ++i) {
         T* const into = as<T>(additions[i].into) + part.first;
         T* const from = as<T>(additions[i].from) + part.first;
         if (additions[i].kind == Addition::add) {
-          threads.map(part.count, [](T& a, const T& b) { a += b; }, into, as_const<T>(from));
-        } else if (additions[i].kind == Addition::take) {
-          threads.map(part.count, [](T& a, T& b) { a += b, b = 0; }, into, from);
+          threads.map(
+              part.count, [](T& a, const T& b) { a = T(widen(a) + widen(b)); }, into,
+              as_const<T>(from));
         } else {
-          threads.map(part.count, [](T& a, T& b) { a = b, b = 0; }, into, from);
+          consume(
+              threads, part.count, [](const T& b, T& a) { a = b; }, from, true,
+              write_only<T>(into));
         }
       }
     });

@@ -2,6 +2,8 @@
 // time a call returns, and streams mean nothing.
 #pragma once
 
+#include <sched.h>
+
 #include <lockstep/types.hpp>
 
 #include <span>
@@ -90,6 +92,8 @@ class Device {
   virtual void pop_range() {}
 
   [[nodiscard]] virtual Launcher& kernels() = 0;
+  /// Lets the host's kernels use that many threads, on those cores. A GPU needs none.
+  virtual void use_threads(int /*threads*/, const cpu_set_t& /*cores*/) {}
 
  private:
   MemoryTracker tracker_;
@@ -119,7 +123,7 @@ class DeviceArray {
 
 std::unique_ptr<Device> open_host();
 
-/// The host's launcher. It has no state, so a GPU team also uses it for host memory.
+/// A launcher for host memory that uses the calling thread alone.
 Launcher& host_kernels();
 
 }  // namespace lockstep::detail::inline device

@@ -4,15 +4,20 @@
 // the same calls on it:
 //
 //   map(count, rule, arrays...)    rule(arrays[i]...), in vectors; may change the arrays
+//   tiles(count, action)           action(first, length), for parts that stay in the nearest cache
 //   each(count, action)            action(i), in any order
 //   rows(count, action)            action(i, threads), with a smaller group for each i
 //   sum(count, term, array)        the sum of term(array[i]) in f64, in an order fixed by `count`
 //   reduce(count, zero, op, term)  the same for term(i), and an `op` whose order does not matter
 //   leads()                        true for one member
 //
-// A member sees what the others wrote only after a `sum` or a `reduce`; but successive maps whose
-// widest type is the same give each element to the same member.
+// An array of `map` is a pointer, a pointer to const, or `write_only`.
+// A member sees what the others wrote only after a `sum` or a `reduce`. But successive maps give
+// each element to the same member, unless only one of them has a 64-bit type.
+//
 // A kernel that uses only `map` may declare a `spread`: the number of CUDA blocks that share a job.
+// A kernel's `occupancy` is the number of CUDA blocks that must fit a multiprocessor at once.
+// A kernel with a `chunk` is shared among the host's threads, which take that many jobs at a time.
 #pragma once
 
 #include "base/shape.hpp"
@@ -29,6 +34,15 @@ inline constexpr int spread_of = 1;
 template <class K>
   requires requires { K::spread; }
 inline constexpr int spread_of<K> = K::spread;
+
+template <class K>
+inline constexpr int chunk_of = 0;
+template <class K>
+  requires requires { K::chunk; }
+inline constexpr int chunk_of<K> = K::chunk;
+
+/// The `chunk` of a kernel whose jobs have up to `block_elements` each.
+inline constexpr int blocks_a_chunk = 4;
 
 /// The part of a long array that one job covers.
 struct Stretch {
@@ -47,16 +61,31 @@ constexpr std::int64_t jobs_for(std::int64_t total, std::int64_t per_job = block
 
 template <class ThreadGroup, class T>
 LOCKSTEP_HOST_DEVICE void set_to_zero(const ThreadGroup& threads, std::int64_t count, T* array) {
-  threads.map(count, [](T& value) { value = T(0.0F); }, array);
+  threads.map(count, [](T& value) { value = T(0.0F); }, write_only<T>(array));
+}
+
+/// Like `map` with `source` as its first array, which is only read. If `clears`, it then zeroes
+/// `source`, while that is still in the first-level cache.
+template <class ThreadGroup, class Rule, class T, class... Array>
+LOCKSTEP_HOST_DEVICE void consume(const ThreadGroup& threads, std::int64_t count, Rule rule,
+                                  T* source, bool clears, Array... arrays) {
+  threads.tiles(count, [&](std::int64_t first, std::int64_t length) {
+    threads.map(length, rule, as_const<T>(source) + first, (arrays + first)...);
+    if (clears) set_to_zero(threads, length, source + first);
+  });
 }
 
 }  // namespace lockstep::detail::inline device
 
 /// Follows the definition of each kernel. It makes nvcc compile the kernel, and lets it be
-/// launched.
+/// launched. The second follows a template of kernels, with a function template that calls its
+/// argument's `operator()<K>()` for each kernel K.
 #ifdef __CUDACC__
 #include "device/cuda/entry.cuh"
 #define LOCKSTEP_KERNEL(K) static const bool has_entry_##K = add_gpu_entry<K>()
+#define LOCKSTEP_KERNELS(for_each) \
+  static const bool has_entries_##for_each = (for_each(AddGpuEntry()), true)
 #else
+#define LOCKSTEP_KERNELS(for_each) static_assert(true)
 #define LOCKSTEP_KERNEL(K) void declared_as_kernel(const K&)
 #endif

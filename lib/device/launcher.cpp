@@ -12,6 +12,21 @@ void Launcher::write(void* to, const void* from, std::int64_t bytes, Stream stre
   }
 }
 
+void Launcher::copy(std::span<const ArrayCopy> copies, Stream stream) {
+  while (!copies.empty()) {
+    const auto batch = copies.first(std::min<std::size_t>(copies.size(), CopyArrays::capacity));
+    CopyArrays kernel{};
+    std::ranges::copy(batch, kernel.copies.begin());
+    std::int64_t jobs = 0;
+    for (std::size_t index = 0; index < batch.size(); ++index) {
+      jobs += jobs_for(batch[index].bytes, CopyArrays::bytes_a_job);
+      kernel.end_jobs[index] = jobs;
+    }
+    launch(kernel, jobs, stream);
+    copies = copies.subspan(batch.size());
+  }
+}
+
 void Launcher::add(std::span<const Addition> additions, std::int64_t count, DType type,
                    Stream stream) {
   while (!additions.empty()) {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "device/array_kernels.hpp"
+#include "device/host/thread_pool.hpp"
 #include "device/key_groups.hpp"
 #ifndef __CUDACC__
 #include "device/host/thread_group.hpp"
@@ -11,8 +12,8 @@
 namespace lockstep::detail::inline device {
 
 template <class K>
-void run_on_host(const void* kernel,
-                 std::int64_t jobs);  // NOLINT(readability-redundant-declaration)
+// NOLINTNEXTLINE(readability-redundant-declaration): nvcc does not see the definition.
+void run_on_host(const void* kernel, std::int64_t first, std::int64_t end);
 
 /// Runs any kernel on one kind of device. Everything is ordered on the given stream; nothing
 /// allocates, or waits for the device.
@@ -25,7 +26,13 @@ class Launcher {
   void launch(const K& kernel, std::int64_t jobs, Stream stream) {
     static_assert(requires { declared_as_kernel(kernel); }, "K lacks its LOCKSTEP_KERNEL line");
     if (jobs > 0)
-      run({&kernel, sizeof kernel, jobs, run_on_host<K>, gpu_entry<K>, spread_of<K>}, stream);
+      run({&kernel, sizeof kernel, jobs, run_on_host<K>, gpu_entry<K>, spread_of<K>, chunk_of<K>},
+          stream);
+  }
+  /// For host code that mixes kernels with other work: shares the jobs among the device's threads,
+  /// if it has any, `chunk` at a time.
+  virtual void for_jobs(std::int64_t jobs, std::int64_t /*chunk*/, const JobRange& action) {
+    action(0, jobs);
   }
 
   /// The bytes that `group_by_key` needs for lists of up to `count` keys.
@@ -38,6 +45,8 @@ class Launcher {
 
   /// Copies a few bytes from the host, which may reuse them at once, even in a captured graph.
   void write(void* to, const void* from, std::int64_t bytes, Stream stream);
+  /// Makes any number of copies within the device, in far fewer launches than one each.
+  void copy(std::span<const ArrayCopy> copies, Stream stream);
   /// Makes any number of additions, in order, on arrays of `count` elements.
   void add(std::span<const Addition> additions, std::int64_t count, DType type, Stream stream);
 
@@ -47,9 +56,10 @@ class Launcher {
     const void* kernel;
     std::size_t bytes;
     std::int64_t jobs;
-    void (*on_host)(const void* kernel, std::int64_t jobs);
+    void (*on_host)(const void* kernel, std::int64_t first, std::int64_t end);
     const void* on_gpu;
     int spread;
+    int chunk;
   };
   virtual void run(const Launch& launch, Stream stream) = 0;
 };

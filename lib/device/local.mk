@@ -1,4 +1,5 @@
 library_sources += \
+  lib/device/addend.hpp \
   lib/device/array_kernels.hpp \
   lib/device/device.cpp \
   lib/device/device.hpp \
@@ -9,8 +10,11 @@ library_sources += \
   lib/device/host/copy_past_cache.hpp \
   lib/device/host/host_device.cpp \
   lib/device/host/host_launcher.cpp \
+  lib/device/host/host_launcher.hpp \
   lib/device/host/host_memory.hpp \
   lib/device/host/thread_group.hpp \
+  lib/device/host/thread_pool.cpp \
+  lib/device/host/thread_pool.hpp \
   lib/device/host/vectorised.hpp \
   lib/device/kernel.hpp \
   lib/device/key_groups.hpp \

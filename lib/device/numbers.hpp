@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #ifdef __CUDACC__
@@ -86,6 +87,12 @@ LOCKSTEP_HOST_DEVICE Wide<T> widen(const T& value) {
   return static_cast<Wide<T>>(value);
 }
 
+/// The C++ type of a floating-point `DType`. A template of kernels takes the `DType`, because the
+/// host's compiler and nvcc must give each kernel the same name, and their 16-bit types differ.
+template <DType Type>
+using Float =
+    std::tuple_element_t<static_cast<std::size_t>(Type), std::tuple<Half, BFloat, float, double>>;
+
 /// Calls `action.operator()<T>()` with the C++ type of a floating-point `type`.
 template <class Action>
 LOCKSTEP_HOST_DEVICE void with_float_type(DType type, Action action) {
@@ -110,6 +117,19 @@ LOCKSTEP_HOST_DEVICE T* as(void* data) {
 template <class T>
 LOCKSTEP_HOST_DEVICE const T* as_const(const void* data) {
   return static_cast<const T*>(data);
+}
+
+/// An array whose elements a pass sets without reading them.
+template <class T>
+struct WriteOnly {
+  LOCKSTEP_HOST_DEVICE T& operator[](std::int64_t i) const { return data[i]; }
+  LOCKSTEP_HOST_DEVICE WriteOnly operator+(std::int64_t i) const { return {data + i}; }
+
+  T* data;
+};
+template <class T>
+LOCKSTEP_HOST_DEVICE WriteOnly<T> write_only(void* data) {
+  return {as<T>(data)};
 }
 
 }  // namespace lockstep::detail::inline device

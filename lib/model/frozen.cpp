@@ -42,9 +42,7 @@ void Frozen::change(TensorId id, bool frozen) {
   const Stored& tensor = storage_[id];
   if (frozen || !tensor.spec->dense()) return;
   // The caller may have gone on adding to a gradient that nothing cleared.
-  const DType type = tensor.spec->gradient_type;
-  device.zero(tensor.gradient, tensor.count * size_of(type), stream_);
-  device.zero(tensor.sum, tensor.count * size_of(wide_type(type)), stream_);
+  device.zero(tensor.gradient, tensor.count * size_of(tensor.spec->gradient_type), stream_);
 }
 
 void Frozen::start_step(bool has_graphs) {

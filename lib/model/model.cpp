@@ -25,7 +25,6 @@ Model::Model(TeamState& owner, std::vector<Tensor> listed, const ReplicaOptions&
         options.loss_scale, 1));
     history = {device(), std::vector<StepHistory>{{.loss_scale = scale}}, "bookkeeping"};
   });
-  has_staged_gradients = std::ranges::any_of(layout.blocks(), &Block::staged);
   for (TensorId id = 0; id < storage.size(); ++id) ids.emplace(name(id), id);
 }
 

@@ -47,7 +47,6 @@ struct Model {
   Frozen frozen;
   DeviceArray<Block> blocks;
   DeviceArray<StepHistory> history;
-  bool has_staged_gradients = false;
   std::unordered_map<std::string_view, TensorId> ids;
 };
 

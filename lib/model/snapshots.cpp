@@ -116,10 +116,11 @@ class SnapshotsState {
     const Storage& storage = model_.storage;
     offsets_.resize(storage.size());
     const auto place = [&](TensorId id, bool follows) {
-      offsets_[id] = round_up(bytes_, Arena::alignment);
-      bytes_ = offsets_[id] + storage[id].spec->bytes();
+      const std::byte* const values = advance(storage[id].values, 0);
       if (copies_.empty() || !follows)
-        copies_.push_back({advance(storage[id].values, 0), offsets_[id], 0});
+        copies_.push_back({values, round_up(bytes_, Arena::alignment), 0});
+      offsets_[id] = copies_.back().offset + (values - copies_.back().from);
+      bytes_ = offsets_[id] + storage[id].spec->bytes();
       copies_.back().bytes = bytes_ - copies_.back().offset;
     };
     for (const TensorId id : storage.parameters()) place(id, storage[id].values_follow);

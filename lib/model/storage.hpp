@@ -13,11 +13,27 @@ struct Stored {
   std::int64_t count;
   void* values = nullptr;
   void* gradient = nullptr;
-  void* sum = nullptr;  ///< The gradient itself, unless that is staged: see `Block`.
-  /// Whether, on every rank, its values or its sum come next after those of the parameter before it
-  /// in `Storage::parameters`, with at most padding of the library's between them.
+
+  // The rest is for parameters.
+  int parameter = -1;  ///< Its place in `Storage::parameters`.
+  /// Whether the ranks add it up in a wide array of the library's, and not in the gradient itself.
+  bool staged = false;
+  /// Whether a rank keeps its earlier grains in partial sums, and not in the gradient itself.
+  bool has_partial_sums = false;
+  /// The elements for which the library's arrays have room: `count`, and any padding for pages.
+  std::int64_t span = count;
+  /// Whether, on every rank, its values or its gradient come next after those of the parameter
+  /// before it, with at most padding of the library's between them.
   bool values_follow = false;
-  bool sum_follows = false;
+  bool gradient_follows = false;
+};
+
+/// Consecutive parameters that are stored and reduced alike. No bucket spans two sections.
+struct Section {
+  std::span<const TensorId> tensors;
+  /// Whether it is padded so that no block crosses a multiple of `block_elements`, and so that the
+  /// ranks can have equally many such pages. NCCL's reduce-scatter and all-gather need equal parts.
+  bool paged = false;
 };
 
 /// A replica's memory: the caller's where it is adopted, and otherwise a few flat allocations.
@@ -28,33 +44,45 @@ class Storage {
 
   [[nodiscard]] int size() const { return static_cast<int>(tensors_.size()); }
   [[nodiscard]] const Stored& operator[](TensorId id) const { return tensors_[id]; }
-  /// The parameters that have any elements: those summed in f32, then those in f64.
+  /// The parameters that have any elements, section by section. Those that are staged come first,
+  /// and so do those that have partial sums.
   [[nodiscard]] const std::vector<TensorId>& parameters() const { return parameters_; }
+  [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
 
-  /// The library's sums, which end with the statistics.
-  [[nodiscard]] Range sums() const { return sums_; }
+  /// The library's gradients, which end with the statistics.
+  [[nodiscard]] Range gradients() const { return gradients_; }
   [[nodiscard]] StepStatistics statistics() const { return statistics_; }
-  /// Room for the statistics in f32, padded up to the first of the library's sums.
+  /// Room for the statistics in f32, padded up to the first of the library's gradients.
   [[nodiscard]] Range encoded_statistics() const { return encoded_statistics_; }
-  /// Whether the ranks of the node can address all of each other's parameters, or sums.
+  /// Whether the ranks of the node can address all of each other's parameters, or gradients.
   [[nodiscard]] bool values_shared() const { return values_.shared; }
-  [[nodiscard]] bool sums_shared() const { return sums_shared_; }
+  [[nodiscard]] bool gradients_shared() const { return gradients_shared_; }
 
  private:
+  void choose_staging(const ReplicaOptions& options);
+  void cut_sections(const ReplicaOptions& options);
+  /// Leaves the section as it is if pages would waste too much.
+  void cut_into_pages(Section& section, int ranks);
   void place_values(TeamState& team);
   void place_gradients(TeamState& team, const ReplicaOptions& options);
-  void find_adjacent_sums(TeamState& team);
+  void find_adjacent_gradients(TeamState& team);
 
   std::vector<Stored> tensors_;
   std::vector<TensorId> parameters_;
+  std::vector<Section> sections_;
   Allocation values_;
   Memory other_values_;
-  Allocation sum_memory_;
-  Memory staged_gradients_;
-  Range sums_;
-  bool sums_shared_ = false;
+  Allocation gradient_memory_;
+  Range gradients_;
+  bool gradients_shared_ = false;
   StepStatistics statistics_{};
   Range encoded_statistics_;
 };
+
+/// Whether grains add up in the gradient whatever its type. A reproducible sum cannot do so, since
+/// its rounding would then depend on how many grains each rank has.
+inline bool accumulates_in_place(const ReplicaOptions& options) {
+  return options.accumulation == Accumulation::in_place && !options.reproducible;
+}
 
 }  // namespace lockstep::detail::inline model

@@ -28,6 +28,8 @@ void check_training(const TensorSpec& spec, int ranks) {
   require(spec.max_rows >= 1, "a table needs room for at least one row a step, not {}",
           spec.max_rows);
   require(!spec.gradient, "a table has no dense gradient to adopt");
+  require(spec.width() <= max_row_elements,
+          "a row of a table may have at most 2^30 elements, not {}", spec.width());
   element_count({ranks, spec.max_rows, std::max<std::int64_t>(spec.width(), 1)});
 }
 
@@ -81,6 +83,7 @@ void check_options(const ReplicaOptions& options) {
   require_known(options.grain, Reduction::mean, "reduction");
   require_known(options.result, Reduction::mean, "reduction");
   require_known(options.compress, Compression::fp16, "compression");
+  require_known(options.accumulation, Accumulation::in_place, "accumulation");
   const bool compresses = options.compress != Compression::none;
   if (options.reproducible && compresses) {
     fail(ErrorCode::unsupported,
@@ -141,7 +144,8 @@ void compare_options(Agreement& agreement, const ReplicaOptions& options) {
       {"loss_scale", text(options.loss_scale)},
       {"loss_scale_interval", text(options.loss_scale_interval)},
       {"max_skipped", text(options.max_skipped)},
-      {"check_every", text(options.check_every)}};
+      {"check_every", text(options.check_every)},
+      {"accumulation", options.accumulation == Accumulation::exact ? "exact" : "in_place"}};
   for (const auto& [name, value] : values) {
     agreement.require_same(fmt::format("the replica's option {}", name), value,
                            "Every rank must set the same options.");

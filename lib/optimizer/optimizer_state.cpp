@@ -19,6 +19,16 @@ const Model& enter_construction(ReplicaState& replica) {
   return model;
 }
 
+/// Returns whether the optimizer is sharded. This comes before its state is allocated, since
+/// sharding frees some of the reduction's memory.
+bool arrange_reduction(Pipeline& pipeline, Sharding wanted) {
+  Reducers& reducers = pipeline.reducers();
+  reducers.set_sharded(wanted == Sharding::automatic ? reducers.favour_sharding()
+                                                     : wanted == Sharding::on);
+  pipeline.expect_updates();
+  return reducers.sharded();
+}
+
 }  // namespace
 
 OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
@@ -27,9 +37,7 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
       model_(enter_construction(*replica_)),
       groups_(model_, groups, options),
       max_norm_(options.clip),
-      sharded_(options.shard == Sharding::automatic
-                   ? replica_->pipeline().reducers().favour_sharding()
-                   : options.shard == Sharding::on),
+      sharded_(arrange_reduction(replica_->pipeline(), options.shard)),
       shard_(model_, groups_, sharded_),
       saved_settings_(groups_.settings()) {
   std::vector<TensorState> states;
@@ -45,7 +53,6 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
     late_reads_.emplace(model_);
     align_masters(MasterFlow::from_values);
   });
-  replica_->pipeline().reducers().set_sharded(sharded_);
   replica_->set_masters(this);
 }
 
@@ -117,33 +124,48 @@ void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
                               .verdict = verdict.verdict,
                               .used = verdict.used,
                               .max_norm = max_norm_,
-                              .unscaled = reduced.sums.unscaled};
+                              .unscaled = reduced.state.unscaled};
   model_.kernels().launch(prepare, jobs_for(prepare.tensors, PrepareUpdate::tensors_a_job),
                           stream());
-  update_blocks();
-  if (sharded_ && !reduced.sums.others_cleared) {
-    model_.launch_on_blocks(ClearGradients{model_.blocks.data(), model_.team.rank()}, stream());
+  for (const Shard::Run& run : shard_.runs()) update_blocks(run, reduced.sums);
+  if (sharded_ && !reduced.state.others_cleared) {
+    model_.launch_on_blocks(ClearGradients{model_.blocks.data(), reduced.sums, model_.team.rank()},
+                            stream());
   }
   for (const TableSum& table : reduced.tables->all()) {
     const Rows rows = table.rows();
-    UpdateRows update{shard_.table(table.id()), states_.data(), rows.indices, rows.count,
-                      model_.storage[table.id()].spec->width()};
-    update.table.sum = table.merged();
+    const UpdateRows update{shard_.table(table.id()),
+                            table.merged(),
+                            states_.data(),
+                            rows.indices,
+                            rows.count,
+                            model_.storage[table.id()].spec->width()};
     model_.kernels().launch(update, jobs_for(rows.count, rows_a_job), stream());
   }
   reduced.tables->clear();
 }
 
-void OptimizerState::update_blocks() {
-  if (!distribution_ || distribution_->mirrors().offsets.empty()) {
-    const DeviceArray<Piece>& blocks = shard_.device_blocks();
-    return model_.kernels().launch(Update{blocks.data(), states_.data()}, blocks.size(), stream());
-  }
-  for (const Piece& block : shard_.blocks()) {
-    model_.kernels().launch(Update{&block, states_.data()}, 1, nullptr);
-    if (!states_.data()[block.tensor].active) continue;
-    distribution_->mirrors().write(block.values, block.count * size_of(block.type));
-  }
+void OptimizerState::update_blocks(const Shard::Run& run, const Sums& sums) {
+  const auto blocks = std::span(shard_.blocks()).subspan(run.blocks.first, run.blocks.size());
+  const auto& [head, head_block] = blocks.front();
+  const DType sum_type = sums.is_wide(head_block) ? wide_type(head.type) : head_block.type;
+  const auto launch = [&, type = head.type](const DensePiece* first, std::int64_t count) {
+    with_update(run.rule, type, sum_type, [&]<class K>() {
+      model_.kernels().launch(K{first, states_.data(), sums}, count, stream());
+    });
+  };
+  if (!distribution_ || distribution_->mirrors().offsets.empty())
+    return launch(shard_.device_blocks().data() + run.blocks.first, run.blocks.size());
+
+  model_.kernels().for_jobs(
+      std::ssize(blocks), blocks_a_chunk, [&](std::int64_t first, std::int64_t end) {
+        for (const DensePiece& block : blocks.subspan(first, end - first)) {
+          launch(&block, 1);
+          const Piece& piece = block.piece;
+          if (!states_.data()[piece.tensor].active) continue;
+          distribution_->mirrors().write(piece.values, piece.count * size_of(piece.type));
+        }
+      });
 }
 
 void OptimizerState::distribute() {

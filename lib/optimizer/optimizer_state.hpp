@@ -40,9 +40,9 @@ class OptimizerState final : public Saveable, private Masters {
   /// What must match on all ranks in a step.
   [[nodiscard]] std::string describe_call(std::string_view name) const;
   void step_after_finish(const std::string& call);
-  /// Updates this rank's blocks and the tables, and leaves every sum zero.
+  /// Updates this rank's blocks and the tables, and leaves every gradient zero.
   void update(const Reduced& reduced, DeviceVerdict verdict);
-  void update_blocks();
+  void update_blocks(const Shard::Run& run, const Sums& sums);
   void distribute();
 
   std::shared_ptr<ReplicaState> replica_;

@@ -12,7 +12,7 @@ Shard::Shard(const Model& model, const Groups& groups, bool sharded)
   agreement.agree([&] { require_room(bytes); });
   agreement.agree([&] {
     memory_ = model.device().allocate(bytes, "optimizer state");
-    cut_pieces();
+    cut_pieces(groups);
   });
 }
 
@@ -21,7 +21,7 @@ void Shard::find_spans() {
   for (std::int64_t index = 0; index < std::ssize(blocks); ++index) {
     if (sharded_ && blocks[index].owner != model_.team.rank()) continue;
     std::vector<Span>& spans = spans_[blocks[index].tensor];
-    const std::int64_t first = model_.layout.first_element(index);
+    const std::int64_t first = blocks[index].first;
     if (spans.empty() || spans.back().first + spans.back().count != first)
       spans.push_back({first, 0});
     spans.back().count += blocks[index].count;
@@ -62,7 +62,22 @@ void Shard::require_room(std::int64_t bytes) const {
        describe_bytes(bytes), describe_bytes(room));
 }
 
-void Shard::cut_pieces() {
+void Shard::sort_into_runs(const Groups& groups) {
+  const auto kind_of = [&](const DensePiece& dense) {
+    return std::tuple(groups.rule_of(dense.piece.tensor).rule, dense.piece.type, dense.block.type,
+                      dense.block.staged);
+  };
+  std::ranges::reverse(blocks_);
+  std::ranges::stable_sort(blocks_, {}, kind_of);
+  for (std::int64_t index = 0; index < std::ssize(blocks_); ++index) {
+    const auto kind = kind_of(blocks_[index]);
+    if (index == 0 || kind != kind_of(blocks_[index - 1]))
+      runs_.push_back({std::get<0>(kind), {index}});
+    runs_.back().blocks.end = index + 1;
+  }
+}
+
+void Shard::cut_pieces(const Groups& groups) {
   std::vector<Piece> mastered;
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     const TensorSpec& spec = *model_.storage[id].spec;
@@ -71,12 +86,12 @@ void Shard::cut_pieces() {
     for (const Span& span : spans_[id]) {
       for (std::int64_t skip = 0; skip < span.count; skip += block_elements) {
         const Piece piece = piece_of(id, span, skip, std::min(block_elements, span.count - skip));
-        if (spec.dense()) blocks_.push_back(piece);
+        if (spec.dense()) blocks_.push_back({piece, model_.layout.block_at(id, span.first + skip)});
         if (has_master) mastered.push_back(piece);
       }
     }
   }
-  std::ranges::reverse(blocks_);
+  sort_into_runs(groups);
   device_blocks_ = {model_.device(), blocks_, "bookkeeping"};
   mastered_ = {model_.device(), mastered, "bookkeeping"};
 }
@@ -92,8 +107,7 @@ Piece Shard::piece_of(TensorId id, const Span& span, std::int64_t skip, std::int
   for (std::size_t array = first_slot; array < span.offsets.size(); ++array)
     slots[array - first_slot] = state(array);
   void* const values = advance(tensor.values, (span.first + skip) * size_of(type));
-  return {.sum = tensor.spec->dense() ? advance(tensor.sum, (span.first + skip) * wide) : nullptr,
-          .values = values,
+  return {.values = values,
           .master = is_16_bit_float(type) ? state(master) : values,
           .slots = slots,
           .count = count,

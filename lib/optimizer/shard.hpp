@@ -13,14 +13,21 @@ class Shard {
   /// Collective. Refuses state that does not fit the device.
   Shard(const Model& model, const Groups& groups, bool sharded);
 
-  /// One for each block, the last first: those are the ones that the norm has left in cache.
-  [[nodiscard]] const std::vector<Piece>& blocks() const { return blocks_; }
-  [[nodiscard]] const DeviceArray<Piece>& device_blocks() const { return device_blocks_; }
+  /// Consecutive `blocks` that one kernel can update, since they have the same rule and types.
+  struct Run {
+    int rule;
+    BlockRange blocks;
+  };
+
+  [[nodiscard]] const std::vector<Run>& runs() const { return runs_; }
+  /// One for each block. Each run has its last first, since the norm has left those in cache.
+  [[nodiscard]] const std::vector<DensePiece>& blocks() const { return blocks_; }
+  [[nodiscard]] const DeviceArray<DensePiece>& device_blocks() const { return device_blocks_; }
   /// The pieces of blocks and tables that have a master.
   [[nodiscard]] const DeviceArray<Piece>& mastered() const { return mastered_; }
   /// The masters that every rank has a copy of, for a broadcast from `root`.
   [[nodiscard]] std::vector<Range> replicated_masters(int root) const;
-  /// The whole of a table, without its `sum`.
+  /// The whole of a table.
   [[nodiscard]] Piece table(TensorId id) const {
     return piece_of(id, spans_[id].front(), 0, spans_[id].front().count);
   }
@@ -41,7 +48,8 @@ class Shard {
   void find_spans();
   std::int64_t lay_out(const Groups& groups);
   void require_room(std::int64_t bytes) const;
-  void cut_pieces();
+  void cut_pieces(const Groups& groups);
+  void sort_into_runs(const Groups& groups);
   [[nodiscard]] Piece piece_of(TensorId id, const Span& span, std::int64_t skip,
                                std::int64_t count) const;
 
@@ -49,8 +57,10 @@ class Shard {
   bool sharded_;
   std::vector<std::vector<Span>> spans_;  ///< For each tensor.
   Memory memory_;
-  std::vector<Piece> blocks_;
-  DeviceArray<Piece> device_blocks_, mastered_;
+  std::vector<DensePiece> blocks_;
+  std::vector<Run> runs_;
+  DeviceArray<DensePiece> device_blocks_;
+  DeviceArray<Piece> mastered_;
 };
 
 }  // namespace lockstep::detail::inline optimizer

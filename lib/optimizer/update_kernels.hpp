@@ -62,7 +62,6 @@ LOCKSTEP_KERNEL(PrepareUpdate);
 
 /// Consecutive elements of one tensor, with their state. All but `values` have the wide type.
 struct Piece {
-  void* sum;
   void* values;
   void* master;  ///< The values themselves, unless they have 16 bits.
   std::array<void*, AllRules::max_slots> slots;
@@ -71,64 +70,101 @@ struct Piece {
   DType type;
 };
 
-/// Applies the rule R to `count` elements of a piece from `first` on, and clears their `sums`, in
-/// one pass. `Slots` counts the rule's slots.
-template <class R, class T, std::size_t... Slots>
+/// A piece of a dense parameter, and the block that has its gradient.
+struct DensePiece {
+  Piece piece;
+  Block block;
+};
+
+/// Applies the rule R to `count` elements of a piece from `first` on, in one pass, which also
+/// clears their `sums` if those ask for it. The values have type T, and the sums type S. `Slots`
+/// counts the rule's slots.
+template <class R, class T, class S, std::size_t... Slots>
 LOCKSTEP_HOST_DEVICE void apply_rule(const auto& threads, const Coefficients<Wide<T>> c,
                                      const Piece& piece, std::int64_t first, std::int64_t count,
-                                     Wide<T>* sums, std::index_sequence<Slots...> /*slots*/) {
+                                     const Addend& sums, std::index_sequence<Slots...> /*slots*/) {
   using W = Wide<T>;
-  const auto wide_rule = [c](W& sum, W& master, auto&... slots) {
-    R::apply(c, c.gradient(sum, master), master, slots...);
-    sum = 0;
+  const auto wide_rule = [c, factor = static_cast<W>(sums.factor)](const S& sum, W& master,
+                                                                   auto&... slots) {
+    // Adding 0 turns -0 into +0, as the reduction does where there is one.
+    R::apply(c, c.gradient(W(0) + (factor * widen(sum)), master), master, slots...);
   };
   W* const masters = as<W>(piece.master) + first;
   if constexpr (std::is_same_v<T, W>) {
-    threads.map(count, wide_rule, sums, masters, (as<W>(piece.slots[Slots]) + first)...);
+    consume(threads, count, wide_rule, as<S>(sums.data), sums.clears, masters,
+            (as<W>(piece.slots[Slots]) + first)...);
   } else {
-    const auto narrow_rule = [wide_rule](T& value, W& sum, W& master, auto&... slots) {
+    const auto narrow_rule = [wide_rule](const S& sum, T& value, W& master, auto&... slots) {
       wide_rule(sum, master, slots...);
       value = T(master);
     };
-    threads.map(count, narrow_rule, as<T>(piece.values) + first, sums, masters,
-                (as<W>(piece.slots[Slots]) + first)...);
+    consume(threads, count, narrow_rule, as<S>(sums.data), sums.clears,
+            write_only<T>(piece.values) + first, masters, (as<W>(piece.slots[Slots]) + first)...);
   }
 }
 
 template <class R>
 using SlotsOf = std::make_index_sequence<std::tuple_size_v<decltype(R::slots)>>;
 
-/// The same with the state's rule.
-template <class T>
-LOCKSTEP_HOST_DEVICE void update(const auto& threads, const TensorState& state, const Piece& piece,
-                                 std::int64_t first, std::int64_t count, Wide<T>* sums) {
-  const auto c = state.coefficients_as<Wide<T>>();
-  AllRules::with(state.rule, [&]<class R>() {
-    apply_rule<R, T>(threads, c, piece, first, count, sums, SlotsOf<R>());
+/// The fused dense update by the rule R: one piece a job.
+/// Each combination is a kernel of its own, which then needs far fewer registers than one for all.
+template <class R, DType ValueType, DType SumType>
+struct Update {
+  using T = Float<ValueType>;
+  using S = Float<SumType>;
+  static constexpr int spread = 8, chunk = blocks_a_chunk;
+  /// The most at which no register spills. A spill costs far more than another block gains.
+  static constexpr int occupancy =
+      ValueType == f64 ? 3 : 4 + int{ValueType != f32 && R::slots.size() <= 2};
+  const DensePiece* blocks;
+  const TensorState* states;
+  Sums sums;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
+    const Piece piece = blocks[job].piece;
+    const Addend sum = sums.of(blocks[job].block);
+    const TensorState& state = states[piece.tensor];
+    if (state.active) {
+      apply_rule<R, T, S>(threads, state.coefficients_as<Wide<T>>(), piece, 0, piece.count, sum,
+                          SlotsOf<R>());
+    } else if (sum.clears) {
+      set_to_zero(threads, piece.count, as<S>(sum.data));
+    }
+  }
+};
+template <class R, DType ValueType, DType SumType>
+void declared_as_kernel(const Update<R, ValueType, SumType>&);
+
+/// Calls `action.operator()<K>()` with the `Update` for a rule, a type of values and a type of
+/// sums.
+template <class Action>
+void with_update(int rule, DType values, DType sums, Action action) {
+  AllRules::with(rule, [&]<class R>() {
+    if (values == f64) return action.template operator()<Update<R, f64, f64>>();
+    if (values == f32) return action.template operator()<Update<R, f32, f32>>();
+    if (sums == f16) return action.template operator()<Update<R, f16, f16>>();
+    if (sums == bf16) return action.template operator()<Update<R, bf16, bf16>>();
+    if (values == f16) return action.template operator()<Update<R, f16, f32>>();
+    action.template operator()<Update<R, bf16, f32>>();
   });
 }
 
-/// The fused dense update: one piece a job.
-struct Update {
-  static constexpr int spread = 8;
-  const Piece* pieces;
-  const TensorState* states;
-
-  LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
-    const Piece piece = pieces[job];
-    const TensorState& state = states[piece.tensor];
-    with_float_type(piece.type, [&]<class T>() {
-      auto* const sums = as<Wide<T>>(piece.sum);
-      if (!state.active) return set_to_zero(threads, piece.count, sums);
-      update<T>(threads, state, piece, 0, piece.count, sums);
-    });
+template <class Action>
+void for_each_update(Action action) {
+  for (int rule = 0; rule < AllRules::size; ++rule) {
+    for (const DType type : {f16, bf16, f32, f64}) {
+      with_update(rule, type, type, action);
+      if (is_16_bit_float(type)) with_update(rule, type, f32, action);
+    }
   }
-};
-LOCKSTEP_KERNEL(Update);
+}
+LOCKSTEP_KERNELS(for_each_update);
 
-/// Updates the rows of a table that have a gradient. The piece's `sum` holds those rows alone.
+/// Updates the rows of a table that have a gradient.
 struct UpdateRows {
+  static constexpr int chunk = 32;
   Piece table;
+  void* sums;  ///< Of those rows alone, in the wide type.
   const TensorState* states;
   const std::int64_t* rows;
   std::int64_t row_count;
@@ -141,8 +177,13 @@ struct UpdateRows {
     with_float_type(table.type, [&]<class T>() {
       threads.rows(part.count, [&](std::int64_t offset, const auto& row_threads) {
         const std::int64_t i = part.first + offset;
-        update<T>(row_threads, state, table, rows[i] * width, width,
-                  as<Wide<T>>(table.sum) + (i * width));
+        const Addend sum{as<Wide<T>>(sums) + (i * width), wide_type(table.type), 1, true};
+        AllRules::with(state.rule, [&]<class R>() {
+          if constexpr (R::suits_tables) {
+            apply_rule<R, T, Wide<T>>(row_threads, state.coefficients_as<Wide<T>>(), table,
+                                      rows[i] * width, width, sum, SlotsOf<R>());
+          }
+        });
       });
     });
   }
@@ -157,7 +198,7 @@ enum class MasterFlow {
 
 /// Brings 16-bit values and their masters back in line: one piece a job.
 struct AlignMasters {
-  static constexpr int spread = 8;
+  static constexpr int spread = 8, chunk = blocks_a_chunk;
   const Piece* pieces;
   MasterFlow flow;
 

@@ -10,23 +10,25 @@ bool AllreduceReducer::defers(const Bucket& bucket) const {
 }
 
 Task AllreduceReducer::reduce(const Bucket& bucket, const ReducePlan& /*plan*/, Stream stream) {
-  return defers(bucket) ? Task() : transport.allreduce(bucket.ranges, bucket.type, Op::sum, stream);
+  return defers(bucket) ? Task()
+                        : transport.allreduce(sums.ranges(bucket), bucket.type, Op::sum, stream);
 }
 
 Task AllreduceReducer::complete(Goal goal, const ReducePlan& /*plan*/, Stream stream) {
   co_await reduce_rest(stream);
-  model.launch_on_blocks(norms.kernel(0, goal), stream);
+  model.launch_on_blocks(norms.kernel(0, sums.results(), goal), stream);
 }
 
 Task AllreduceReducer::reduce_rest(Stream stream) {
   const std::vector<Bucket>& buckets = model.layout.buckets();
   if (buckets.empty() || !defers(buckets.back())) {
-    co_await transport.allreduce(model.layout.statistics().ranges, f64, Op::sum, stream);
+    co_await transport.allreduce(sums.ranges(model.layout.statistics()), f64, Op::sum, stream);
     co_return;
   }
   const Range encoded = model.storage.encoded_statistics();
-  std::vector<Range> ranges = buckets.back().ranges;
-  if (ranges.front().data == advance(encoded.data, encoded.bytes)) {
+  const Ranges deferred = sums.ranges(buckets.back());
+  std::vector<Range> ranges(deferred.begin(), deferred.end());
+  if (!buckets.back().staged && ranges.front().data == advance(encoded.data, encoded.bytes)) {
     ranges.front().data = encoded.data;
     ranges.front().bytes += encoded.bytes;
   } else {

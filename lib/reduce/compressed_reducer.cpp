@@ -15,19 +15,30 @@ Range packed(Packet* packets, const Range& slice, int rank) {
 
 }  // namespace
 
-CompressedReducer::CompressedReducer(const Model& model, const SquaredNorms& norms)
-    : PartitionedReducer(model, norms),
-      type_(model.options.compress == Compression::fp16 ? f16 : bf16) {
+CompressedReducer::CompressedReducer(const ReducerParts& parts)
+    : PartitionedReducer(parts), type_(model.options.compress == Compression::fp16 ? f16 : bf16) {
+  if (!model.options.error_feedback) return;
+  residuals_ =
+      model.device().allocate(model.layout.wide_bytes({0, model.blocks.size()}), "error feedback");
+}
+
+void CompressedReducer::reserve(bool sharded) {
+  const auto is_f64 = [](const Bucket& bucket) { return bucket.type == f64; };
+  if (by_rank.nodes.back().stage > 0 ||
+      (sharded && std::ranges::any_of(model.layout.buckets(), is_f64)))
+    PartitionedReducer::reserve(sharded);
+  if (outgoing_.size() > 0) return;
+
   const TreeNode& first = by_rank.nodes.front();
   std::int64_t most_packets = 0;
   std::int64_t most_received = 0;
   for (const Bucket& bucket : model.layout.buckets()) {
     if (bucket.type != f32) continue;
     std::int64_t gathered = 0;
-    for (const Range& slice : bucket.slices) gathered += packets_in(slice);
+    for (const Range& slice : sums.slices(bucket)) gathered += packets_in(slice);
     std::int64_t sent = 0;
     std::int64_t received = 0;
-    for (const TreeMessage& message : messages_at(by_rank, first, bucket.slices)) {
+    for (const TreeMessage& message : messages_at(by_rank, first, sums.slices(bucket))) {
       (message.receiver.rank == model.team.rank() ? received : sent) += packets_in(message.range);
     }
     most_packets = std::max({most_packets, gathered, sent});
@@ -36,21 +47,14 @@ CompressedReducer::CompressedReducer(const Model& model, const SquaredNorms& nor
   Device& device = model.device();
   outgoing_ = {device, most_packets, "compression"};
   incoming_ = {device, most_received * (std::ssize(first.branches) - 1), "compression"};
-  if (model.options.error_feedback) {
-    residuals_ = device.allocate(model.storage.sums().bytes, "error feedback");
-  }
-}
-
-void CompressedReducer::prepare(bool sharded) {
-  if (sharded || model.team.size() > model.team.settings().fan_in) allocate_scratch();
-  connect();
 }
 
 Task CompressedReducer::reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) {
   std::span<const TreeNode> nodes = plan.order.nodes;
   if (bucket.type != f32) {
-    Task whole = plan.sharded ? reduce_scatter(bucket, plan, nodes, stream)
-                              : transport.allreduce(bucket.ranges, bucket.type, Op::sum, stream);
+    Task whole = plan.sharded
+                     ? reduce_scatter(bucket, plan, nodes, stream)
+                     : transport.allreduce(sums.ranges(bucket), bucket.type, Op::sum, stream);
     co_await whole;
     co_return;
   }
@@ -71,9 +75,9 @@ Task CompressedReducer::reduce_scatter_packed(const Bucket& bucket, const TreeNo
   std::vector<std::pair<Range, const Packet*>> received;
   Packet* out = outgoing_.data();
   Packet* in = incoming_.data();
-  for (const auto& [range, receiver, senders] : messages_at(by_rank, node, bucket.slices)) {
+  for (const auto& [range, receiver, senders] : messages_at(by_rank, node, sums.slices(bucket))) {
     if (receiver.rank != rank) {
-      sends.push_back(pack(range, out, stream));
+      sends.push_back(pack(bucket, range, out, stream));
       sends.back().rank = receiver.rank;
       out += packets_in(range);
       continue;
@@ -94,19 +98,19 @@ Task CompressedReducer::reduce_scatter_packed(const Bucket& bucket, const TreeNo
 Task CompressedReducer::allgather_packed(const Bucket& bucket, Stream stream) {
   std::vector<Range> parts;
   Packet* next = outgoing_.data();
-  for (const Range& slice : bucket.slices) {
+  for (const Range& slice : sums.slices(bucket)) {
     const bool own = slice.rank == model.team.rank();
-    parts.push_back(own ? pack(slice, next, stream) : packed(next, slice, slice.rank));
+    parts.push_back(own ? pack(bucket, slice, next, stream) : packed(next, slice, slice.rank));
     parts.back().follows = true;
     next += packets_in(slice);
   }
   co_await transport.allgather(parts, stream);
   for (std::size_t i = 0; i < parts.size();) {
     const Packet* const packets = as<Packet>(parts[i].data);
-    Range run = bucket.slices[i];
+    Range run = sums.slices(bucket)[i];
     // Slices that fill their last packet are unpacked in one launch with the next.
     for (++i; i < parts.size(); ++i) {
-      const Range& slice = bucket.slices[i];
+      const Range& slice = sums.slices(bucket)[i];
       if (elements_in(run) % Packet::capacity != 0 || slice.data != advance(run.data, run.bytes))
         break;
       run.bytes += slice.bytes;
@@ -115,10 +119,11 @@ Task CompressedReducer::allgather_packed(const Bucket& bucket, Stream stream) {
   }
 }
 
-Range CompressedReducer::pack(const Range& slice, Packet* to, Stream stream) {
+Range CompressedReducer::pack(const Bucket& bucket, const Range& slice, Packet* to, Stream stream) {
+  const std::int64_t within = advance(slice.data, 0) - advance(sums.ranges(bucket).front().data, 0);
   const Compress compress{to,
                           as<float>(slice.data),
-                          residual_of(slice.data),
+                          residuals_at(bucket.offset + within),
                           model.history.data(),
                           elements_in(slice),
                           type_};
@@ -133,9 +138,8 @@ void CompressedReducer::unpack(const Range& slice, const Packet* from, int ranks
   model.kernels().launch(decompress, packets_in(slice), stream);
 }
 
-float* CompressedReducer::residual_of(const void* sum) const {
-  if (!residuals_) return nullptr;
-  return data_of<float>(residuals_) + (as_const<float>(sum) - as<float>(model.storage.sums().data));
+float* CompressedReducer::residuals_at(std::int64_t offset) const {
+  return residuals_ ? as<float>(residuals_.get() + offset) : nullptr;
 }
 
 void CompressedReducer::add_saved_arrays(std::vector<SavedArray>& arrays) const {
@@ -143,12 +147,13 @@ void CompressedReducer::add_saved_arrays(std::vector<SavedArray>& arrays) const 
   for (const TensorId id : model.storage.parameters()) {
     const Stored& tensor = model.storage[id];
     if (tensor.spec->type == f64) continue;
-    arrays.push_back({.group = "error_feedback",
-                      .name = tensor.spec->name,
-                      .shape = {tensor.count},
-                      .distribution = Distribution::per_rank,
-                      .extents = {{0, tensor.count, residual_of(tensor.sum)}},
-                      .optional = true});
+    arrays.push_back(
+        {.group = "error_feedback",
+         .name = tensor.spec->name,
+         .shape = {tensor.count},
+         .distribution = Distribution::per_rank,
+         .extents = {{0, tensor.count, residuals_at(model.layout.block_at(id, 0).offset)}},
+         .optional = true});
   }
 }
 

@@ -9,9 +9,9 @@ namespace lockstep::detail::inline reduce {
 /// add them up, and an owner packs the result. So a value is rounded twice on any number of ranks.
 class CompressedReducer final : public PartitionedReducer {
  public:
-  CompressedReducer(const Model& model, const SquaredNorms& norms);
+  explicit CompressedReducer(const ReducerParts& parts);
 
-  void prepare(bool sharded) override;
+  void reserve(bool sharded) override;
   Task reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) override;
   [[nodiscard]] std::int64_t bytes_sent(const Bucket& bucket) const override {
     return bucket.type == f32 ? bucket.bytes / 2 : bucket.bytes;
@@ -25,14 +25,14 @@ class CompressedReducer final : public PartitionedReducer {
   /// Gives every rank, its owner included, the same rounded copy of each slice.
   Task allgather_packed(const Bucket& bucket, Stream stream);
   /// Packs a slice at `to`, and returns what to send.
-  Range pack(const Range& slice, Packet* to, Stream stream);
+  Range pack(const Bucket& bucket, const Range& slice, Packet* to, Stream stream);
   void unpack(const Range& slice, const Packet* from, int ranks, Decompress::Mode mode,
               Stream stream);
-  [[nodiscard]] float* residual_of(const void* sum) const;
+  [[nodiscard]] float* residuals_at(std::int64_t offset) const;
 
   DType type_;
   DeviceArray<Packet> outgoing_, incoming_;
-  Memory residuals_;  ///< Laid out as the sums are.
+  Memory residuals_;  ///< Laid out as a wide array.
 };
 
 }  // namespace lockstep::detail::inline reduce

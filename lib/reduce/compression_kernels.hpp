@@ -15,6 +15,7 @@ struct alignas(8) Packet {
 };
 
 struct Compress {
+  static constexpr int chunk = blocks_a_chunk * block_elements / Packet::capacity;
   Packet* packets;
   const float* sums;
   float* residuals;  ///< What earlier steps rounded away, free of the loss scale; may be null.
@@ -51,7 +52,8 @@ struct Compress {
     if (residuals == nullptr) {
       scale = scale_for(threads, part.count, [&](std::int64_t i) { return sum[i]; });
       threads.map(
-          part.count, [scale](T& out, const float& in) { out = T(in * scale); }, packed, sum);
+          part.count, [scale](T& out, const float& in) { out = T(in * scale); },
+          write_only<T>(packed), sum);
     } else {
       // A skipped step's residuals are dropped. An exact zero takes none, so that a tensor that no
       // rank used stays unused.
@@ -77,6 +79,7 @@ LOCKSTEP_KERNEL(Compress);
 
 /// Adds several ranks' packets to the sums, in order; or replaces the sums with one rank's.
 struct Decompress {
+  static constexpr int chunk = Compress::chunk;
   enum Mode { add, replace };
   float* sums;
   const Packet* packets;

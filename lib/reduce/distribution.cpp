@@ -17,11 +17,12 @@ void Mirrors::write(void* values, std::int64_t bytes) const {
 
 ValueDistribution::ValueDistribution(const Model& model) : model_(model) {
   for (const Bucket& bucket : model.layout.buckets())
-    slices_.push_back(model.layout.value_slices(bucket));
+    slices_.push_back(model.layout.slices(bucket, {Layout::Array::values}));
   const SharedMemory* memory = model.team.shared_memory();
   if (memory == nullptr || !model.storage.values_shared()) return;
   constexpr std::int64_t last_level_cache = 32 * mib;
-  mirrors_.fit_in_cache = model.storage.sums().bytes * memory->size() < last_level_cache;
+  mirrors_.fit_in_cache =
+      model.layout.wide_bytes({0, model.blocks.size()}) * memory->size() < last_level_cache;
   const void* const own = model.storage[model.storage.parameters().front()].values;
   for (int step = 1; step < memory->size(); ++step) {
     mirrors_.offsets.push_back(memory->peer((memory->rank() + step) % memory->size(), own) -

@@ -3,18 +3,15 @@
 #include <cstring>
 
 namespace lockstep::detail::inline reduce {
-namespace {
 
-std::byte* end_of(const Block* block) {
-  return advance(block->sum, block->count * size_of(wide_type(block->type)));
-}
-
-}  // namespace
-
-HostAllreduceReducer::HostAllreduceReducer(const Model& model, const SquaredNorms& norms)
-    : AllreduceReducer(model, norms) {
-  for (const Block& block : model.layout.blocks()) by_address_.push_back(&block);
-  std::ranges::sort(by_address_, {}, &Block::sum);
+void HostAllreduceReducer::reserve(bool /*sharded*/) {
+  by_address_.clear();
+  for (std::int64_t index = 0; const Block& block : model.layout.blocks()) {
+    const Addend sum = sums.results().of(block);
+    by_address_.push_back(
+        {advance(sum.data, 0), advance(sum.data, block.count * size_of(sum.type)), index++});
+  }
+  std::ranges::sort(by_address_, {}, &BlockSum::begin);
 }
 
 // Unscaling needs the total weight, long before the statistics are summed.
@@ -28,10 +25,10 @@ Task HostAllreduceReducer::start(const ReducePlan& plan) {
 Task HostAllreduceReducer::reduce(const Bucket& bucket, const ReducePlan& /*plan*/,
                                   Stream /*stream*/) {
   if (defers(bucket)) co_return;
-  const Finish finish = [this](std::byte* sums, std::int64_t bytes) {
-    finish_stretch(sums, bytes);
+  const Finish finish = [this](std::byte* stretch, std::int64_t bytes) {
+    finish_stretch(stretch, bytes);
   };
-  co_await transport.sum_and_finish(bucket.ranges, bucket.type, finish);
+  co_await transport.sum_and_finish(sums.ranges(bucket), bucket.type, finish);
 }
 
 Task HostAllreduceReducer::complete(Goal /*goal*/, const ReducePlan& /*plan*/, Stream stream) {
@@ -39,29 +36,26 @@ Task HostAllreduceReducer::complete(Goal /*goal*/, const ReducePlan& /*plan*/, S
   const Range squares = norms.of_blocks();
   co_await transport.allreduce(Ranges(&squares, 1), f64, Op::sum, stream);
   if (const Bucket& last = model.layout.buckets().back(); defers(last)) {
-    model.kernels().launch(norms.kernel(last.first_block, Goal::gradients),
-                           last.end_block - last.first_block, stream);
+    model.kernels().launch(norms.kernel(last.blocks.first, sums.results(), Goal::gradients),
+                           last.blocks.size(), stream);
   }
 }
 
 // A stretch may begin and end within a block, and hold the padding between tensors.
-void HostAllreduceReducer::finish_stretch(std::byte* sums, std::int64_t bytes) {
-  std::byte* const end = sums + bytes;
-  for (auto next = std::ranges::upper_bound(by_address_, sums, {}, end_of);
-       next != by_address_.end() && (*next)->sum < end; ++next) {
-    Block part = **next;
-    std::byte* const first = std::max(sums, advance(part.sum, 0));
-    part.count =
-        static_cast<int>((std::min(end, end_of(*next)) - first) / size_of(wide_type(part.type)));
-    part.sum = first;
-
-    double square = 0;
-    BlockNorms kernel = norms.kernel(*next - model.layout.blocks().data(), Goal::gradients);
-    double* const total = std::exchange(kernel.squares, &square);
-    kernel.blocks = &part;
-    kernel.scaling.statistics = {&total_weight_};
-    model.kernels().launch(kernel, 1, nullptr);
-    *total = add_by_default(*total, square);
+void HostAllreduceReducer::finish_stretch(std::byte* stretch, std::int64_t bytes) {
+  std::byte* const end = stretch + bytes;
+  Scaling scaling = model.scaling();
+  scaling.statistics = {&total_weight_};
+  for (auto next = std::ranges::upper_bound(by_address_, stretch, {}, &BlockSum::end);
+       next != by_address_.end() && next->begin < end; ++next) {
+    const Block& block = model.layout.blocks()[next->block];
+    if (model.frozen[block.tensor]) continue;
+    const Addend part{std::max(stretch, next->begin), wide_type(block.type)};
+    const std::int64_t count =
+        (std::min(end, next->end) - advance(part.data, 0)) / size_of(part.type);
+    run_vectorised([&] {
+      norms.data()[next->block] += squared_norm(HostThreadGroup(), count, part, scaling, part.data);
+    });
   }
 }
 

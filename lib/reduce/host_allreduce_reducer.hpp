@@ -9,17 +9,24 @@ namespace lockstep::detail::inline reduce {
 /// every rank a pass over all the sums, and costs two small collectives a step.
 class HostAllreduceReducer final : public AllreduceReducer {
  public:
-  HostAllreduceReducer(const Model& model, const SquaredNorms& norms);
+  using AllreduceReducer::AllreduceReducer;
 
+  void reserve(bool sharded) override;
   Task start(const ReducePlan& plan) override;
   Task reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) override;
   Task complete(Goal goal, const ReducePlan& plan, Stream stream) override;
   [[nodiscard]] SumState state_after(Goal /*goal*/) const override { return {.unscaled = true}; }
 
  private:
-  void finish_stretch(std::byte* sums, std::int64_t bytes);
+  struct BlockSum {
+    std::byte* begin;
+    std::byte* end;
+    std::int64_t block;
+  };
 
-  std::vector<const Block*> by_address_;
+  void finish_stretch(std::byte* stretch, std::int64_t bytes);
+
+  std::vector<BlockSum> by_address_;
   double total_weight_ = 0;
 };
 

@@ -9,6 +9,8 @@ library_sources += \
   lib/reduce/distribution.cpp \
   lib/reduce/distribution.hpp \
   lib/reduce/gradient_kernels.hpp \
+  lib/reduce/handed_over.cpp \
+  lib/reduce/handed_over.hpp \
   lib/reduce/host_allreduce_reducer.cpp \
   lib/reduce/host_allreduce_reducer.hpp \
   lib/reduce/ordered/ordered_sum.cpp \
@@ -23,6 +25,8 @@ library_sources += \
   lib/reduce/other_streams.hpp \
   lib/reduce/partitioned_reducer.cpp \
   lib/reduce/partitioned_reducer.hpp \
+  lib/reduce/peer_sum.cpp \
+  lib/reduce/peer_sum.hpp \
   lib/reduce/pipeline.cpp \
   lib/reduce/pipeline.hpp \
   lib/reduce/progress.cpp \
@@ -33,6 +37,9 @@ library_sources += \
   lib/reduce/shared_memory_reducer.cpp \
   lib/reduce/shared_memory_reducer.hpp \
   lib/reduce/statistics_kernels.hpp \
+  lib/reduce/sum_memory.cpp \
+  lib/reduce/sum_memory.hpp \
+  lib/reduce/sums.hpp \
   lib/reduce/table_kernels.hpp \
   lib/reduce/table_sum.cpp \
   lib/reduce/table_sum.hpp \

@@ -6,20 +6,15 @@
 
 namespace lockstep::detail::inline reduce {
 
-void PartitionedReducer::prepare(bool /*sharded*/) {
-  allocate_scratch();
-  connect();
-}
-
-void PartitionedReducer::allocate_scratch() {
+void PartitionedReducer::reserve(bool /*sharded*/) {
   if (scratch_.size() > 0) return;
   // On the host, rounds that fit the cache beat fewer rounds.
   const std::int64_t most = model.device().space() == Space::host ? 4 * mib : 32 * mib;
   const std::int64_t wanted = std::min(2 * model.blocks.size() * checksum_block_bytes, most);
-  TeamState& team = model.team;
+  const TeamState& team = model.team;
   const std::int64_t bytes =
       OrderedReduceScatter::scratch_bytes(team.size(), team.settings().fan_in, wanted);
-  team.agreement().agree([&] { scratch_ = {model.device(), bytes, "reduction"}; });
+  scratch_ = {model.device(), bytes, "reduction"};
 }
 
 // A connection can take hundreds of MiB of a GPU, so only the pairs that exchange a slice get one.
@@ -31,7 +26,8 @@ void PartitionedReducer::connect() {
   std::set<int> from;
   const auto add_peers = [&](const Bucket& bucket) {
     for (const TreeNode& node : by_rank.nodes) {
-      for (const auto& [range, receiver, senders] : messages_at(by_rank, node, bucket.slices)) {
+      for (const auto& [range, receiver, senders] :
+           messages_at(by_rank, node, sums.slices(bucket))) {
         for (const SumPlan::Term sender : senders) {
           if (sender.rank == rank && receiver.rank != rank) to.insert(receiver.rank);
           if (sender.rank != rank && receiver.rank == rank) from.insert(sender.rank);
@@ -49,29 +45,30 @@ void PartitionedReducer::connect() {
 Task PartitionedReducer::reduce_scatter(const Bucket& bucket, const ReducePlan& plan,
                                         std::span<const TreeNode> nodes, Stream stream) {
   const OrderedReduceScatter sum{transport, model.kernels(), scratch_.span(), model.team.rank()};
-  co_await sum.run(plan.order, nodes, plan.partial_sums, bucket.slices, bucket.type, stream);
+  const PartialSums terms = sums.partial_sums(bucket);
+  co_await sum.run(plan.order, nodes, terms, sums.slices(bucket), bucket.type, stream);
 }
 
 Task PartitionedReducer::reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) {
   co_await reduce_scatter(bucket, plan, plan.order.nodes, stream);
-  if (!plan.sharded) co_await transport.allgather(bucket.slices, stream);
+  if (!plan.sharded) co_await transport.allgather(sums.slices(bucket), stream);
 }
 
 Task PartitionedReducer::complete(Goal goal, const ReducePlan& plan, Stream stream) {
   const Bucket& statistics = model.layout.statistics();
   if (model.options.reproducible) {
     co_await reduce_scatter(statistics, plan, plan.order.nodes, stream);
-    co_await transport.allgather(statistics.slices, stream);
+    co_await transport.allgather(sums.slices(statistics), stream);
   } else {
-    co_await transport.allreduce(statistics.ranges, f64, Op::sum, stream);
+    co_await transport.allreduce(sums.ranges(statistics), f64, Op::sum, stream);
   }
-  if (plan.sharded && goal != Goal::shard) {
+  if (plan.sharded && !is_sharded(goal)) {
     for (const Bucket& bucket : model.layout.buckets()) {
-      if (!model.all_frozen(bucket)) co_await transport.allgather(bucket.slices, stream);
+      if (!model.all_frozen(bucket)) co_await transport.allgather(sums.slices(bucket), stream);
     }
   }
-  model.launch_on_blocks(norms.kernel(0, goal), stream);
-  if (goal != Goal::shard) co_return;
+  model.launch_on_blocks(norms.kernel(0, sums.results(), goal), stream);
+  if (!is_sharded(goal)) co_return;
   // Each squared norm is nonzero on one rank at most, so the order of this sum does not matter.
   const Range squares = norms.of_blocks();
   co_await transport.allreduce(Ranges(&squares, 1), f64, Op::sum, stream);

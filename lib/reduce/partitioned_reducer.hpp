@@ -11,24 +11,36 @@ class PartitionedReducer : public Reducer {
   using Reducer::Reducer;
 
   [[nodiscard]] ReduceMethod method() const override { return ReduceMethod::partitioned; }
-  void prepare(bool sharded) override;
+  void reserve(bool sharded) override;
+  void connect() override;
   Task reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) override;
   Task complete(Goal goal, const ReducePlan& plan, Stream stream) override;
 
  protected:
-  /// Collective. Both do nothing the second time.
-  void allocate_scratch();
-  void connect();
   /// Goes through `nodes`, which are those of the plan, less any first ones that are done.
   Task reduce_scatter(const Bucket& bucket, const ReducePlan& plan, std::span<const TreeNode> nodes,
                       Stream stream);
 
   const SumPlan by_rank =
-      SumPlan::by_rank(model.team.size(), model.team.rank(), model.team.settings().fan_in);
+      SumPlan::by_rank(model.team.size(), model.team.rank(), model.team.settings().fan_in,
+                       model.team.topology().node_of_rank);
 
  private:
   DeviceArray<std::byte> scratch_;
   bool connected_ = false;
+};
+
+/// The same with NCCL's own reduce-scatter, for sums whose order is free. That needs no scratch
+/// memory, and no connection between each pair of ranks.
+class NativePartitionedReducer final : public PartitionedReducer {
+ public:
+  using PartitionedReducer::PartitionedReducer;
+
+  void reserve(bool /*sharded*/) override {}
+  void connect() override {}
+  Task reduce(const Bucket& bucket, const ReducePlan& /*plan*/, Stream stream) override {
+    return transport.reduce_scatter(sums.slices(bucket), bucket.type, Op::sum, stream);
+  }
 };
 
 }  // namespace lockstep::detail::inline reduce

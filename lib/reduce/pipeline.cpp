@@ -24,15 +24,17 @@ const char* span_name(ReduceMethod method) {
 
 }  // namespace
 
-Pipeline::Pipeline(const Model& model, Accumulator& accumulator, Tables& tables)
+Pipeline::Pipeline(const Model& model, SumMemory& sums, Accumulator& accumulator, Tables& tables)
     : model_(model),
       team_(model.team),
+      sums_(sums),
       accumulator_(accumulator),
       tables_(tables),
       norms_(model, std::ssize(tables.all())),
-      reducers_(model, norms_),
+      reducers_({model, accumulator, sums, norms_}),
       other_streams_(model.device()),
-      order_(SumPlan::by_rank(team_.size(), team_.rank(), team_.settings().fan_in)),
+      order_(SumPlan::by_rank(team_.size(), team_.rank(), team_.settings().fan_in,
+                              team_.topology().node_of_rank)),
       check_(team_.transport().queues() ? CallLog::Check::later : CallLog::Check::now),
       overlaps_(model.options.overlap && team_.transport().kind() != TransportKind::none &&
                 method() != ReduceMethod::shared_memory),
@@ -57,6 +59,7 @@ Pipeline::~Pipeline() {
 
 void Pipeline::close() {
   std::erase(team_.steps().open, static_cast<OpenStep*>(this));
+  accumulator_.handed_over().forget();
   planned_ = launched_ = false;
   released_ = sent_ = counted_ = 0;
 }
@@ -85,8 +88,7 @@ bool Pipeline::release(std::int64_t buckets, const Contribution& own) {
   if (!by_itself && !team_.monitor().may_progress_mpi()) return false;
   for (; counted_ < buckets; ++counted_) {
     const Bucket& bucket = model_.layout.buckets()[counted_];
-    // The order is not known yet. It matters only to the partitioned reducer, which defers nothing.
-    if (!model_.all_frozen(bucket) && !reducers_.choose({}).defers(bucket))
+    if (!model_.all_frozen(bucket) && !reducers_.choose().defers(bucket))
       ++team_.counters().early_buckets;
   }
   return true;
@@ -101,7 +103,8 @@ std::optional<Error> Pipeline::plan_order(std::vector<Run> runs) {
   } catch (const Error& error) {
     return error;
   }
-  order_ = SumPlan::by_index(runs, team_.rank(), team_.settings().fan_in);
+  order_ =
+      SumPlan::by_index(runs, team_.rank(), team_.settings().fan_in, team_.topology().node_of_rank);
   runs_ = std::move(runs);
   return {};
 }
@@ -125,7 +128,8 @@ Task Pipeline::reduce_buckets(Contribution own) {
     co_return;
   }
 
-  Reducer& reducer = reducers_.choose(order_);
+  co_await reducers_.settle(own);
+  Reducer& reducer = reducers_.choose();
   const ReducePlan settled = plan(own);
   co_await reducer.start(settled);
   const Stream side = team_.streams().side(model_.stream());
@@ -136,8 +140,9 @@ Task Pipeline::reduce_buckets(Contribution own) {
       team_.streams().fork(model_.stream());
       other_streams_.hold(side);
       const auto span = communication_span(team_, "bucket", side);
-      accumulator_.add_last(bucket, own, side);
+      reducer.load(bucket, own, side);
       co_await reducer.reduce(bucket, settled, side);
+      sums_.keep(bucket, side);
       // If a peer is gone, a full GPU queue can block the host long before the step ends.
       if (!reducer.defers(bucket) && !std::exchange(has_deadline, true))
         team_.streams().start_deadline();
@@ -192,56 +197,109 @@ Reduced Pipeline::finish(const Contribution& own, Goal goal, std::string_view ca
   std::optional<Task> buckets = progress_->take();
   team_.steps().order.finished(model_.number);
   const std::shared_ptr<void> on_exit(nullptr, [this](void*) { close(); });
-  if (!buckets) buckets = launch(own, overlaps_ ? overlapped_call() : std::string(call), check_);
-  released_ = std::ssize(model_.layout.buckets());
-  Monitor& monitor = team_.monitor();
   try {
-    if (overlaps_) {
-      compare_beside_buckets(call, check_, [&] { return buckets->poll(); });
-    } else {
-      monitor.wait(
-          [&] { return buckets->poll() && monitor.calls().checked(CallLog::backlog_for(check_)); });
-    }
-    if (refusal_) throw *std::exchange(refusal_, {});
-    const Reduced reduced = complete(own, goal);
+    const bool skips = can_skip_reduction(own, goal);
+    if (!skips) finish_buckets(std::move(buckets), own, call);
+    const Reduced reduced = skips ? skip_reduction(own, goal, call) : complete(own, goal);
     team_.counters().exposed_seconds += now() - start;
     return reduced;
   } catch (const Error&) {
-    if (monitor.failed()) throw;
-    const Range statistics = model_.layout.statistics().ranges.front();
+    if (team_.monitor().failed()) throw;
+    const Range statistics = sums_.ranges(model_.layout.statistics()).front();
     model_.device().zero(statistics.data, statistics.bytes, model_.stream());
     clear();
     throw;
   }
 }
 
+void Pipeline::finish_buckets(std::optional<Task> task, const Contribution& own,
+                              std::string_view call) {
+  if (!task) task = launch(own, overlaps_ ? overlapped_call() : std::string(call), check_);
+  released_ = std::ssize(model_.layout.buckets());
+  if (overlaps_) {
+    compare_beside_buckets(call, check_, [&] { return task->poll(); });
+  } else {
+    Monitor& monitor = team_.monitor();
+    monitor.wait(
+        [&] { return task->poll() && monitor.calls().checked(CallLog::backlog_for(check_)); });
+  }
+  if (refusal_) throw *std::exchange(refusal_, {});
+}
+
+bool Pipeline::can_skip_reduction(const Contribution& own, Goal goal) const {
+  const bool would_lose_precision =
+      goal == Goal::gradients && expects_updates_ && model_.layout.staged().size() > 0;
+  return team_.transport().kind() == TransportKind::none && accumulator_.is_all_in_gradients(own) &&
+         !would_lose_precision;
+}
+
+Reduced Pipeline::skip_reduction(const Contribution& own, Goal goal, std::string_view call) {
+  const Tracer::Span named(team_.tracer(), span_name(method()));
+  team_.monitor().calls().record(call, check_);
+  const Sums sums = accumulator_.in_gradients(own, model_.stream());
+  model_.launch_on_blocks(norms_.kernel(0, sums, goal), model_.stream());
+  return with_tables(unscales(goal) ? Sums{} : sums,
+                     {.unscaled = unscales(goal), .others_cleared = true});
+}
+
 Reduced Pipeline::complete(const Contribution& own, Goal goal) {
-  Reducer& reducer = reducers_.choose(order_);
+  Reducer& reducer = reducers_.choose();
   const Tracer::Span named(team_.tracer(), span_name(reducer.method()));
   const ReducePlan settled = plan(own);
+  if (goal == Goal::gradients && sums_.keeper() != any_owner) goal = Goal::shard_of_gradients;
   team_.streams().fork(model_.stream());
   {
     const Stream side = team_.streams().side(model_.stream());
     const auto span = communication_span(
         team_, reducer.method() == ReduceMethod::shared_memory ? "sum" : "norm", side);
-    accumulator_.add_last(model_.layout.statistics(), own, side);
+    reducer.load(model_.layout.statistics(), own, side);
     team_.monitor().run(reducer.complete(goal, settled, side));
+    if (unscales(goal)) expose(goal, side);
   }
   team_.streams().join(model_.stream());
 
-  const SumState sums = reducer.state_after(goal);
-  if (!tables_.all().empty()) {
-    std::vector<int> ranks(team_.size());
-    std::iota(ranks.begin(), ranks.end(), 0);
-    if (model_.options.reproducible) ranks = ranks_in_index_order(runs_);
-    tables_.reduce(ranks, sums.unscaled, norms_.data() + model_.blocks.size());
-  }
   for (const Bucket& bucket : model_.layout.buckets()) {
     if (team_.transport().kind() == TransportKind::none || model_.all_frozen(bucket)) continue;
     ++team_.counters().buckets;
     team_.counters().reduced_bytes += reducer.bytes_sent(bucket);
   }
-  return {norms_.data(), sums, &tables_};
+  return with_tables(sums_.results(), reducer.state_after(goal));
+}
+
+void Pipeline::expose(Goal goal, Stream stream) {
+  if (const Sums results = sums_.results(); results.place != Sums::Place::gradients) {
+    const ExposeSums kernel{model_.blocks.data(), results, model_.frozen.on_device(),
+                            sums_.keeper()};
+    model_.kernels().launch(kernel, model_.layout.staged().size(), stream);
+  }
+  if (!is_sharded(goal)) return;
+  for (const Bucket& bucket : model_.layout.buckets()) {
+    if (model_.all_frozen(bucket)) continue;
+    const std::vector<Range> slices = model_.layout.slices(bucket, {Layout::Array::gradients});
+    team_.monitor().run(team_.transport().allgather(slices, stream));
+  }
+}
+
+Reduced Pipeline::with_tables(const Sums& sums, SumState state) {
+  if (!tables_.all().empty()) {
+    std::vector<int> ranks(team_.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    if (model_.options.reproducible && team_.size() > 1) ranks = ranks_in_index_order(runs_);
+    tables_.reduce(ranks, state.unscaled, norms_.data() + model_.blocks.size());
+  }
+  return {norms_.data(), sums, state, &tables_};
+}
+
+Reduced Pipeline::take_back(Reduced finished) {
+  finished.state.others_cleared = false;
+  if (finished.sums.place == Sums::Place::gradients) return finished;
+  // An optimizer that was made in the meantime may have moved the sums. They are then zero, so all
+  // is taken from the gradients.
+  finished.sums = sums_.results();
+  if (finished.sums.place == Sums::Place::gradients) return finished;
+  model_.kernels().launch(TakeBackSums{model_.blocks.data(), finished.sums, sums_.keeper()},
+                          model_.layout.staged().size(), model_.stream());
+  return finished;
 }
 
 void Pipeline::clear() {

@@ -11,7 +11,8 @@ namespace lockstep::detail::inline reduce {
 /// What the reduction hands to the verdict and the update.
 struct Reduced {
   const double* squared_norms;  ///< On the device: of each block, then of each table.
-  SumState sums;
+  Sums sums;
+  SumState state;
   Tables* tables;
 };
 
@@ -20,21 +21,22 @@ struct Reduced {
 class Pipeline final : private OpenStep {
  public:
   /// Collective.
-  Pipeline(const Model& model, Accumulator& accumulator, Tables& tables);
+  Pipeline(const Model& model, SumMemory& sums, Accumulator& accumulator, Tables& tables);
   /// Fails the team if other ranks are waiting for the rest of a step.
   ~Pipeline() override;
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
   [[nodiscard]] Reducers& reducers() { return reducers_; }
-  /// The method for a step whose grains are divided as the last one's were.
-  [[nodiscard]] ReduceMethod method() const { return reducers_.choose(order_).method(); }
+  [[nodiscard]] ReduceMethod method() const { return reducers_.choose().method(); }
   [[nodiscard]] OtherStreams& other_streams() { return other_streams_; }
 
   /// Tells the team that a step has begun.
   void open() { team_.steps().open.push_back(this); }
+  /// Says that updates will follow, so that `finish` keeps the full precision of what it exposes.
+  void expect_updates() { expects_updates_ = true; }
   /// Whether `release` is of any use.
-  [[nodiscard]] bool overlaps() const { return overlaps_; }
+  [[nodiscard]] bool overlaps() const override { return overlaps_; }
   /// Lets the first `buckets` buckets leave, because this rank's last grain is done with them.
   /// From one thread at a time. If it returns true, call `nudge`.
   bool release(std::int64_t buckets, const Contribution& own);
@@ -47,6 +49,8 @@ class Pipeline final : private OpenStep {
   /// Collective. `call` holds whatever must match on all ranks. If it throws and the team has not
   /// failed, then it has thrown on every rank, and the step has been discarded.
   Reduced finish(const Contribution& own, Goal goal, std::string_view call);
+  /// Returns the gradients that `finish` exposed, with the caller's changes, for an update.
+  Reduced take_back(Reduced finished);
   /// Collective. Compares a call that is part of a step with the other ranks'.
   void compare(std::string_view call) { team_.collectives().compare(call, check_); }
   /// Zeroes the gradients.
@@ -66,14 +70,24 @@ class Pipeline final : private OpenStep {
                               const std::function<bool()>& advance);
   /// Returns the error if the ranks' grains overlap.
   std::optional<Error> plan_order(std::vector<Run> runs);
+  /// Waits for all the buckets. `task` is empty if none has been released.
+  void finish_buckets(std::optional<Task> task, const Contribution& own, std::string_view call);
   Reduced complete(const Contribution& own, Goal goal);
+  /// Shows the caller, in the gradients, the sums that have met this goal.
+  void expose(Goal goal, Stream stream);
+  /// A rank that is alone has nothing to add, so its norm and its update can read its grain where
+  /// it lies.
+  [[nodiscard]] bool can_skip_reduction(const Contribution& own, Goal goal) const;
+  Reduced skip_reduction(const Contribution& own, Goal goal, std::string_view call);
+  Reduced with_tables(const Sums& sums, SumState state);
   [[nodiscard]] ReducePlan plan(const Contribution& own) const {
-    return {order_, accumulator_.partial_sums(), own.weight, reducers_.sharded()};
+    return {order_, own.weight, reducers_.sharded()};
   }
   void close();
 
   const Model& model_;
   TeamState& team_;
+  SumMemory& sums_;
   Accumulator& accumulator_;
   Tables& tables_;
   SquaredNorms norms_;
@@ -86,6 +100,7 @@ class Pipeline final : private OpenStep {
   /// Whether buckets can leave with no MPI call, on any thread, before the call has been compared.
   const bool only_queues_;
 
+  bool expects_updates_ = false;
   bool launched_ = false;
   std::atomic<bool> planned_ = false;
   std::atomic<std::int64_t> released_ = 0, sent_ = 0;  ///< Buckets, counted from the first.

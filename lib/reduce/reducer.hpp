@@ -1,25 +1,30 @@
 // The interface behind which gradients are summed over the ranks, and the values that cross it.
 #pragma once
 
-#include "model/model.hpp"
+#include "reduce/accumulator.hpp"
 #include "reduce/gradient_kernels.hpp"
-#include "reduce/ordered/reduce_scatter.hpp"
 
 namespace lockstep::detail::inline reduce {
 
 /// What a reduction is to leave behind.
 enum class Goal {
-  gradients,  ///< On every rank, every sum, unscaled for the caller.
-  sums,       ///< On every rank, every sum, for the optimizer.
-  shard,      ///< On each rank, the sums that it owns.
+  gradients,           ///< On every rank, every sum, unscaled for the caller.
+  sums,                ///< On every rank, every sum, for the optimizer.
+  shard,               ///< On each rank, the sums that it owns.
+  shard_of_gradients,  ///< The same, unscaled.
 };
+constexpr bool unscales(Goal goal) {
+  return goal == Goal::gradients || goal == Goal::shard_of_gradients;
+}
+constexpr bool is_sharded(Goal goal) {
+  return goal == Goal::shard || goal == Goal::shard_of_gradients;
+}
 
 /// What is settled before a step's first bucket leaves.
 struct ReducePlan {
-  const SumPlan& order;             ///< Of the additions, for a reducer that fixes it.
-  const PartialSums& partial_sums;  ///< This rank's terms.
-  double weight;                    ///< Of this rank's grains.
-  bool sharded;                     ///< Whether only its owner is expected to need a block's sum.
+  const SumPlan& order;  ///< Of the additions, for a reducer that fixes it.
+  double weight;         ///< Of this rank's grains.
+  bool sharded;          ///< Whether only its owner is expected to need a block's sum.
 };
 
 /// The state in which a reduction has left the dense sums.
@@ -42,13 +47,14 @@ class SquaredNorms {
     return {.data = data(), .bytes = model_.blocks.size() * size_of(f64), .shared = memory_.shared};
   }
   /// The kernel that fills them in from block `first` on. It needs the reduced statistics.
-  [[nodiscard]] BlockNorms kernel(std::int64_t first, Goal goal) const {
+  [[nodiscard]] BlockNorms kernel(std::int64_t first, const Sums& sums, Goal goal) const {
     return {.blocks = model_.blocks.data() + first,
+            .sums = sums,
             .squares = data() + first,
             .frozen = model_.frozen.on_device(),
-            .owner = goal == Goal::shard ? model_.team.rank() : any_owner,
+            .owner = is_sharded(goal) ? model_.team.rank() : any_owner,
             .scaling = model_.scaling(),
-            .unscales = goal == Goal::gradients};
+            .unscales = unscales(goal)};
   }
 
  private:
@@ -56,25 +62,44 @@ class SquaredNorms {
   Allocation memory_;
 };
 
-/// One way to sum the dense gradients and the statistics over the ranks. A step calls `start`,
-/// `reduce` for each bucket that is not frozen, and `complete`. All three are collective.
+/// What every reducer of a replica works with.
+struct ReducerParts {
+  const Model& model;
+  Accumulator& accumulator;
+  SumMemory& sums;
+  const SquaredNorms& norms;
+};
+
+/// One way to sum the dense gradients and the statistics over the ranks. A step calls `start`;
+/// `load` and `reduce` for each bucket that is not frozen; `load` for the statistics; and
+/// `complete`. All but `load` are collective.
 class Reducer {
  public:
-  Reducer(const Model& model, const SquaredNorms& norms)
-      : model(model), norms(norms), transport(model.team.transport()) {}
+  explicit Reducer(const ReducerParts& parts)
+      : model(parts.model),
+        accumulator(parts.accumulator),
+        sums(parts.sums),
+        norms(parts.norms),
+        transport(model.team.transport()) {}
   virtual ~Reducer() = default;
   Reducer(const Reducer&) = delete;
   Reducer& operator=(const Reducer&) = delete;
 
   [[nodiscard]] virtual ReduceMethod method() const = 0;
-  /// Collective, between steps. Takes the memory and the connections that steps will need.
-  virtual void prepare(bool /*sharded*/) {}
+  /// Takes the memory that steps will need, once the buckets have their operands.
+  virtual void reserve(bool /*sharded*/) {}
+  /// Collective, after `reserve`. Makes the connections that steps will need.
+  virtual void connect() {}
 
   virtual Task start(const ReducePlan& /*plan*/) { return {}; }
+  /// Puts this rank's grains where the reducer reads them.
+  virtual void load(const Bucket& bucket, const Contribution& own, Stream stream) {
+    accumulator.add_last(bucket, own, stream);
+  }
   virtual Task reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) = 0;
   /// Meets `goal`, and leaves the summed statistics and every block's squared norm on every rank.
   virtual Task complete(Goal goal, const ReducePlan& plan, Stream stream) = 0;
-  [[nodiscard]] virtual SumState state_after(Goal goal) const { return {goal == Goal::gradients}; }
+  [[nodiscard]] virtual SumState state_after(Goal goal) const { return {unscales(goal)}; }
 
   /// Whether `reduce` leaves this bucket for `complete`.
   [[nodiscard]] virtual bool defers(const Bucket& /*bucket*/) const { return false; }
@@ -84,6 +109,8 @@ class Reducer {
 
  protected:
   const Model& model;
+  Accumulator& accumulator;
+  SumMemory& sums;
   const SquaredNorms& norms;
   Transport& transport;
 };

@@ -89,8 +89,9 @@ struct RowNorms {
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Stretch part(job, count);
     with_wide_type(type, [&]<class W>() {
-      const double square =
-          squared_norm(threads, part.count, as<W>(merged) + part.first, scaling, unscales);
+      W* const sums = as<W>(merged) + part.first;
+      const double square = squared_norm(threads, part.count, {sums, dtype_of<W>()}, scaling,
+                                         unscales ? sums : nullptr);
       if (threads.leads()) squares[job] = square;
     });
   }

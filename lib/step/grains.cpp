@@ -37,12 +37,21 @@ void Grains::require_grain(std::string_view call) const {
   }
 }
 
+bool Grains::holds_means_in_place() const {
+  return model_.options.grain == Reduction::mean && accumulates_in_place(model_.options);
+}
+
 void Grains::check_next_grain(const Grain& grain) const {
   check_weight(grain.weight);
   if (open_ && grain_.last) {
     fail(ErrorCode::invalid_state,
          "begin came after this rank's last grain. Finish the step first, or give every grain but "
          "the last `last = false`.");
+  }
+  if (open_ && grain.weight == 0 && grain_.weight != 0 && holds_means_in_place()) {
+    fail(ErrorCode::unsupported,
+         "a grain of weight 0 came after others, but means that accumulate in place cannot be told "
+         "apart again. Leave that grain out, or accumulate exactly.");
   }
   if (!model_.options.reproducible) return;
   require(grain.index >= 0 && grain.index < Run::max_index, "{} is not a valid index for a grain",
@@ -83,14 +92,17 @@ void Grains::begin(const Grain& grain) {
     if (open_ && capture_.id != 0 && capture_.id != capture) refuse_capture(capture_.call);
     check_next_grain(grain);
     if (open_) {
+      accumulator_.reserve(grains_);
       end_grain({});
-      accumulator_.add_gradients(so_far());
+      accumulator_.add_gradients(so_far(), grain.weight);
       earlier_weight_ = so_far().weight;
+      any_earlier_weight_ = any_earlier_weight_ || grain_.weight != 0;
     } else {
       readiness_.start_step();
       pipeline_.open();
       grains_ = {grain.index, 0};
       earlier_weight_ = 0;
+      any_earlier_weight_ = false;
       began_in_capture_ = true;
       began_ = now();
     }
@@ -122,6 +134,11 @@ void Grains::set_weight(double weight) {
   if (weight_is_used_) {
     fail(ErrorCode::invalid_state, "set_weight came after the grain's first ready or add_rows");
   }
+  if (weight != grain_.weight && any_earlier_weight_ && holds_means_in_place()) {
+    fail(ErrorCode::unsupported,
+         "set_weight came in a grain after the first, but means that accumulate in place need each "
+         "weight before the grain adds anything. Give it to begin, or accumulate exactly.");
+  }
   note_capture("set_weight was captured");
   grain_.weight = weight;
 }
@@ -136,14 +153,38 @@ void Grains::add_loss(double loss) {
 void Grains::ready(TensorId id, Stream stream) {
   const TensorSpec& spec = *model_.at(id).spec;
   require(spec.trained(), "\"{}\" is not trained, so it cannot be made ready", spec.name);
+  mark_ready(id, nullptr, stream, "ready");
+}
+
+void Grains::hand_over(TensorId id, void* gradient, Stream stream) {
+  const Stored& tensor = model_.at(id);
+  const TensorSpec& spec = *tensor.spec;
+  require(spec.dense(), "\"{}\" has no dense gradient to hand over: {}", spec.name,
+          spec.trained() ? "a table takes add_rows" : "it is not trained");
+  if (tensor.count == 0 || gradient == tensor.gradient)
+    return mark_ready(id, nullptr, stream, "hand_over");
+  model_.device().require_own(gradient, "the gradient given to hand_over");
+  require(reinterpret_cast<std::uintptr_t>(gradient) % size_of(spec.gradient_type) == 0,
+          "the gradient of \"{}\" that was given to hand_over is not aligned for {}", spec.name,
+          name_of(spec.gradient_type));
+  mark_ready(id, model_.frozen[id] ? nullptr : gradient, stream, "hand_over");
+}
+
+void Grains::mark_ready(TensorId id, void* handed, Stream stream, std::string_view call) {
   {
     const std::scoped_lock lock(mutex_);
-    require_grain("ready");
-    // A graph that holds only the backward pass has joined its streams by the time that it ends.
-    if (stream != model_.stream() && (began_in_capture_ || !model_.device().capturing(stream))) {
-      pipeline_.other_streams().note(stream);
-    }
+    require_grain(call);
     readiness_.mark_ready(id);
+    // A graph that holds only the backward pass has joined its streams by the time that it ends.
+    // Its replays will not call `hand_over` again, so it must add the gradient itself.
+    const bool in_partial_graph = !began_in_capture_ &&
+                                  (handed != nullptr || stream != model_.stream()) &&
+                                  model_.device().capturing(stream);
+    if (handed != nullptr) {
+      HandedOver& handed_over = accumulator_.handed_over();
+      in_partial_graph ? handed_over.add_now(id, handed, stream) : handed_over.note(id, handed);
+    }
+    if (stream != model_.stream() && !in_partial_graph) pipeline_.other_streams().note(stream);
     weight_is_used_ = true;
     if (!grain_.last || !pipeline_.overlaps()) return;
     if (!pipeline_.release(readiness_.complete_buckets(), so_far())) return;

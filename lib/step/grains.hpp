@@ -19,10 +19,11 @@ class Grains {
   void require_between_steps(std::string_view call) const;
 
   void begin(const Grain& grain);
-  // These four may come from any thread.
+  // These five may come from any thread.
   void set_weight(double weight);
   void add_loss(double loss);
   void ready(TensorId id, Stream stream);
+  void hand_over(TensorId id, void* gradient, Stream stream);
   void add_rows(TensorId id, const std::int64_t* indices, const void* values, std::int64_t count,
                 std::int64_t first_row);
 
@@ -31,6 +32,11 @@ class Grains {
 
  private:
   void check_next_grain(const Grain& grain) const;
+  /// Whether the gradient holds the means of earlier grains, if there are any, in units of the
+  /// current grain's weight.
+  [[nodiscard]] bool holds_means_in_place() const;
+  /// `handed` is null unless the gradient is in the caller's memory.
+  void mark_ready(TensorId id, void* handed, Stream stream, std::string_view call);
   void require_grain(std::string_view call) const;
   [[noreturn]] void refuse_capture(std::string_view what) const;
   void note_capture(const char* call);
@@ -54,6 +60,7 @@ class Grains {
   } capture_;
   bool began_in_capture_ = false;  ///< Whether every grain of the step did.
   double earlier_weight_ = 0;
+  bool any_earlier_weight_ = false;  ///< Even if the earlier grains' weights cancel.
   double loss_ = 0;
   bool weight_is_used_ = false;
   double began_ = 0;

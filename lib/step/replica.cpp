@@ -44,7 +44,12 @@ void* Replica::gradient(TensorId id) const {
   const Stored& stored = model_of(*this).at(id);
   require(stored.spec->dense(), "\"{}\" has no dense gradient: {}", stored.spec->name,
           stored.spec->trained() ? "a table takes add_rows" : "it is not trained");
+  ++state_of(*this).gradient_requests();
   return stored.gradient;
+}
+
+std::int64_t detail::gradient_requests(const Replica& replica) {
+  return state_of(replica).gradient_requests();
 }
 
 void* Replica::values_as(TensorId id, DType type) const {
@@ -94,6 +99,11 @@ double* Replica::loss_slot() const { return &model_of(*this).history.data()->los
 const float* Replica::loss_scale() const { return &model_of(*this).history.data()->loss_scale; }
 void Replica::ready(TensorId id) { ready(id, stream()); }
 void Replica::ready(TensorId id, Stream stream) { state_of(*this).grains().ready(id, stream); }
+
+void Replica::hand_over(TensorId id, void* gradient) { hand_over(id, gradient, stream()); }
+void Replica::hand_over(TensorId id, void* gradient, Stream stream) {
+  state_of(*this).grains().hand_over(id, gradient, stream);
+}
 
 void Replica::add_rows(TensorId id, const std::int64_t* indices, const void* values,
                        std::int64_t count, std::int64_t first_row) {

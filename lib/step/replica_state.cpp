@@ -5,9 +5,10 @@ namespace lockstep::detail::inline step {
 ReplicaState::ReplicaState(std::shared_ptr<TeamState> team, const std::vector<Tensor>& tensors,
                            const ReplicaOptions& options)
     : ModelState(std::move(team), tensors, options),
-      accumulator_(model()),
+      sums_(model()),
+      accumulator_(model(), sums_),
       tables_(model()),
-      pipeline_(model(), accumulator_, tables_),
+      pipeline_(model(), sums_, accumulator_, tables_),
       grains_(model(), accumulator_, tables_, pipeline_),
       judge_(model(), tables_) {}
 
@@ -59,8 +60,6 @@ void ReplicaState::finish() {
   start_step(call);
   const Reduced reduced = pipeline_.finish(grains_.accumulate(), Goal::gradients, call);
   judge_.decide(reduced);
-  if (model().has_staged_gradients)
-    model().launch_on_blocks(ExposeSums{model().blocks.data()}, stream());
   finished_ = reduced;
   end_step();
 }
@@ -69,9 +68,7 @@ Reduced ReplicaState::take_back(std::string_view call) {
   pipeline_.require_finishable(call);
   announce(ReplicaEvent::access);
   pipeline_.compare(call);
-  if (model().has_staged_gradients)
-    model().launch_on_blocks(TakeBackSums{model().blocks.data()}, stream());
-  const Reduced reduced = finished_.value_or(Reduced{});
+  const Reduced reduced = pipeline_.take_back(finished_.value_or(Reduced{}));
   finished_.reset();
   return reduced;
 }

@@ -19,6 +19,8 @@ class ReplicaState final : public ModelState {
   [[nodiscard]] Judge& judge() { return judge_; }
   [[nodiscard]] Tables& tables() { return tables_; }
 
+  [[nodiscard]] std::atomic<std::int64_t>& gradient_requests() { return gradient_requests_; }
+
   /// The host's checks before the collective part of a step, and its bookkeeping afterwards.
   void start_step(std::string_view call);
   void end_step();
@@ -40,6 +42,7 @@ class ReplicaState final : public ModelState {
   void restored() override;
 
  private:
+  SumMemory sums_;
   Accumulator accumulator_;
   Tables tables_;
   Pipeline pipeline_;
@@ -48,6 +51,7 @@ class ReplicaState final : public ModelState {
   std::optional<Reduced> finished_;
   std::optional<Error> skipping_;
   std::int64_t steps_ = 0;
+  std::atomic<std::int64_t> gradient_requests_ = 0;
 };
 
 }  // namespace lockstep::detail::inline step

@@ -1,11 +1,9 @@
 #include "team/bootstrap.hpp"
 
-#include <sched.h>
-
-#include <bit>
 #include <cmath>
 
 #include "base/access.hpp"
+#include "team/cores.hpp"
 #include "transport/mpi/mpi_transport.hpp"
 #include "transport/nccl/nccl_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
@@ -18,15 +16,18 @@ void notice(const Agreement& agreement, std::string_view message) {
   if (agreement.rank() == 0) warn(message);
 }
 
-/// The cores on which any of the node's ranks may run.
-int count_cores(Agreement& agreement, const Comm& node) {
-  cpu_set_t mine{};
-  if (sched_getaffinity(0, sizeof mine, &mine) != 0) CPU_ZERO(&mine);
-  const auto words = std::bit_cast<std::array<std::int64_t, sizeof mine / 8>>(mine);
-  const Pending all = agreement.monitor().wait(node.allreduce(words, MPI_BOR));
-  int cores = 0;
-  for (const std::uint64_t word : all.values<std::uint64_t>()) cores += std::popcount(word);
-  return cores;
+/// Zeros, unless the team has several nodes, each with consecutive ranks, and some with several.
+std::vector<int> consecutive_nodes(Agreement& agreement, const Topology& topology) {
+  std::vector<int> nodes(agreement.size());
+  if (topology.nodes == 1 || topology.most_on_a_node == 1) return nodes;
+  const std::array own = {topology.node.rank()};
+  const std::vector<int> places = agreement.allgather_values<int>(own);
+  for (std::size_t rank = 1; rank < places.size(); ++rank) {
+    if (places[rank] != 0 && places[rank] != places[rank - 1] + 1)
+      return std::vector<int>(places.size());
+    nodes[rank] = nodes[rank - 1] + (places[rank] == 0 ? 1 : 0);
+  }
+  return nodes;
 }
 
 void connect_hosts(Transports& transports, Agreement& agreement, const Topology& topology,
@@ -184,7 +185,13 @@ Topology survey(Agreement& agreement) {
       static_cast<int>(agreement.allreduce(topology.node.rank() == 0 ? 1 : 0, MPI_SUM));
   topology.fewest_on_a_node = static_cast<int>(agreement.allreduce(topology.node.size(), MPI_MIN));
   topology.most_on_a_node = static_cast<int>(agreement.allreduce(topology.node.size(), MPI_MAX));
-  topology.crowded = topology.node.size() > count_cores(agreement, topology.node);
+  topology.node_of_rank = consecutive_nodes(agreement, topology);
+  topology.cores = bound_cores();
+  const Pending gathered =
+      agreement.monitor().wait(topology.node.allgather(bytes_of<cpu_set_t>({&topology.cores, 1})));
+  const std::vector<cpu_set_t> node = gathered.values<cpu_set_t>();
+  topology.share_of_cores = share_of_cores(topology.cores, node);
+  topology.crowded = topology.node.size() > count_cores(node);
   return topology;
 }
 

@@ -13,6 +13,10 @@ struct Topology {
   int fewest_on_a_node = 1;
   int most_on_a_node = 1;
   bool crowded = false;  ///< Whether this node's ranks outnumber the cores that they may use.
+  /// For sums that stay within a node first. All are 0 where that would not help.
+  std::vector<int> node_of_rank = {};
+  cpu_set_t cores = {};  ///< That this rank is bound to.
+  int share_of_cores = 1;
 };
 
 /// How the GPUs of a node's ranks are related, from the best case for NCCL to the worst.

@@ -9,15 +9,25 @@ void Collectives::enter(std::string_view call) {
 
 void Collectives::enter_mid_step(std::string_view call, CallLog::Check check) {
   flush_open_step(call);
-  compare(call, check);
+  record(call, check);
+  // Another rank may have released a bucket where this one has not.
+  if (std::ranges::any_of(steps_.open, &OpenStep::overlaps)) monitor_.calls().mark_mid_step();
+  await_check(check);
 }
 
 void Collectives::compare(std::string_view call, CallLog::Check check) {
+  record(call, check);
+  await_check(check);
+}
+
+void Collectives::record(std::string_view call, CallLog::Check check) {
   monitor_.check_collective();
   on_call_.run();
-  CallLog& calls = monitor_.calls();
-  calls.record(call, check);
-  monitor_.wait([&] { return calls.checked(CallLog::backlog_for(check)); });
+  monitor_.calls().record(call, check);
+}
+
+void Collectives::await_check(CallLog::Check check) {
+  monitor_.wait([&] { return monitor_.calls().checked(CallLog::backlog_for(check)); });
 }
 
 void Collectives::require_no_open_step(std::string_view call) const {

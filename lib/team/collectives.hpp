@@ -50,6 +50,8 @@ class Collectives {
   }
 
  private:
+  void record(std::string_view call, CallLog::Check check);
+  void await_check(CallLog::Check check);
   void flush_open_step(std::string_view call);
 
   Monitor& monitor_;

@@ -7,6 +7,8 @@ library_sources += \
   lib/team/collectives.hpp \
   lib/team/context_audit.cpp \
   lib/team/context_audit.hpp \
+  lib/team/cores.cpp \
+  lib/team/cores.hpp \
   lib/team/placement.cpp \
   lib/team/placement.hpp \
   lib/team/steps.hpp \

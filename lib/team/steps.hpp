@@ -15,6 +15,8 @@ class OpenStep {
  public:
   virtual ~OpenStep() = default;
 
+  /// Whether `ready` may start it communicating.
+  [[nodiscard]] virtual bool overlaps() const = 0;
   /// Whether it has started to communicate.
   [[nodiscard]] virtual bool launched() const = 0;
   /// Collective. Sends the buckets that `ready` has released, so that `call` can follow

@@ -36,6 +36,7 @@ int Team::nodes() const { return Access::state(*this)->topology().nodes; }
 std::string Team::host() const { return Access::state(*this)->monitor().hosts()[rank()]; }
 DeviceKind Team::device() const { return gpu() < 0 ? DeviceKind::cpu : DeviceKind::cuda; }
 int Team::gpu() const { return Access::state(*this)->device().gpu(); }
+int Team::threads() const { return Access::state(*this)->threads(); }
 TransportKind Team::transport() const { return Access::state(*this)->transport().kind(); }
 
 void Team::wait() {

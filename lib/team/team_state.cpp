@@ -46,6 +46,7 @@ void TeamState::set_up(const TeamOptions& options) {
   agreement_->agree([&] {
     tracer_ = std::make_unique<Tracer>(*device_, *monitor_, settings_, tracing);
     if (tracing && rank() == 0) tracer_->require_writable();
+    device_->use_threads(threads(), topology_.cores);
     streams_.emplace(*device_, *monitor_, transport().kind());
     collectives_.emplace(*monitor_, *streams_, steps_, transport().kind());
     if (const std::string strays = audit_->report(); !strays.empty()) warn(strays);
@@ -76,6 +77,11 @@ void TeamState::watch_nccl() {
   monitor_->calls().check_with_neighbours();
   collectives_->compare("set-up");
   monitor_->watchdog().watch(transport(), [this] { return device_->make_event(false); });
+}
+
+int TeamState::threads() const {
+  if (device_->space() == Space::device) return 1;
+  return settings_.threads > 0 ? settings_.threads : topology_.share_of_cores;
 }
 
 Transport& TeamState::transport(Space space) const {

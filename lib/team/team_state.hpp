@@ -31,6 +31,8 @@ class TeamState {
   /// The LOCKSTEP_* variables, with the team's options over them.
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] Device& device() const { return *device_; }
+  /// Of this rank's passes over the replicas.
+  [[nodiscard]] int threads() const;
   [[nodiscard]] Monitor& monitor() const { return *monitor_; }
   [[nodiscard]] Agreement& agreement() { return *agreement_; }
   [[nodiscard]] Collectives& collectives() { return *collectives_; }

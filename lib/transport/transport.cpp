@@ -55,6 +55,15 @@ Task doubling_allgather(Transport& transport, Ranges parts, int rank, int ranks)
   }
 }
 
+Task ring_allgather(Transport& transport, Ranges parts, int rank, int ranks) {
+  const auto behind = [&](int distance) { return (rank - distance + ranks) % ranks; };
+  for (int round = 0; round + 1 < ranks; ++round) {
+    const std::vector<Range> sends = messages_for(parts, behind(round), 1, ranks, behind(-1));
+    const std::vector<Range> receives = messages_for(parts, behind(round + 1), 1, ranks, behind(1));
+    co_await transport.alltoall(sends, receives, nullptr);
+  }
+}
+
 std::unique_ptr<Transport> make_lone_transport(Device& device) {
   return std::make_unique<LoneTransport>(device);
 }

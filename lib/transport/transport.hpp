@@ -133,6 +133,10 @@ class Batches {
 /// and in each round doubles the number of ranks whose parts it has.
 Task doubling_allgather(Transport& transport, Ranges parts, int rank, int ranks);
 
+/// An all-gather in which each part goes round the ranks in order. That takes more rounds, but with
+/// consecutive ranks on a node, a part leaves each node only once.
+Task ring_allgather(Transport& transport, Ranges parts, int rank, int ranks);
+
 /// Cuts an array into a slice for each rank, leaving out the empty ones.
 std::vector<Range> even_slices(Range whole, DType type, int ranks);
 

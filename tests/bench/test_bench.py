@@ -14,6 +14,7 @@ TINY = ("--shrink", 500, "--seconds", 0)
 CASES = {
     "allreduce": {"gradients", "buffer_1KiB", "buffer_2MiB"},
     "update": {"resnet50"},
+    "gradients": {"bf16_means", "f32_handed_over", "grain_in_place", "reproducible_3", "threads"},
     "step": {"network"},
     "replicate": {"gpt2"},
     "sparse": {"reduce_1M", "reduce_10M", "step_1M", "step_10M"},
@@ -80,7 +81,7 @@ def test_a_failed_save_ends_the_suite_with_its_error(run, mpi_command, tmp_path)
         pytest.skip("cannot mount a private file system")
     suite = mpi_command(2, "lockstep", "bench", "checkpoint", *TINY, "--dir", tmp_path)
     result = run(*unshare, "sh", "-ec", f"{shlex.join(mount)}; {shlex.join(suite)}", status=1)
-    assert "restore" in result.stdout
+    assert "first_save" in result.stdout
     assert "was not saved" in result.stderr
     assert "No space left on device" in result.stderr
 
@@ -112,7 +113,7 @@ def test_bad_arguments(run, tmp_path, arguments, status, message):
 
 def test_pytorch_joins_the_rows_of_the_same_work(script, program, tmp_path):
     pytest.importorskip("torch")
-    parts = ["gradients-cpu-2", "step-cpu-2", "replicate-cpu-2", "sparse-cpu-2"]
+    parts = ["allreduce-cpu-2", "step-cpu-2", "replicate-cpu-2", "sparse-cpu-2"]
     launcher = ["--lockstep", program("lockstep"), "--mpiexec", " ".join(launch.MPIEXEC)]
     script("compare.py", "out", *parts, *launcher, *TINY)
     rows = json.loads((tmp_path / "out" / "results.json").read_text())
@@ -134,7 +135,7 @@ def failing_part(script, tmp_path):
     """Runs a part whose launcher fails, in a folder that has one row from this machine."""
 
     def run_part(*options, status=1):
-        arguments = [".", "gradients-cpu-2", "--mpiexec", "false", *options]
+        arguments = [".", "allreduce-cpu-2", "--mpiexec", "false", *options]
         return script("compare.py", *arguments, status=status)
 
     run_part()
@@ -163,7 +164,7 @@ def test_pytorch_on_other_work_fails_the_part(script, program, tmp_path):
     launcher = tmp_path / "launcher"
     launcher.write_text(f'#!/bin/bash\nexec {shlex.join(launch.MPIEXEC)} "${{@:1:$#-1}}" 250\n')
     launcher.chmod(0o755)
-    options = ["gradients-cpu-2", "--lockstep", program("lockstep"), "--mpiexec", launcher, *TINY]
+    options = ["allreduce-cpu-2", "--lockstep", program("lockstep"), "--mpiexec", launcher, *TINY]
     output = script("compare.py", "out", *options, status=1).stdout
     assert "No row of Lockstep's has the same work" in output
     assert "PyTorch gave no torch_gloo for allreduce/gradients" in output
@@ -189,7 +190,7 @@ def test_verdicts(script, tmp_path, case, ms, baselines, mark):
 
 
 def test_a_failed_part_loses_no_results_and_ratios_are_judged(script, failing_part):
-    assert "Did not finish: gradients-cpu-2" in failing_part().stdout
+    assert "Did not finish: allreduce-cpu-2" in failing_part().stdout
 
     whole, pieces, gloo = script("targets.py", "results.json").stdout.splitlines()
     assert whole.startswith("met")

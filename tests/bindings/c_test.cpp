@@ -121,6 +121,27 @@ BOOST_AUTO_TEST_CASE(amsgrad_divides_by_the_largest_gradient_so_far) {
   BOOST_TEST(weights[0] == 1 - 1 - 0.25, boost::test_tools::tolerance(1e-6));
 }
 
+BOOST_AUTO_TEST_CASE(gradients_are_handed_over_and_added_in_place) {
+  BOOST_TEST(lockstep_team_threads(team) >= 1);
+  const lockstep_tensor tensor = lockstep_parameter("w", LOCKSTEP_BF16, 0, nullptr);
+  lockstep_replica_options options = lockstep_replica_defaults();
+  options.result = LOCKSTEP_SUM;
+  options.accumulation = LOCKSTEP_ACCUMULATE_IN_PLACE;
+  lockstep_replica* narrow = nullptr;
+  OK(lockstep_replica_create(team, &tensor, 1, &options, &narrow));
+  // In bf16 these are 256 and 1, and 257 rounds to 256.
+  std::uint16_t large = 0x4380, small = 0x3f80;
+  for (int i = 0; i < 3 && rank() == 0; ++i) {
+    const lockstep_grain grain = {i, 1, i == 2, 0, nullptr, 0};
+    OK(lockstep_replica_begin(narrow, &grain));
+    OK(i == 0 ? lockstep_replica_hand_over(narrow, 0, &large)
+              : lockstep_replica_hand_over_on(narrow, 0, &small, nullptr));
+  }
+  OK(lockstep_replica_finish(narrow));
+  BOOST_TEST(*static_cast<std::uint16_t*>(lockstep_replica_gradient(narrow, 0)) == 0x4380);
+  OK(lockstep_replica_destroy(&narrow));
+}
+
 BOOST_AUTO_TEST_CASE(an_observer_can_refuse_a_step) {
   const auto refuse_once = [](lockstep_event /*event*/, void* refuses) -> lockstep_status {
     if (!std::exchange(*static_cast<bool*>(refuses), false)) return LOCKSTEP_OK;

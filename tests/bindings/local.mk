@@ -69,6 +69,7 @@ tests_bindings_torch_adapter_test_SOURCES = \
   tests/bindings/torch/adapter_test.cpp \
   tests/bindings/torch/fixture.hpp \
   tests/bindings/torch/gan_cases.hpp \
+  tests/bindings/torch/habit_cases.hpp \
   tests/bindings/torch/layout_cases.hpp
 tests_bindings_torch_adapter_test_CPPFLAGS = $(AM_CPPFLAGS) $(TORCH_CPPFLAGS)
 tests_bindings_torch_adapter_test_CXXFLAGS = $(torch_cxxflags)

@@ -117,7 +117,7 @@ BOOST_AUTO_TEST_CASE(the_old_checkpoint_goes_only_once_the_new_one_is_on_disk) {
 BOOST_AUTO_TEST_CASE(staging_memory_has_a_cap_past_which_a_save_streams) {
   const Blob large(world(), 100 * block);
   large.fill(1);
-  Checkpoints checkpoints(world(), folder(), {.staging_bytes = 4 * block});
+  Checkpoints checkpoints(world(), folder(), {.staging_bytes = 4 * block, .gpu_staging_bytes = 0});
   checkpoints.track_array("large", large.data(), u8, {large.bytes()});
   checkpoints.save(1);
   large.fill(2);

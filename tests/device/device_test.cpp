@@ -9,6 +9,7 @@
 #include "device/host/combine.hpp"
 #include "device/host/copy_past_cache.hpp"
 #include "device/launcher.hpp"
+#include "optimizer/update_kernels.hpp"
 #include "support/checks.hpp"
 #include "support/dice.hpp"
 #include "support/test.hpp"
@@ -131,12 +132,16 @@ BOOST_AUTO_TEST_CASE(writes_and_additions_may_be_longer_than_one_launch) {
   const DeviceArray<float> sum = upload(std::vector<float>(count, 1000));
   const DeviceArray<float> result = upload(std::vector<float>(count, 7));
   std::vector<Addition> additions(2 * detail::Add::capacity, {sum.data(), ones.data()});
-  additions.push_back({sum.data(), ones.data(), Addition::take});
   additions.push_back({result.data(), sum.data(), Addition::move});
   device->kernels().add(additions, count, f32, nullptr);
-  BOOST_TEST(std::ranges::count(download(result), 1001 + 2 * detail::Add::capacity) == count);
-  BOOST_TEST(std::ranges::count(download(ones), 0) == count);
+  BOOST_TEST(std::ranges::count(download(result), 1000 + 2 * detail::Add::capacity) == count);
+  BOOST_TEST(std::ranges::count(download(ones), 1) == count);
   BOOST_TEST(std::ranges::count(download(sum), 0) == count);
+}
+
+BOOST_AUTO_TEST_CASE(nvcc_has_compiled_every_update_under_the_hosts_name_for_it) {
+  if (detail::gpu_entry<detail::Write> == nullptr) return skip("needs a build with CUDA");
+  detail::for_each_update([]<class K>() { BOOST_TEST(detail::gpu_entry<K> != nullptr); });
 }
 
 BOOST_AUTO_TEST_CASE(rows_are_grouped_as_a_stable_sort_would) {

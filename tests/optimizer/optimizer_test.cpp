@@ -147,12 +147,13 @@ BOOST_AUTO_TEST_CASE(sharded_state_is_a_share_and_a_block_or_two) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_dense_step_holds_no_new_memory) {
+BOOST_AUTO_TEST_CASE(after_the_first_a_dense_step_holds_no_new_memory) {
   Replica model(world(), {parameter("a", f32, {50'000}), parameter("b", bf16, {77})});
   Optimizer optimizer(model, AdamW{}, {.clip = 1});
   const Tensors tensors(world(), model);
-  const std::int64_t before = held(world());
+  std::int64_t before = 0;
   for (int step = 0; step < 3; ++step) {
+    if (step == 1) before = held(world());
     tensors.backward(1, {.last = false});
     tensors.backward(1);
     optimizer.step();

@@ -62,14 +62,14 @@ BOOST_AUTO_TEST_CASE(large_sharded_and_reproducible_buckets_need_no_registered_m
 
 BOOST_AUTO_TEST_CASE(pairs_are_connected_when_a_mode_needs_them_and_not_in_a_step) {
   Team team(MPI_COMM_WORLD);
-  Replica model(team, {parameter("w", f32, {16})});
-  {
-    Optimizer plain(model, SGD{});
-    plain.step();
+  for (const Sharding shard : {Sharding::off, Sharding::on}) {
+    Replica model(team, {parameter("w", f32, {16})});
+    Optimizer(model, SGD{}, {.shard = shard}).step();
     team.wait();
     BOOST_TEST(record().peers.empty());
   }
   // The model is one block, so each rank talks only to that block's owner.
+  Replica model(team, {parameter("w", f32, {16})}, {.compress = Compression::bf16});
   Optimizer sharded(model, SGD{}, {.shard = Sharding::on});
   const std::set<int> peers = record().peers;
   auto links = std::ssize(peers);
@@ -78,6 +78,43 @@ BOOST_AUTO_TEST_CASE(pairs_are_connected_when_a_mode_needs_them_and_not_in_a_ste
   sharded.step();
   team.wait();
   BOOST_TEST(record().peers == peers);
+}
+
+BOOST_AUTO_TEST_CASE(sharding_takes_nccls_own_reduce_scatter_and_allgather) {
+  Team team(MPI_COMM_WORLD);
+  // With their padding, the tensors fill two pages a rank.
+  constexpr std::int64_t page = 16'384;
+  const std::int64_t first = ((team.size() - 1) * page) + 100;
+  for (const Accumulation accumulation : {Accumulation::exact, Accumulation::in_place}) {
+    Replica model(team,
+                  {parameter("a", bf16, {first}), parameter("b", bf16, {16'000}),
+                   parameter("c", bf16, {team.size() * page})},
+                  {.bucket_bytes = team.size() * page * 4, .accumulation = accumulation});
+    Optimizer optimizer(model, SGD{.lr = 1}, {.shard = Sharding::on});
+    Snapshots snapshots(model);
+    const int rooted_before = record().rooted_collectives;
+    constexpr std::uint16_t one = 0x3f80, minus_one = 0xbf80;
+    model.begin();
+    for (TensorId id = 0; id < 3; ++id) {
+      launch(nullptr, [one, gradient = model.gradient(id), count = model.tensor(id).count()] {
+        std::fill_n(static_cast<std::uint16_t*>(gradient), count, one);
+      });
+    }
+    optimizer.step();
+    snapshots.publish(0);
+    team.wait();
+    BOOST_TEST(record().rooted_collectives == rooted_before);
+
+    std::vector<std::uint16_t> copy(static_cast<std::size_t>(snapshots.bytes() / 2));
+    cudaStreamSynchronize(nullptr);
+    BOOST_TEST(snapshots.read(copy.data()) == 0);
+    cudaStreamSynchronize(nullptr);
+    for (TensorId id = 0; id < 3; ++id) {
+      const auto begin = copy.begin() + (snapshots.offset(id) / 2);
+      BOOST_TEST(std::count(begin, begin + model.tensor(id).count(), minus_one) ==
+                 model.tensor(id).count());
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(one_rank_may_wait_while_the_others_are_blocked_in_the_next_collective) {

@@ -1,5 +1,6 @@
 // Threads and streams that are not the library's. A wrong wait shows as a hang, never as a timing.
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <span>
 
@@ -29,6 +30,34 @@ bool snapshot_holds(Snapshots& snapshots, const Replica& model, float value) {
 }  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(threads, FreshMachine)
+
+BOOST_AUTO_TEST_CASE(a_snapshot_stays_on_the_gpu_up_to_the_limit_and_is_pinned_by_the_writer) {
+  Team team(MPI_COMM_WORLD);
+  constexpr std::int64_t count = 300'001, bytes = 4 * count;
+  Replica model(team, {rank_state("odd", u8, {3}), rank_state("state", f32, {count})});
+  auto* const state = model.values<float>(1);
+  for (const std::int64_t limit : {std::int64_t{0}, bytes / 3, 2 * bytes}) {
+    Checkpoints checkpoints(team, test::scratch() / std::to_string(limit),
+                            {.gpu_staging_bytes = limit});
+    checkpoints.track(model);
+    for (const int step : {1, 2}) {
+      launch(nullptr, [=] { std::iota(state, state + count, static_cast<float>(step)); });
+      const int pinned_before = pinned_by_this_thread();
+      checkpoints.save(step);
+      BOOST_TEST(pinned_by_this_thread() == pinned_before);
+      launch(nullptr, [=] { std::fill_n(state, count, -1); });
+      BOOST_TEST(checkpoints.restore());
+      std::vector<float> restored(count), expected(count);
+      std::iota(expected.begin(), expected.end(), static_cast<float>(step));
+      team.copy(restored.data(), state, bytes);
+      BOOST_CHECK(restored == expected);
+    }
+    const std::vector<MemoryUse> uses = team.memory();
+    const auto staging = std::ranges::find(uses, "checkpoint staging", &MemoryUse::purpose);
+    BOOST_TEST(staging->device_bytes <= limit + 16);
+    BOOST_TEST(staging->device_bytes >= std::min(limit, bytes));
+  }
+}
 
 BOOST_AUTO_TEST_CASE(every_call_and_destructor_works_from_a_thread_with_no_gpu) {
   for (const TransportKind transport : std::set{best_transport(), TransportKind::mpi}) {

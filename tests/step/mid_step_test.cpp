@@ -158,7 +158,7 @@ BOOST_AUTO_TEST_CASE(the_way_to_reduce_follows_the_options_and_the_team) {
   for (int i = 0; i < 3; ++i)
     Tensors(world(), reproducible).backward(1, {.index = (3 * rank()) + i, .last = i == 2});
   reproducible.finish();
-  BOOST_TEST(name(reproducible.reduce_method()) == "partitioned");
+  BOOST_TEST(name(reproducible.reduce_method()) == unless_shared(partitioned));
 }
 
 BOOST_AUTO_TEST_CASE(the_trace_names_the_way_to_reduce) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import re
 import subprocess
@@ -144,6 +145,10 @@ def program_jobs(name: str, options: argparse.Namespace) -> Iterator[Job]:
 
 def pytest_jobs(name: str, options: argparse.Namespace) -> Iterator[Job]:
     if options.threads:
+        return
+    if importlib.util.find_spec("pytest") is None:
+        reason = f"{sys.executable} has no pytest; set PYTHON to one that has"
+        yield partial(Result, Counter(skipped=1), f"skip {name}: {reason}\n")
         return
     command = [sys.executable, "-m", "pytest", str(launch.SCRIPTS / name)]
     command += ["-k", options.case] if options.case else []

@@ -17,6 +17,7 @@ struct Suite {
 constexpr auto suites = std::to_array<Suite>({
     {"allreduce", allreduce_suite},
     {"update", update_suite},
+    {"gradients", gradients_suite},
     {"step", step_suite},
     {"replicate", replicate_suite},
     {"sparse", sparse_suite},

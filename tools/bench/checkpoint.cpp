@@ -53,6 +53,12 @@ class SavingLoop {
     launch_ = context_.device().capture([&] { queue_step(); });
   }
 
+  /// What the call and the step after it take beyond a quiet step, the first time.
+  double time_first_save() {
+    patience_seconds_ = 30;
+    return time_save().stall;
+  }
+
   /// Saves, and notes what `time_restore` must bring back.
   void save_for_restore() {
     step();  // The moments start as zeros.
@@ -205,7 +211,10 @@ void saves_between_graphs(Context& context, SavingLoop& loop) {
 void checkpoint_suite(Context& context) {
   const Scratch scratch(context);
   SavingLoop loop(context, scratch / "run");
-  loop.save_for_restore();  // The first save also pins memory and lays the file out.
+  // The first save also takes memory and lays the file out.
+  if (context.wants("first_save"))
+    context.report({"first_save", loop.bytes(), loop.time_first_save()});
+  loop.save_for_restore();
 
   if (context.wants("restore")) {
     const auto ms = context.race({[&] { return loop.time_restore(); }});

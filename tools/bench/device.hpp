@@ -21,6 +21,8 @@ class Device {
   /// Either side may be host memory.
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;
   virtual void add(float* to, const float* from, std::int64_t count) = 0;
+  /// Adds bf16 numbers to `to`, and zeroes them, in one pass. Both arrays start an allocation.
+  virtual void accumulate(float* to, std::uint16_t* from, std::int64_t count) = 0;
   virtual void wait() = 0;
   /// Milliseconds from the end of the work queued before until `work` has returned and finished.
   virtual double time(const Work& work) = 0;

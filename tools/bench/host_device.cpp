@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <bit>
 #include <chrono>
 #include <cstring>
 #include <fstream>
@@ -27,6 +28,14 @@ class HostDevice final : public Device {
   void add(float* to, const float* from, std::int64_t count) override {
 #pragma omp simd
     for (std::int64_t i = 0; i < count; ++i) to[i] += from[i];
+  }
+
+  void accumulate(float* to, std::uint16_t* from, std::int64_t count) override {
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i) {
+      to[i] += std::bit_cast<float>(std::uint32_t{from[i]} << 16);
+      from[i] = 0;
+    }
   }
 
   void wait() override {}

@@ -1,4 +1,6 @@
 tools_lockstep_SOURCES += \
+  tools/bench/adamw_loop.cpp \
+  tools/bench/adamw_loop.hpp \
   tools/bench/allreduce.cpp \
   tools/bench/bench.cpp \
   tools/bench/bench.hpp \
@@ -6,6 +8,7 @@ tools_lockstep_SOURCES += \
   tools/bench/context.cpp \
   tools/bench/context.hpp \
   tools/bench/device.hpp \
+  tools/bench/gradients.cpp \
   tools/bench/growth.cpp \
   tools/bench/host_device.cpp \
   tools/bench/model.cpp \

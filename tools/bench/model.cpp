@@ -64,10 +64,10 @@ Shapes resnet50_shapes(const Context& context) {
   return shrunk(context, shapes);
 }
 
-std::vector<Tensor> parameters_of(const Shapes& shapes) {
+std::vector<Tensor> parameters_of(const Shapes& shapes, DType type) {
   std::vector<Tensor> tensors;
   for (const Shape& shape : shapes) {
-    tensors.push_back(parameter("tensor" + std::to_string(tensors.size()), f32, shape));
+    tensors.push_back(parameter("tensor" + std::to_string(tensors.size()), type, shape));
   }
   return tensors;
 }

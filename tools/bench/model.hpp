@@ -15,7 +15,7 @@ Shapes gpt2_shapes(const Context& context);
 /// 161 tensors of 25,557,032 elements, likewise.
 Shapes resnet50_shapes(const Context& context);
 
-std::vector<Tensor> parameters_of(const Shapes& shapes);
+std::vector<Tensor> parameters_of(const Shapes& shapes, DType type = f32);
 
 /// A replica of f32 parameters in the library's memory, indexed as one flat array.
 class Model {

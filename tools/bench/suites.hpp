@@ -7,6 +7,7 @@ namespace lockstep::bench {
 
 void allreduce_suite(Context& context);
 void update_suite(Context& context);
+void gradients_suite(Context& context);
 void step_suite(Context& context);
 void replicate_suite(Context& context);
 void sparse_suite(Context& context);

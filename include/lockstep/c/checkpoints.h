@@ -17,10 +17,12 @@ typedef struct lockstep_checkpoint_options {
   int64_t keep;          /**< How many of the newest checkpoints stay. 0 keeps all. */
   int64_t staging_bytes; /**< Most host memory a rank uses for a snapshot. LOCKSTEP_STAGING */
   bool read_only;        /**< Restores only, and changes nothing in the folder. */
+  /** Most GPU memory a rank keeps for a snapshot. If negative, LOCKSTEP_GPU_STAGING or 4 GiB. */
+  int64_t gpu_staging_bytes;
 } lockstep_checkpoint_options;
 
 static inline lockstep_checkpoint_options lockstep_checkpoint_defaults(void) {
-  const lockstep_checkpoint_options options = {sizeof options, 3, 0, false};
+  const lockstep_checkpoint_options options = {sizeof options, 3, 0, false, -1};
   return options;
 }
 

@@ -79,6 +79,11 @@ enum { LOCKSTEP_SUM, LOCKSTEP_MEAN };
 typedef int lockstep_compression;
 enum { LOCKSTEP_COMPRESS_NONE, LOCKSTEP_COMPRESS_BF16, LOCKSTEP_COMPRESS_FP16 };
 
+/** How a rank adds up its grains: in f32 or f64, or in the gradient itself. In place, a 16-bit
+ *  gradient is rounded at every addition, also between ranks. `reproducible` overrides it. */
+typedef int lockstep_accumulation;
+enum { LOCKSTEP_ACCUMULATE_EXACT, LOCKSTEP_ACCUMULATE_IN_PLACE };
+
 /** How the ranks' gradients are summed. The library chooses, from the options and the team. */
 typedef int lockstep_reduce_method;
 enum { LOCKSTEP_METHOD_ALLREDUCE, LOCKSTEP_METHOD_PARTITIONED, LOCKSTEP_METHOD_SHARED_MEMORY };
@@ -104,6 +109,7 @@ typedef struct lockstep_replica_options {
   int64_t loss_scale_interval; /**< Good steps before the scale doubles. */
   int64_t max_skipped;         /**< More skipped steps in a row are an error. */
   int64_t check_every;         /**< Steps between checks for drift. LOCKSTEP_CHECK_EVERY */
+  lockstep_accumulation accumulation;
 } lockstep_replica_options;
 
 static inline lockstep_replica_options lockstep_replica_defaults(void) {
@@ -119,7 +125,8 @@ static inline lockstep_replica_options lockstep_replica_defaults(void) {
                                             0,
                                             2000,
                                             100,
-                                            0};
+                                            0,
+                                            LOCKSTEP_ACCUMULATE_EXACT};
   return options;
 }
 
@@ -185,6 +192,15 @@ LOCKSTEP_API lockstep_status lockstep_replica_ready(lockstep_replica* model, int
 /** The same, for a gradient written on another stream. */
 LOCKSTEP_API lockstep_status lockstep_replica_ready_on(lockstep_replica* model, int id,
                                                        lockstep_stream stream);
+/** Like `_ready`, for a gradient that the grain has left in the caller's memory on the team's
+ * device. The grain must not also add to the replica's gradient, unless the tensor is tied. The
+ * memory may be overwritten. It is the caller's again after the next `_begin`, `_clear` or
+ *  optimizer's step, in the order of the replica's stream, and not yet after `_finish`. */
+LOCKSTEP_API lockstep_status lockstep_replica_hand_over(lockstep_replica* model, int id,
+                                                        void* gradient);
+/** The same, for a gradient written on another stream. */
+LOCKSTEP_API lockstep_status lockstep_replica_hand_over_on(lockstep_replica* model, int id,
+                                                           void* gradient, lockstep_stream stream);
 /** Adds rows to a table's gradient, in stream order. Both arrays are on the team's device.
  *  `first_row` is the index that stands for the first row: usually 0. */
 LOCKSTEP_API lockstep_status lockstep_replica_add_rows(lockstep_replica* model, int id,

@@ -68,6 +68,8 @@ LOCKSTEP_API const char* lockstep_team_host(const lockstep_team* team);
 LOCKSTEP_API lockstep_device lockstep_team_device(const lockstep_team* team);
 /** The bound CUDA device, or -1 on the CPU. */
 LOCKSTEP_API int lockstep_team_gpu(const lockstep_team* team);
+/** How many threads this rank's passes over its replicas use. On a GPU it is 1. */
+LOCKSTEP_API int lockstep_team_threads(const lockstep_team* team);
 LOCKSTEP_API lockstep_transport lockstep_team_transport(const lockstep_team* team);
 
 /* Collectives work in place, on host, device or managed memory. On host memory they return when

@@ -13,12 +13,13 @@
 
 namespace lockstep::detail {
 
-/// Autograd hands a leaf with no `grad()` its new gradient without a copy, so moving it on from
-/// there costs one addition, and the replica's memory is never within reach of `zero_grad`.
+/// Autograd hands a leaf with no `grad()` its new gradient without a copy, so the replica's
+/// memory is never within reach of `zero_grad`.
 ///
-/// The gradients of `backward`, `accumulate` and `scaled` are added at once. A plain pass may be
-/// meant only for an input's gradient, and be followed by `zero_grad`, so its gradients are held
-/// back until the grain's last pass or its end.
+/// A gradient of `backward` is handed over to the replica if it is the tensor's only one in the
+/// grain. Other gradients of `backward`, `accumulate` and `scaled` are added at once. A plain pass
+/// may be meant only for an input's gradient, and be followed by `zero_grad`, so its gradients are
+/// held back until the grain's last pass or its end.
 class Intake {
  public:
   enum class Pass { earlier, last };
@@ -28,6 +29,7 @@ class Intake {
          bool may_scale)
       : replica_(replica),
         device_(device),
+        stream_(current_stream(device)),
         loss_scale_(view_of(const_cast<float*>(replica.loss_scale()), {},
                             at::device(device).dtype(at::kFloat))),
         may_scale_(may_scale),
@@ -35,6 +37,7 @@ class Intake {
     for (TensorId id = 0; id < replica.size(); ++id) {
       if (tensors[id].is_parameter()) listen_to(id, tensors[id]);
     }
+    own_gradient_requests_ = gradient_requests(replica);
   }
   ~Intake() { withdraw(); }
   Intake(const Intake&) = delete;
@@ -47,8 +50,13 @@ class Intake {
   void forget_missed_pass() { missed_a_pass_ = false; }
   /// Says that the program multiplies its losses by the loss scale itself.
   void trust_plain_passes() const { scaled_by_hand_ = true; }
+  /// Frees what was handed over. The replica has queued its last use of that.
+  void release_handed_over() {
+    for (Leaf& leaf : leaves_) leaf.handed_over.reset();
+  }
 
   void open_grain() {
+    release_handed_over();
     withdraw();
     for (Progress& progress : progress_) progress.has_gradient = false;
     notice_->scale.reset();
@@ -145,6 +153,7 @@ class Intake {
     at::Tensor gradient;  ///< A view of the replica's.
     Placeholder placeholder;
     at::Tensor held = {};  ///< The sum of the grain's plain passes.
+    at::Tensor handed_over = {};
   };
 
   struct Progress {
@@ -199,6 +208,10 @@ class Intake {
       leaf.held = leaf.held.defined() ? leaf.held.to_dense().add_(gradient) : gradient;
       return;
     }
+    if (phase_ == Phase::last_pass && !progress.has_gradient && progress.awaited == 0 &&
+        may_hand_over(gradient, leaf.gradient)) {
+      return hand_over(leaf, gradient);
+    }
     if (phase_ == Phase::open && !scale.is_same(loss_scale_)) {
       // The pass carries another replica's loss scale. The ratio of the two may not fit in f16.
       const at::ScalarType wide = c10::promoteTypes(gradient.scalar_type(), at::kFloat);
@@ -208,6 +221,26 @@ class Intake {
     }
     progress.has_gradient = phase_ != Phase::last_pass || progress.awaited > 0;
     if (!progress.has_gradient) replica_.ready(leaf.id, native_stream(current_stream(device_)));
+  }
+
+  [[nodiscard]] bool may_hand_over(const at::Tensor& given, const at::Tensor& own) const {
+    // A program that has asked for a gradient's address may add to it, and handing over would lose
+    // that.
+    if (gradient_requests(replica_) != own_gradient_requests_) return false;
+    if (given.layout() != at::kStrided || given.scalar_type() != own.scalar_type() ||
+        given.sizes() != own.sizes() || given.is_conj() || given.is_neg() || given.numel() == 0) {
+      return false;
+    }
+    // A scalar's gradient can be a view of the loss scale, which changes before the update.
+    if (given.is_alias_of(loss_scale_)) return false;
+    return given.strides() == own.strides() || (given.is_contiguous() && own.is_contiguous());
+  }
+
+  void hand_over(Leaf& leaf, const at::Tensor& gradient) {
+    const c10::Stream made_on = current_stream(device_);
+    if (made_on != stream_) gradient.record_stream(stream_);
+    replica_.hand_over(leaf.id, gradient.data_ptr(), native_stream(made_on));
+    leaf.handed_over = gradient;
   }
 
   void heed_program(Leaf& leaf) {
@@ -253,9 +286,11 @@ class Intake {
 
   Replica& replica_;
   at::Device device_;
+  c10::Stream stream_;  ///< The replica's.
   at::Tensor loss_scale_;
   bool may_scale_;
   mutable bool scaled_by_hand_ = false;
+  std::int64_t own_gradient_requests_ = 0;
   Phase phase_ = Phase::closed;
   bool missed_a_pass_ = false;
   bool takes_replacements_ = false;

@@ -107,6 +107,7 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   /// Ends a step that one of torch's optimizers has made.
   void clear() {
     Replica::clear();
+    intake_.release_handed_over();
     intake_.close();
     follow_module();
     collect();
@@ -155,6 +156,7 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     if (event != ReplicaEvent::update || following_module_) return;
     for (detail::ModuleTensor& tensor : module_tensors()) tensor.publish();
     follow_freezing();
+    if (!in_grain()) intake_.release_handed_over();
     intake_.stop_taking_replacements();
     check_step_without_grain();
   }

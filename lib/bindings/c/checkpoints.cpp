@@ -10,7 +10,10 @@ namespace {
 CheckpointOptions convert(const lockstep_checkpoint_options* options) {
   const auto given =
       unpack(options, lockstep_checkpoint_defaults(), "lockstep_checkpoint_defaults()");
-  return {.keep = given.keep, .staging_bytes = given.staging_bytes, .read_only = given.read_only};
+  return {.keep = given.keep,
+          .staging_bytes = given.staging_bytes,
+          .read_only = given.read_only,
+          .gpu_staging_bytes = given.gpu_staging_bytes};
 }
 
 LoadOptions convert(const lockstep_load_options* options) {

@@ -7,6 +7,7 @@ using namespace lockstep::detail::c;
 static_assert(LOCKSTEP_KIND_RANK_STATE == static_cast<int>(TensorKind::rank_state));
 static_assert(LOCKSTEP_MEAN == static_cast<int>(Reduction::mean));
 static_assert(LOCKSTEP_COMPRESS_FP16 == static_cast<int>(Compression::fp16));
+static_assert(LOCKSTEP_ACCUMULATE_IN_PLACE == static_cast<int>(Accumulation::in_place));
 
 namespace {
 
@@ -45,7 +46,8 @@ ReplicaOptions convert(const lockstep_replica_options* options) {
           .loss_scale = given.loss_scale,
           .loss_scale_interval = given.loss_scale_interval,
           .max_skipped = given.max_skipped,
-          .check_every = given.check_every};
+          .check_every = given.check_every,
+          .accumulation = Accumulation{given.accumulation}};
 }
 
 Grain convert(const lockstep_grain* grain) {
@@ -208,6 +210,15 @@ lockstep_status lockstep_replica_ready(lockstep_replica* model, int id) {
 
 lockstep_status lockstep_replica_ready_on(lockstep_replica* model, int id, lockstep_stream stream) {
   return call(__func__, [&] { open(model).model.ready(id, stream); });
+}
+
+lockstep_status lockstep_replica_hand_over(lockstep_replica* model, int id, void* gradient) {
+  return call(__func__, [&] { open(model).model.hand_over(id, gradient); });
+}
+
+lockstep_status lockstep_replica_hand_over_on(lockstep_replica* model, int id, void* gradient,
+                                              lockstep_stream stream) {
+  return call(__func__, [&] { open(model).model.hand_over(id, gradient, stream); });
 }
 
 lockstep_status lockstep_replica_add_rows(lockstep_replica* model, int id, const int64_t* indices,

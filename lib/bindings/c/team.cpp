@@ -92,6 +92,10 @@ int lockstep_team_nodes(const lockstep_team* team) {
   return get(__func__, [&] { return team_of(team).nodes(); });
 }
 
+int lockstep_team_threads(const lockstep_team* team) {
+  return get(__func__, [&] { return team_of(team).threads(); });
+}
+
 int lockstep_team_gpu(const lockstep_team* team) {
   return get(__func__, [&] { return team_of(team).gpu(); });
 }

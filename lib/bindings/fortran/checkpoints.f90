@@ -37,11 +37,12 @@ module lockstep_checkpoints_m
 contains
 
   !> Collective. Creates the folder if need be.
-  subroutine checkpoints_create(checkpoints, team, folder, keep, staging_bytes, read_only, stat)
+  subroutine checkpoints_create(checkpoints, team, folder, keep, staging_bytes, read_only, stat, &
+      gpu_staging_bytes)
     class(lockstep_checkpoints), intent(out) :: checkpoints
     type(lockstep_team), intent(in) :: team
     character(*), intent(in) :: folder
-    class(*), intent(in), optional :: keep, staging_bytes
+    class(*), intent(in), optional :: keep, staging_bytes, gpu_staging_bytes
     logical, intent(in), optional :: read_only
     integer, intent(out), optional :: stat
     type(c_checkpoint_options) :: options
@@ -50,6 +51,7 @@ contains
     options = lockstep_fortran_checkpoint_defaults()
     call take(options%keep, keep, "keep", complaint)
     call take(options%staging_bytes, staging_bytes, "staging_bytes", complaint)
+    call take(options%gpu_staging_bytes, gpu_staging_bytes, "gpu_staging_bytes", complaint)
     if (present(read_only)) options%read_only = read_only
     if (refused_by_any(team, complaint, stat)) return
     call check(c_checkpoints_create(team%handle, to_c(folder), options, &

@@ -49,6 +49,7 @@ module lockstep_replica_m
     procedure :: loss_slot => replica_loss_slot
     procedure :: loss_scale => replica_loss_scale
     procedure :: ready => replica_ready
+    procedure :: hand_over => replica_hand_over
     procedure :: add_rows => replica_add_rows
     procedure :: finish => replica_finish
     procedure :: clear => replica_clear
@@ -67,12 +68,12 @@ contains
   !> Collective. Every rank lists the same tensors, in the order that the forward pass uses them.
   subroutine replica_create(model, team, tensors, stream, grain, result, compress, error_feedback, &
       reproducible, overlap, bucket_bytes, loss_scale, loss_scale_interval, max_skipped, &
-      check_every, stat)
+      check_every, stat, accumulation)
     class(lockstep_replica), intent(out) :: model
     type(lockstep_team), intent(in) :: team
     type(lockstep_tensor), intent(in) :: tensors(:)
     integer(c_intptr_t), intent(in), optional :: stream
-    integer, intent(in), optional :: grain, result, compress
+    integer, intent(in), optional :: grain, result, compress, accumulation
     logical, intent(in), optional :: error_feedback, reproducible, overlap
     class(*), intent(in), optional :: bucket_bytes, loss_scale_interval, max_skipped, check_every
     class(*), intent(in), optional :: loss_scale
@@ -95,6 +96,7 @@ contains
     if (present(grain)) options%grain = grain
     if (present(result)) options%result = result
     if (present(compress)) options%compress = compress
+    if (present(accumulation)) options%accumulation = accumulation
     if (present(error_feedback)) options%error_feedback = error_feedback
     if (present(reproducible)) options%reproducible = reproducible
     if (present(overlap)) options%overlap = overlap
@@ -379,6 +381,32 @@ contains
       call check(c_replica_ready_on(model%handle, id - 1, stream), stat)
     else
       call check(c_replica_ready(model%handle, id - 1), stat)
+    end if
+  end subroutine
+
+  !> Like `ready`, for a gradient in the caller's array on the team's device. The library may
+  !> overwrite it. It is the caller's again after the next `begin`, `clear` or optimizer's `step`.
+  subroutine replica_hand_over(model, id, gradient, stream, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    type(lockstep_array), intent(in) :: gradient
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(lockstep_array) :: expected
+    character(complaint_length) :: complaint
+    complaint = ""
+    expected = model%gradient(id, stat)
+    if (present(stat)) then
+      if (stat /= 0) return
+    end if
+    call require_usable(gradient, "hand_over's `gradient`", complaint)
+    call require(gradient%type == expected%type .and. elements(gradient) == elements(expected), &
+        "hand_over takes an array of the gradient's type and size", complaint)
+    if (refused(complaint, stat)) return
+    if (present(stream)) then
+      call check(c_replica_hand_over_on(model%handle, id - 1, gradient%address, stream), stat)
+    else
+      call check(c_replica_hand_over(model%handle, id - 1, gradient%address), stat)
     end if
   end subroutine
 

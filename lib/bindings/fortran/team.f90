@@ -23,6 +23,7 @@ module lockstep_team_m
     procedure :: nodes => team_nodes
     procedure :: device => team_device
     procedure :: gpu => team_gpu
+    procedure :: threads => team_threads
     procedure :: transport => team_transport
     procedure :: host => team_host
     procedure :: broadcast => team_broadcast
@@ -146,6 +147,14 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     team_device = c_team_device(team%handle)
+    call check_last(stat)
+  end function
+
+  !> How many threads this rank's passes over its replicas use.
+  integer function team_threads(team, stat)
+    class(lockstep_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    team_threads = c_team_threads(team%handle)
     call check_last(stat)
   end function
 

@@ -51,15 +51,16 @@ Digests hash_in_place(std::vector<WriteItem>& items) {
 
 }  // namespace
 
-Saver::Saver(TeamState& team, std::string folder, std::int64_t keep, std::int64_t staging_bytes)
+Saver::Saver(TeamState& team, std::string folder, const CheckpointOptions& options)
     : team_(team),
       folder_(std::move(folder)),
-      staging_(team, staging_bytes, [] { return open_host()->free_bytes(); }) {
+      gpu_staging_(team.device(), options.gpu_staging_bytes),
+      staging_(team, options.staging_bytes, [] { return open_host()->free_bytes(); }) {
   Monitor& monitor = team_.monitor();
   acquire_lock();
   require_shared_folder(team_.agreement(), folder_);
   team_.agreement().agree([&] {
-    if (team_.rank() == 0) retention_.emplace(folder_, keep);
+    if (team_.rank() == 0) retention_.emplace(folder_, options.keep);
     worker_.start();
   });
   comm_ = monitor.comm().duplicate();
@@ -126,10 +127,14 @@ void Saver::start(std::int64_t step, const Registry::Listing& listing) {
           plan_writes(listing.arrays, placements_, team_.rank(), team_.size());
       require_no_capture(team_.device(), items);
       hashed = hash_in_place(items);
-      staging_.snapshot(items, [&](StagedBatch batch) {
+      const Staging::Write write = [&](StagedBatch batch) {
         return worker_.submit(
             [writer = writer_, batch = std::move(batch)] { writer->write(batch); });
-      });
+      };
+      std::vector<WriteItem> on_gpu = gpu_staging_.take_fitting(items);
+      // The host's part may wait for its own buffers to be written, so nothing goes ahead of those.
+      staging_.snapshot(items, write);
+      gpu_staging_.snapshot(std::move(on_gpu), write);
     });
     // A failed collective can leave a partial sum, so confirm that all before the snapshot
     // succeeded. The copies are already queued, which keeps the GPU busy meanwhile.

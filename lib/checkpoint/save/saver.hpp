@@ -1,6 +1,9 @@
 #pragma once
 
+#include <lockstep/checkpoints.hpp>
+
 #include "checkpoint/folder_lock.hpp"
+#include "checkpoint/save/gpu_staging.hpp"
 #include "checkpoint/save/retention.hpp"
 #include "checkpoint/save/writer.hpp"
 
@@ -9,8 +12,9 @@ namespace lockstep::detail::inline checkpoint {
 /// Saves checkpoints to one folder, one at a time: the part that runs on the caller's thread.
 class Saver {
  public:
-  /// Collective. Locks the folder, and checks that every rank sees it.
-  Saver(TeamState& team, std::string folder, std::int64_t keep, std::int64_t staging_bytes);
+  /// Collective. Locks the folder, and checks that every rank sees it. The limits of
+  /// `options` have been filled in from the settings.
+  Saver(TeamState& team, std::string folder, const CheckpointOptions& options);
 
   /// Collective, after `finish`. Takes the snapshot, and leaves the rest to the writer thread.
   void start(std::int64_t step, const Registry::Listing& listing);
@@ -52,6 +56,7 @@ class Saver {
   std::optional<std::uint64_t> signature_;  ///< Of the arrays that the next two were made for.
   std::optional<FileLayout> layout_;        ///< On rank 0.
   std::vector<Placement> placements_;
+  GpuStaging gpu_staging_;
   Staging staging_;
 
   std::shared_ptr<Writer> writer_;  ///< From `start` to `finish`, so on all ranks or on none.

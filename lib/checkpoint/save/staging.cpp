@@ -1,28 +1,12 @@
 #include "checkpoint/save/staging.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 namespace lockstep::detail::inline checkpoint {
 namespace {
-
-constexpr std::int64_t whole_blocks_of(std::int64_t bytes) {
-  return bytes - (bytes % checksum_block_bytes);
+constexpr std::string_view purpose = "checkpoint staging";
 }
-
-/// Splits off the first `bytes` of `rest`.
-WriteItem take_front(WriteItem& rest, std::int64_t bytes) {
-  WriteItem front = rest;
-  front.bytes = bytes;
-  rest.data += bytes;
-  rest.bytes -= bytes;
-  rest.offset += bytes;
-  rest.checksum += bytes / checksum_block_bytes;
-  return front;
-}
-
-}  // namespace
 
 Staging::Staging(TeamState& team, std::int64_t cap, std::function<std::int64_t()> free_bytes)
     : team_(team), cap_(cap), free_bytes_(std::move(free_bytes)) {}
@@ -41,8 +25,7 @@ void Staging::set_room(std::int64_t wanted) {
   buffer_bytes_ = std::clamp(whole_blocks_of(limit / 4), checksum_block_bytes, 16 * mib);
 }
 
-void Staging::snapshot(const std::vector<WriteItem>& items,
-                       const std::function<Worker::Result(StagedBatch)>& write) {
+void Staging::snapshot(const std::vector<WriteItem>& items, const Write& write) {
   std::int64_t left = 0;
   for (const WriteItem& item : items) left += item.bytes;
   set_room(left);
@@ -56,11 +39,12 @@ void Staging::snapshot(const std::vector<WriteItem>& items,
       const std::int64_t room = buffer.bytes - used;
       const std::int64_t bytes = rest.bytes <= room ? rest.bytes : whole_blocks_of(room);
       if (bytes == 0) break;
-      copy(take_front(rest, bytes), buffer.memory.get() + used, batch);
+      copy(rest.take_front(bytes), buffer.memory.get() + used, batch);
       used += bytes;
       left -= bytes;
     }
     record_events(batch);
+    if (!batch.copies.empty() && !buffer.pinned) batch.release = [this, &buffer] { pin(buffer); };
     buffer.written = write(std::move(batch));
   }
 }
@@ -80,12 +64,28 @@ void Staging::grow(std::int64_t wanted) {
   const std::int64_t bytes =
       std::min({round_up(wanted, checksum_block_bytes), buffer_bytes_, room_});
   try {
-    buffers_.push_back({team_.device().allocate_pinned(bytes, "checkpoint staging"), bytes, {}});
+    buffers_.push_back({allocate_pageable(bytes), bytes, {}});
     room_ -= bytes;
     held_ += bytes;
   } catch (...) {
     if (buffers_.empty() || current_error().code() != ErrorCode::out_of_memory) throw;
     room_ = 0;  // A slow save is better than none.
+  }
+}
+
+Memory Staging::allocate_pageable(std::int64_t bytes) {
+  const std::shared_ptr<std::byte> pages = host_->allocate_pinned(bytes, purpose);
+  return team_.device().tracker().track(pages.get(), bytes, Space::host, purpose,
+                                        [pages](void* /*data*/) {});
+}
+
+void Staging::pin(Buffer& buffer) {
+  buffer.pinned = true;
+  try {
+    buffer.memory = team_.device().allocate_pinned(buffer.bytes, purpose);
+  } catch (const Error& error) {
+    // Copies to the pageable buffer are only slower.
+    if (error.code() != ErrorCode::out_of_memory) throw;
   }
 }
 
@@ -95,7 +95,9 @@ void Staging::copy(WriteItem item, std::byte* to, StagedBatch& batch) {
     team_.device().copy(to, item.data, item.bytes, item.stream);
     if (item.late != nullptr) item.late->end();
   } else {
-    std::memcpy(to, item.data, item.bytes);
+    // A CPU team's device copies on all of the rank's cores.
+    Device& host = team_.device().space() == Space::host ? team_.device() : *host_;
+    host.copy(to, item.data, item.bytes, nullptr);
   }
   item.data = to;
   batch.items.push_back(item);

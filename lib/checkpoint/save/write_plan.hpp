@@ -26,7 +26,22 @@ struct WriteItem {
   std::int64_t array = 0;  ///< Its index in the listing.
   DType type = u8;
   bool compared = false;  ///< Whether the ranks compare their copies of the array.
+
+  /// Splits off its first `length` bytes, which are whole blocks or all of it.
+  WriteItem take_front(std::int64_t length) {
+    WriteItem front = *this;
+    front.bytes = length;
+    data += length;
+    bytes -= length;
+    offset += length;
+    checksum += length / checksum_block_bytes;
+    return front;
+  }
 };
+
+constexpr std::int64_t whole_blocks_of(std::int64_t bytes) {
+  return bytes - (bytes % checksum_block_bytes);
+}
 
 /// Lists what this rank writes: its part of the replicated arrays, its shards, and its own state.
 /// Items that may be copied late come last, so as not to delay the copies that the caller awaits.

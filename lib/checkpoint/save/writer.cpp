@@ -31,6 +31,8 @@ void Writer::write(const StagedBatch& batch) {
     if (failed_ || abandoned()) return;
     const Tracer::Span span(team_.tracer(), "checkpoint write");
     for (const WriteItem& item : batch.items) write_item(item);
+    if (batch.fetch) write(batch.fetch());
+    if (batch.release) batch.release();
   });
 }
 

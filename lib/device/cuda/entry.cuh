@@ -8,14 +8,26 @@
 namespace lockstep::detail::inline device {
 
 /// Caps the registers, so that enough loads are in flight to use all of the memory's bandwidth.
-inline constexpr int blocks_a_processor = 4;
+template <class K>
+inline constexpr int occupancy_of = 4;
+template <class K>
+  requires requires { K::occupancy; }
+inline constexpr int occupancy_of<K> = K::occupancy;
 
 template <class K>
 __global__ __launch_bounds__(threads_a_block,
-                             blocks_a_processor) void run_on_gpu(const __grid_constant__ K kernel) {
+                             occupancy_of<K>) void run_on_gpu(const __grid_constant__ K kernel) {
   constexpr int spread = spread_of<K>;
   const CudaThreadGroup threads((blockIdx.x % spread * threads_a_block) + threadIdx.x,
                                 spread * threads_a_block);
+  if constexpr (requires { kernel.blocks; }) {
+    // A job can load no data until it has its block, so a job some way before it fetches that.
+    constexpr int distance = 128;
+    const auto* const ahead =
+        reinterpret_cast<const char*>(kernel.blocks + (blockIdx.x / spread) + distance);
+    if (blockIdx.x % spread == 0 && threadIdx.x < 2)
+      asm("prefetch.global.L2 [%0];" ::"l"(ahead + (threadIdx.x * (sizeof *kernel.blocks - 1))));
+  }
   kernel(threads, blockIdx.x / spread);
 }
 
@@ -30,5 +42,12 @@ bool add_gpu_entry() {
   gpu_entry<K> = gpu_entries().emplace_back(reinterpret_cast<const void*>(run_on_gpu<K>));
   return true;
 }
+
+struct AddGpuEntry {
+  template <class K>
+  void operator()() const {
+    add_gpu_entry<K>();
+  }
+};
 
 }  // namespace lockstep::detail::inline device

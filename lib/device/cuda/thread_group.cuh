@@ -16,54 +16,48 @@ struct alignas(sizeof(T) * Width) Vector {
   __device__ static bool fits(const T* array) {
     return reinterpret_cast<std::uintptr_t>(array) % sizeof(Vector) == 0;
   }
-  __device__ static Vector load(const T* from) {
-    if constexpr (streamed) {
-      const int4 bits = __ldcs(reinterpret_cast<const int4*>(from));
-      Vector vector;
-      memcpy(&vector, &bits, sizeof bits);
-      return vector;
-    } else {
-      return *reinterpret_cast<const Vector*>(from);
-    }
-  }
+  __device__ static Vector load(const T* from) { return *reinterpret_cast<const Vector*>(from); }
+  __device__ static Vector load(WriteOnly<T> /*from*/) { return {}; }
   __device__ void store(T* to) const {
-    if constexpr (streamed) {
-      int4 bits;
-      memcpy(&bits, this, sizeof bits);
-      __stcs(reinterpret_cast<int4*>(to), bits);
-    } else if constexpr (!std::is_const_v<T>) {
-      *reinterpret_cast<Vector*>(to) = *this;
-    }
+    if constexpr (!std::is_const_v<T>) *reinterpret_cast<Vector*>(to) = *this;
   }
-
-  /// What a pass changes is seldom read again soon, so the cache may evict it first.
-  static constexpr bool streamed = !std::is_const_v<T> && sizeof(T) * Width == sizeof(int4);
 
   std::remove_const_t<T> lanes[Width];
 };
+
+template <class Array>
+using ElementOf = std::remove_reference_t<decltype(std::declval<Array>()[0])>;
+
+/// The elements that a thread takes at a time. It is the same for 16 and 32 bits, so that a sum has
+/// one order whether or not its terms have been widened.
+template <class... T>
+inline constexpr int width_of = 16 / std::max({sizeof(float), sizeof(T)...});
 
 class CudaThreadGroup {
  public:
   __device__ CudaThreadGroup(int member, int size) : member_(member), size_(size) {}
 
-  /// A thread takes 16 bytes of the widest type at a time, whether or not the arrays are aligned.
-  template <class Rule, class... T>
-  __device__ void map(std::int64_t count, Rule rule, T*... arrays) const {
-    constexpr int width = 16 / std::max({sizeof(T)...});
-    const bool aligned = (Vector<T, width>::fits(arrays) && ...);
-    for (std::int64_t i = member_ * width; i < count; i += size_ * width) {
+  /// A thread takes the same elements whether or not the arrays are aligned.
+  template <class Rule, class... Array>
+  __device__ void map(std::int64_t length, Rule rule, Array... arrays) const {
+    const int count = static_cast<int>(length);  // Indices of 64 bits would cost registers.
+    constexpr int width = width_of<ElementOf<Array>...>;
+    const bool aligned = (Vector<ElementOf<Array>, width>::fits(&arrays[0]) && ...);
+    for (int i = member_ * width; i < count; i += size_ * width) {
       if (aligned && i + width <= count) {
-        [&](Vector<T, width>... vectors) {
+        [&](Vector<ElementOf<Array>, width>... vectors) {
 #pragma unroll
           for (int lane = 0; lane < width; ++lane) rule(vectors.lanes[lane]...);
-          (vectors.store(arrays + i), ...);
-        }(Vector<T, width>::load(arrays + i)...);
+          (vectors.store(&arrays[i]), ...);
+        }(Vector<ElementOf<Array>, width>::load(arrays + i)...);
       } else {
 #pragma unroll 1
-        for (std::int64_t j = i; j < i + width && j < count; ++j) rule(arrays[j]...);
+        for (int j = i; j < i + width && j < count; ++j) rule(arrays[j]...);
       }
     }
   }
+
+  __device__ void tiles(std::int64_t count, auto action) const { action(0, count); }
 
   __device__ void each(std::int64_t count, auto action) const {
     for (std::int64_t i = member_; i < count; i += size_) action(i);
@@ -80,8 +74,8 @@ class CudaThreadGroup {
   __device__ double sum(std::int64_t count, auto term, const T* array) const {
     // Several loads are in flight before the first is needed. The order of the sum is that of
     // `map`.
-    constexpr int width = 16 / sizeof(T);
-    constexpr int loads = 4;
+    constexpr int width = width_of<T>;
+    constexpr int loads = 64 / (width * sizeof(T));
     constexpr int stride = threads_a_block * width;
     using Loaded = Vector<const T, width>;
     double total = 0;

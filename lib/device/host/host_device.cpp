@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "device/device.hpp"
+#include "device/host/host_launcher.hpp"
 #include "device/host/host_memory.hpp"
 
 namespace lockstep::detail::inline device {
@@ -62,7 +63,11 @@ class HostDevice final : public Device {
   }
 
   void copy(void* to, const void* from, std::int64_t bytes, Stream /*stream*/) override {
-    if (bytes > 0 && to != from) std::memcpy(to, from, bytes);
+    if (bytes <= 0 || to == from) return;
+    constexpr std::int64_t chunk_bytes = std::int64_t{256} << 10;
+    kernels_.for_jobs(bytes, chunk_bytes, [&](std::int64_t first, std::int64_t end) {
+      std::memcpy(advance(to, first), advance(from, first), end - first);
+    });
   }
   void copy_out(void* to, const void* from, std::int64_t bytes, Stream stream, void (*done)(void*),
                 void* argument) override {
@@ -79,7 +84,10 @@ class HostDevice final : public Device {
   OwnedStream make_stream() override { return {}; }
   bool capturing(Stream /*stream*/) override { return false; }
 
-  Launcher& kernels() override { return host_kernels(); }
+  Launcher& kernels() override { return kernels_; }
+  void use_threads(int threads, const cpu_set_t& cores) override {
+    kernels_.threads().start(threads, cores);
+  }
 
  private:
   [[nodiscard]] std::optional<MemoryLimit> limit_for(std::int64_t bytes) const {
@@ -123,6 +131,7 @@ class HostDevice final : public Device {
                            [bytes](void* owned) { munmap(owned, bytes); });
   }
 
+  HostLauncher kernels_;
   HostMemory host_memory_;
   std::atomic<bool> warned_ = false;
 };

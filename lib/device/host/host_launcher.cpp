@@ -1,7 +1,8 @@
+#include "device/host/host_launcher.hpp"
+
 #include <numeric>
 
 #include "device/device.hpp"
-#include "device/launcher.hpp"
 
 namespace lockstep::detail::inline device {
 namespace {
@@ -29,31 +30,30 @@ void sort_keys(KeyGroups list, std::int64_t count, int bits) {
   }
 }
 
-class HostLauncher final : public Launcher {
- public:
-  void run(const Launch& launch, Stream /*stream*/) override {
-    launch.on_host(launch.kernel, launch.jobs);
-  }
-
-  std::int64_t grouping_workspace(std::int64_t /*count*/) override { return 0; }
-
-  void group_by_key(const KeyGroups& list, std::int64_t count, int bits,
-                    std::span<std::byte> /*workspace*/, Stream /*stream*/) override {
-    sort_keys(list, count, bits);
-    std::int64_t distinct = 0;
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (i > 0 && list.sorted_keys[i] == list.sorted_keys[i - 1]) continue;
-      list.distinct_keys[distinct] = list.sorted_keys[i];
-      list.starts[distinct++] = i;
-    }
-    *list.distinct = distinct;
-  }
-};
-
 }  // namespace
 
+void HostLauncher::run(const Launch& launch, Stream /*stream*/) {
+  if (launch.chunk == 0) return launch.on_host(launch.kernel, 0, launch.jobs);
+  threads_.run(launch.jobs, launch.chunk, [&](std::int64_t first, std::int64_t end) {
+    launch.on_host(launch.kernel, first, end);
+  });
+}
+
+void HostLauncher::group_by_key(const KeyGroups& list, std::int64_t count, int bits,
+                                std::span<std::byte> /*workspace*/, Stream /*stream*/) {
+  sort_keys(list, count, bits);
+  std::int64_t distinct = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (i > 0 && list.sorted_keys[i] == list.sorted_keys[i - 1]) continue;
+    list.distinct_keys[distinct] = list.sorted_keys[i];
+    list.starts[distinct++] = i;
+  }
+  *list.distinct = distinct;
+}
+
 Launcher& host_kernels() {
-  static HostLauncher kernels;
+  // It is never destroyed, since the destructors of static objects may still launch kernels.
+  static HostLauncher& kernels = *new HostLauncher;
   return kernels;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -11,10 +12,16 @@ namespace lockstep::detail::inline device {
 
 /// Runs a kernel's job on one thread, with the lanes of its vectors as the members of the group.
 struct HostThreadGroup {
-  template <class Rule, class... T>
-  void map(std::int64_t count, Rule rule, T*... arrays) const {
+  template <class Rule, class... Array>
+  void map(std::int64_t count, Rule rule, Array... arrays) const {
 #pragma omp simd
     for (std::int64_t i = 0; i < count; ++i) rule(arrays[i]...);
+  }
+
+  void tiles(std::int64_t count, auto action) const {
+    constexpr std::int64_t tile = 1024;
+    for (std::int64_t first = 0; first < count; first += tile)
+      action(first, std::min(tile, count - first));
   }
 
   void each(std::int64_t count, auto action) const {
@@ -49,9 +56,9 @@ struct HostThreadGroup {
 };
 
 template <class K>
-void run_on_host(const void* kernel, std::int64_t jobs) {
+void run_on_host(const void* kernel, std::int64_t first, std::int64_t end) {
   run_vectorised([&] {
-    for (std::int64_t job = 0; job < jobs; ++job)
+    for (std::int64_t job = first; job < end; ++job)
       (*static_cast<const K*>(kernel))(HostThreadGroup(), job);
   });
 }

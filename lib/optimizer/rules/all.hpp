@@ -10,6 +10,7 @@ namespace lockstep::detail::inline optimizer {
 
 template <class... Rules>
 struct RuleList {
+  static constexpr int size = sizeof...(Rules);
   static constexpr std::size_t max_slots = std::max({Rules::slots.size()...});
 
   template <class Wanted>

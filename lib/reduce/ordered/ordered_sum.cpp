@@ -43,7 +43,8 @@ class OrderedSum {
         device_(team.device()),
         request_(request),
         space_(space),
-        plan_(SumPlan::by_index(runs, team.rank(), team.settings().fan_in)),
+        plan_(SumPlan::by_index(runs, team.rank(), team.settings().fan_in,
+                                team.topology().node_of_rank)),
         workspace_(team.workspace(
             space, slots_bytes + OrderedReduceScatter::scratch_bytes(
                                      team.size(), team.settings().fan_in, slots_bytes))),

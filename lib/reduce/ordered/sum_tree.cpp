@@ -34,6 +34,16 @@ std::vector<SumPlan::Merge> merges_of(std::span<const std::int64_t> starts, int 
   return merges;
 }
 
+/// Spreads `count` places over a power of two, so that every fork of the tree is even.
+std::int64_t spread(std::int64_t place, std::int64_t count) { return (place << 31) / count; }
+
+/// Makes the ranks of each host a subtree.
+std::int64_t place_by_host(std::span<const int> hosts, int rank) {
+  const auto neighbours = std::ranges::equal_range(hosts, hosts[rank]);
+  return (spread(hosts[rank], hosts.back() + 1) << 31) |
+         spread(rank - (neighbours.begin() - hosts.begin()), std::ssize(neighbours));
+}
+
 }  // namespace
 
 std::vector<std::int64_t> subtrees_of(Run run) {
@@ -72,20 +82,20 @@ void require_disjoint(std::span<const Run> runs, std::string_view what,
   }
 }
 
-SumPlan SumPlan::by_rank(int ranks, int rank, int fan_in) {
+SumPlan SumPlan::by_rank(int ranks, int rank, int fan_in, std::span<const int> hosts) {
   SumPlan plan{.home = rank, .own_terms = 1, .most_terms = 1};
   for (int other = 0; other < ranks; ++other) {
     plan.terms.push_back({other, 0});
-    // Spread over a power of two, so that every fork of the tree is even.
-    plan.starts.push_back((std::int64_t{other} << 31) / ranks);
+    plan.starts.push_back(hosts.empty() ? spread(other, ranks) : place_by_host(hosts, other));
     // Each rank starts with a different peer.
     if (other > 0) plan.merges.push_back({rank, (rank + other) % ranks});
   }
-  plan.nodes = nodes_of(plan, fan_in);
+  plan.nodes = nodes_of(plan, fan_in, hosts);
   return plan;
 }
 
-SumPlan SumPlan::by_index(std::span<const Run> runs, int rank, int fan_in) {
+SumPlan SumPlan::by_index(std::span<const Run> runs, int rank, int fan_in,
+                          std::span<const int> hosts) {
   SumPlan plan;
   for (const int holder : ranks_in_index_order(runs)) {
     int slots = 0;
@@ -100,7 +110,7 @@ SumPlan SumPlan::by_index(std::span<const Run> runs, int rank, int fan_in) {
     }
   }
   plan.merges = merges_of(plan.starts, plan.home);
-  plan.nodes = nodes_of(plan, fan_in);
+  plan.nodes = nodes_of(plan, fan_in, hosts);
   return plan;
 }
 

@@ -50,10 +50,12 @@ struct SumPlan {
     int from;
   };
 
-  /// One term a rank, in any fixed order.
-  static SumPlan by_rank(int ranks, int rank, int fan_in);
+  /// One term a rank, in any fixed order. `hosts` numbers each rank's host, in ascending order, so
+  /// that a host's ranks add up their terms before any leave it. It may be empty.
+  static SumPlan by_rank(int ranks, int rank, int fan_in, std::span<const int> hosts = {});
   /// The tree over all ranks' runs, which are disjoint.
-  static SumPlan by_index(std::span<const Run> runs, int rank, int fan_in);
+  static SumPlan by_index(std::span<const Run> runs, int rank, int fan_in,
+                          std::span<const int> hosts = {});
 
   /// The merges of a node's branches, by their places in it, that end in branch `into`.
   [[nodiscard]] std::vector<Merge> merges_at(const TreeNode& node, int into) const;

@@ -11,7 +11,8 @@ namespace {
 
 class Router {
  public:
-  Router(const SumPlan& plan, int fan_in) : plan_(plan), fan_in_(fan_in) {
+  Router(const SumPlan& plan, int fan_in, std::span<const int> hosts)
+      : plan_(plan), fan_in_(fan_in), hosts_(hosts) {
     int ranks = 0;
     for (const SumPlan::Term term : plan.terms)
       ranks_so_far_.push_back(term.slot == 0 ? ++ranks : ranks);
@@ -36,6 +37,15 @@ class Router {
     return ranks_so_far_[branch.first + branch.count - 1] - ranks_so_far_[branch.first] + 1;
   }
 
+  /// Whether one node can add up its terms, all of which are on one host.
+  [[nodiscard]] bool is_flat(Branch branch) const {
+    const auto host_of = [&](int term) {
+      return hosts_.empty() ? 0 : hosts_[plan_.terms[term].rank];
+    };
+    return ranks_in(branch) <= fan_in_ &&
+           host_of(branch.first) == host_of(branch.first + branch.count - 1);
+  }
+
   [[nodiscard]] bool has_own_term(Branch branch) const {
     const int first_own = plan_.home + 1 - plan_.own_terms;
     return plan_.own_terms > 0 && first_own < branch.first + branch.count &&
@@ -56,14 +66,14 @@ class Router {
   /// ranks as possible.
   [[nodiscard]] std::vector<Branch> branches_of(Branch whole) const {
     std::vector<Branch> branches;
-    if (ranks_in(whole) <= fan_in_) {
+    if (is_flat(whole)) {
       for (int term = 0; term < whole.count; ++term) branches.push_back({whole.first + term, 1});
       return branches;
     }
-    for (branches = {whole}; std::ssize(branches) < fan_in_;) {
-      const auto widest =
-          std::ranges::max_element(branches, {}, [&](Branch branch) { return ranks_in(branch); });
-      if (ranks_in(*widest) <= fan_in_) break;
+    for (branches = {whole}; std::ssize(branches) < fan_in_ || ranks_in(whole) <= fan_in_;) {
+      const auto widest = std::ranges::max_element(
+          branches, {}, [&](Branch branch) { return is_flat(branch) ? 0 : ranks_in(branch); });
+      if (is_flat(*widest)) break;
       const int fork = fork_of(*widest);
       const Branch right{fork, widest->first + widest->count - fork};
       widest->count -= right.count;
@@ -91,6 +101,7 @@ class Router {
 
   const SumPlan& plan_;
   int fan_in_;
+  std::span<const int> hosts_;
   std::vector<int> ranks_so_far_;    ///< By term, how many ranks hold it and those before it.
   std::map<int, int> shared_nodes_;  ///< By stage, the number that span several ranks.
   std::vector<Turn> mine_;
@@ -98,9 +109,9 @@ class Router {
 
 }  // namespace
 
-std::vector<TreeNode> nodes_of(const SumPlan& plan, int fan_in) {
+std::vector<TreeNode> nodes_of(const SumPlan& plan, int fan_in, std::span<const int> hosts) {
   if (plan.terms.empty()) return {};
-  return Router(plan, fan_in).route();
+  return Router(plan, fan_in, hosts).route();
 }
 
 }  // namespace lockstep::detail::inline reduce

@@ -1,8 +1,10 @@
 // How the terms of a slice reach its owner. If every rank sent its own there, the owner's traffic
 // would grow with the ranks. So the sum's tree is cut into nodes of a few branches each, and only a
-// node's sum travels on. Up to `fan_in` ranks there is one node, and it is on the owner.
+// node's sum travels on. Up to `fan_in` ranks of one host there is one node, and it is on the
+// owner.
 #pragma once
 
+#include <span>
 #include <vector>
 
 namespace lockstep::detail::inline reduce {
@@ -24,6 +26,7 @@ struct TreeNode {
 
 /// The nodes that the plan's rank takes part in, in an order that all ranks can follow. None
 /// has more than `fan_in` branches, unless those are the terms of at most `fan_in` ranks.
-std::vector<TreeNode> nodes_of(const SumPlan& plan, int fan_in);
+/// As far as that allows, no branch spans two of the ranks' `hosts`.
+std::vector<TreeNode> nodes_of(const SumPlan& plan, int fan_in, std::span<const int> hosts);
 
 }  // namespace lockstep::detail::inline reduce

@@ -18,6 +18,9 @@ using Bytes = std::span<std::byte>;
 constexpr std::int64_t packing_limit = 64 * kib;
 /// Below this, latency rules, and partners swap everything rather than halves.
 constexpr std::int64_t halving_limit = 16 * kib;
+/// From this many bytes a rank, the latency of a ring counts for less than the traffic that it
+/// saves.
+constexpr std::int64_t ring_limit = 64 * kib;
 /// A sum is finished in tiles that are still in the first-level cache.
 constexpr std::int64_t tile_bytes = 16 * kib;
 constexpr std::int64_t max_buffer_bytes = 4 * mib;
@@ -97,6 +100,10 @@ class MpiTransport final : public Transport {
     const auto scattered = std::ranges::count_if(
         parts, [](const Range& part) { return !part.follows && part.bytes < packing_limit; });
     if (scattered > std::int64_t{4} * comm_.size()) return broadcast(parts, stream);
+    std::int64_t bytes = 0;
+    for (const Range& part : parts) bytes += part.bytes;
+    if (bytes >= ring_limit * comm_.size())
+      return ring_allgather(*this, parts, comm_.rank(), comm_.size());
     return doubling_allgather(*this, parts, comm_.rank(), comm_.size());
   }
 

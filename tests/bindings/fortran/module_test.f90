@@ -24,6 +24,7 @@ program fortran_test
   call collectives_on_any_array()
   call collectives_on_uneven_parts()
   call amsgrad_divides_by_the_largest_gradient()
+  call a_gradient_is_handed_over()
   call indices_start_at_one()
   call options_arrive()
   call checkpoints_round_trip()
@@ -120,6 +121,24 @@ contains
     call model%destroy()
   end subroutine
 
+  subroutine a_gradient_is_handed_over()
+    type(lockstep_replica) :: model
+    type(lockstep_tensor) :: tensor
+    real(real64), target :: x, gradient, given
+    real, target :: two(2)
+    tensor = lockstep_parameter("x", lockstep_array(x), lockstep_array(gradient))
+    call model%create(team, [tensor], accumulation=lockstep_accumulate_in_place)
+    call model%begin()
+    given = 3
+    call model%hand_over(1, lockstep_array(two), stat=stat)
+    call expect_refusal("the gradient's type and size")
+    call model%hand_over(1, lockstep_array(given))
+    call model%finish()
+    call expect(abs(gradient - 3) < 1e-6, "a gradient that was handed over")
+    call expect(team%threads() >= 1, "the number of threads")
+    call model%destroy()
+  end subroutine
+
   !> Sample s adds s to every weight's gradient, and 1 to row s of the table's.
   subroutine indices_start_at_one()
     type(lockstep_replica) :: model
@@ -204,7 +223,7 @@ contains
     call optimizer%step()
     call expect(abs(x - 0.5) < 1e-8 .and. abs(fixed - 1) < 1e-15, "AdamW's first step")
     counters = team%counters()
-    call expect(counters%steps == 4, "counters")
+    call expect(counters%steps == 5, "counters")
 
     call snapshots%create(model)
     call snapshots%publish(4, flag)

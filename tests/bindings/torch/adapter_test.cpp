@@ -284,6 +284,7 @@ const std::pair<const char*, void (*)(const Fixture&)> cases[] = {
     CASE(flattened_gru_weights_stay_flat),
     CASE(complex_scalar_and_empty_parameters_train),
     CASE(overlapping_parameters_are_refused),
+    CASE(gradients_are_handed_over_unless_the_program_adds_to_them),
     CASE(moved_tensors_are_refused_before_their_memory_is_used),
     CASE(zero_grad_discards_a_plain_pass_that_another_follows),
     CASE(nested_passes_reach_this_replica_and_no_other),

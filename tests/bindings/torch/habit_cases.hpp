@@ -31,8 +31,10 @@ struct Trained : Weights {
 inline void expect_refusal(const Fixture& f, const std::string& text,
                            const std::function<void(const Fixture&)>& mistake) {
   std::string said = "nothing was thrown";
+  // It outlives the error, or a slower rank would hear that this one has left before it had the
+  // error itself.
+  Team team(MPI_COMM_WORLD);
   try {
-    Team team(MPI_COMM_WORLD);
     mistake({team, f.folder});
     team.barrier();
   } catch (const Error& error) {
@@ -40,6 +42,30 @@ inline void expect_refusal(const Fixture& f, const std::string& text,
   }
   expect(said.find(text) != std::string::npos, said + "; expected: " + text, __LINE__);
   MPI_Barrier(MPI_COMM_WORLD);
+}
+
+inline void gradients_are_handed_over_unless_the_program_adds_to_them(const Fixture& f) {
+  Trained net(f);
+  const auto in_replica = [&](void* gradient) {
+    double first = 0;
+    f.team.copy(&first, gradient, sizeof first, net.model.stream());
+    return first;
+  };
+  net.model.begin();
+  net.model.backward(net.loss(0.5));
+  // On several ranks, a bucket may have taken it already.
+  if (f.team.size() == 1)
+    expect(in_replica(net.model.gradient(0)) == 0, "nothing is added", __LINE__);
+  net.optimizer.step();
+  expect(net.are(1.5), "the step that was handed over", __LINE__);
+
+  net.model.begin();
+  const std::vector<double> penalty(3, 0.25);
+  f.team.copy(static_cast<Replica&>(net.model).gradient(0), penalty.data(), 3 * sizeof(double),
+              net.model.stream());
+  net.model.backward(net.loss(0.25));
+  net.optimizer.step();
+  expect(net.are(1), "the step with the program's own part", __LINE__);
 }
 
 inline void moved_tensors_are_refused_before_their_memory_is_used(const Fixture& f) {

@@ -13,6 +13,13 @@ std::vector<TensorCase> dense(DType type, bool wide_gradient = false) {
           {.type = type, .shape = {3}, .wide_gradient = wide_gradient}};
 }
 
+/// With the library's padding on NCCL, these fill twelve pages, which divide among 2, 3 or 4 ranks.
+std::vector<TensorCase> whole_pages(DType type) {
+  return {{.type = type, .shape = {(5 * 16'384) + 100}},
+          {.type = type, .shape = {16'000}},
+          {.type = type, .shape = {6, 16'384}}};
+}
+
 std::vector<TensorCase> tables() {
   return {{.shape = {50, 7}, .table = true},
           {.shape = {9}},
@@ -64,6 +71,24 @@ std::map<std::string, Scenario> features() {
       {"sharding", {.tensors = plain, .rules = {adam}, .optimizer = {on}}},
       {"bf16", {.tensors = dense(bf16), .rules = {adam}, .optimizer = {off}}},
       {"sharded bf16", {.tensors = dense(bf16, true), .rules = {adam}, .optimizer = {on}}},
+      {"handed over",
+       {.tensors = dense(bf16),
+        .rules = {adam},
+        .replica = {.grain = Reduction::mean},
+        .hand_over_rate = 1}},
+      {"pages",
+       {.tensors = whole_pages(f32),
+        .replica = {.bucket_bytes = 300'000},
+        .optimizer = {on, 1},
+        .steps = 2,
+        .most_grains = 3}},
+      {"pages of bf16",
+       {.tensors = whole_pages(bf16),
+        .replica = {.bucket_bytes = 300'000},
+        .optimizer = {on},
+        .steps = 2,
+        .most_grains = 3,
+        .explicit_finish = true}},
       {"f16", {.tensors = dense(f16), .replica = scaled, .poisoned_step = 0}},
       {"f16 with f32 gradients", {.tensors = dense(f16, true), .rules = {adam}}},
       {"a skipped step",

@@ -110,6 +110,7 @@ Scenario draw_scenario(std::uint64_t seed) {
   scenario.explicit_finish = dice.chance(0.25);
   scenario.poisoned_step = dice.chance(0.3) ? dice.between(0, scenario.steps - 1) : -1;
   scenario.poisoned_tensor = dice.between(0, scenario.size() - 1);
+  scenario.hand_over_rate = dice.pick({0.0, 0.5, 1.0});
   return scenario;
 }
 
@@ -119,12 +120,13 @@ std::string describe(const Scenario& scenario) {
   std::string text = fmt::format(
       "seed={} grain={} result={} compress={} error_feedback={} reproducible={} overlap={} "
       "bucket={} loss_scale={} shard={} clip={} grains={}-{} shuffled={} explicit_finish={} "
-      "poisoned_step={} rules:",
+      "hand_over_rate={} poisoned_step={} rules:",
       scenario.seed, fmt::underlying(options.grain), fmt::underlying(options.result),
       fmt::underlying(options.compress), options.error_feedback, options.reproducible,
       options.overlap, options.bucket_bytes, options.loss_scale,
       fmt::underlying(scenario.optimizer.shard), scenario.optimizer.clip, scenario.fewest_grains,
-      scenario.most_grains, scenario.shuffled, scenario.explicit_finish, scenario.poisoned_step);
+      scenario.most_grains, scenario.shuffled, scenario.explicit_finish, scenario.hand_over_rate,
+      scenario.poisoned_step);
   for (const AnyRule& rule : scenario.rules)
     text += fmt::format(" {}", rule_names.at(rule.index()));
   for (const TensorCase& tensor : scenario.tensors) text += "\n  " + describe(tensor);

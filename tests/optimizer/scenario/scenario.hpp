@@ -40,6 +40,7 @@ struct Scenario {
   double rate_decay = 1;         ///< Multiplies every rate after each step.
   bool shuffled = false;         ///< Each rank makes tensors ready in an order of its own.
   bool explicit_finish = false;  ///< Calls `finish` before `step`.
+  double hand_over_rate = 0;     ///< The chance that a gradient is handed over instead of added.
   bool cancelling = false;       ///< Gradients of wild size and either sign.
   int poisoned_step = -1;        ///< Its last grain has a NaN or an infinity...
   TensorId poisoned_tensor = 0;  ///< ...in this tensor.

@@ -5,8 +5,10 @@
 #include <lockstep/checkpoints.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <string_view>
+#include <utility>
 
 #include "optimizer/scenario/reference.hpp"
 #include "optimizer/scenario/workload.hpp"
@@ -74,11 +76,15 @@ class Trainer {
   std::vector<Tensor> declare_tensors();
   void run_step(int step);
   void run_grain(int step, int grain, bool last);
+  void hand_over(TensorId id, Numbers gradient);
+  /// Spoils what was handed over, as its next user would, and frees it.
+  void take_back();
 
   Team* team_;
   Scenario scenario_;
   std::shared_ptr<CUstream_st> stream_;
   std::vector<Array> adopted_;
+  std::vector<std::pair<Array, DType>> handed_over_;
   Replica model_;
   Optimizer optimizer_;
   Tensors tensors_;
@@ -144,6 +150,7 @@ void Trainer::run_step(int step) {
   for (int grain = run[0]; grain < run[1]; ++grain) run_grain(step, grain, grain + 1 == run[1]);
   if (scenario_.explicit_finish) model_.finish();
   optimizer_.step();
+  take_back();
   results_.push_back({model_.loss(), model_.weight(), model_.gradient_norm(), model_.idle(),
                       model_.nonfinite_tensor()});
 }
@@ -152,6 +159,7 @@ void Trainer::run_grain(int step, int grain, bool last) {
   const double weight = grain_weight(scenario_, step, grain);
   const bool weight_comes_late = grain % 2 == 1;
   model_.begin({.index = grain, .weight = weight_comes_late ? 99 : weight, .last = last});
+  take_back();
   if (weight_comes_late) model_.set_weight(weight);
   model_.add_loss(grain_loss(scenario_, step, grain));
 
@@ -166,6 +174,11 @@ void Trainer::run_grain(int step, int grain, bool last) {
     if (!part) continue;
     for (double& value : part->values) value /= spec.uses;
     for (int use = 0; use < spec.uses; ++use) {
+      if (!spec.table &&
+          Dice(scenario_.seed, step, grain, id, use).chance(scenario_.hand_over_rate)) {
+        hand_over(id, part->values);
+        continue;
+      }
       if (spec.table) {
         tensors_.add_rows(id, part->rows, part->values);
       } else {
@@ -173,6 +186,21 @@ void Trainer::run_grain(int step, int grain, bool last) {
       }
       model_.ready(id);
     }
+  }
+}
+
+void Trainer::hand_over(TensorId id, Numbers gradient) {
+  const double scale = tensors_.loss_scale();
+  for (double& value : gradient) value *= scale;
+  const DType type = scenario_.tensor(id).gradient_type();
+  const Array& array = handed_over_.emplace_back(Array(*team_, type, gradient), type).first;
+  model_.hand_over(id, array.data());
+}
+
+void Trainer::take_back() {
+  for (const auto& [array, type] : std::exchange(handed_over_, {})) {
+    store(*team_, array.data(), type, filled(array.count(), std::nan("")), stream_.get());
+    (void)array.numbers(stream_.get());  // Checks its guards.
   }
 }
 

@@ -16,7 +16,7 @@ class StandInLauncher final : public Launcher {
   void run(const Launch& launch, Stream stream) override {
     std::vector<std::max_align_t> kernel(launch.bytes / sizeof(std::max_align_t) + 1);
     std::memcpy(kernel.data(), launch.kernel, launch.bytes);
-    enqueue(stream, [=] { launch.on_host(kernel.data(), launch.jobs); });
+    enqueue(stream, [=] { launch.on_host(kernel.data(), 0, launch.jobs); });
   }
 
   std::int64_t grouping_workspace(std::int64_t count) override {

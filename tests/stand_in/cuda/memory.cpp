@@ -21,6 +21,11 @@ void* allocate_as(cudaMemoryType type, std::size_t bytes) {
 
 }  // namespace
 
+int& lockstep::stand_in::pinned_by_this_thread() {
+  thread_local int count = 0;
+  return count;
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are not in our style.
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
@@ -28,6 +33,7 @@ cudaError_t cudaMalloc(void** data, std::size_t bytes) {
 }
 
 cudaError_t cudaMallocHost(void** data, std::size_t bytes) {
+  ++pinned_by_this_thread();
   return entry([&] { *data = allocate_as(cudaMemoryTypeHost, bytes); });
 }
 

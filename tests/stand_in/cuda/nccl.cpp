@@ -285,6 +285,7 @@ ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t type, int pe
 
 ncclResult_t ncclBroadcast(const void* from, void* to, std::size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream) {
+  machine().locked([](Record& all) { ++all.rooted_collectives; });
   return comm->enqueue(stream, [=] { comm->broadcast(from, to, bytes_of(count, type), root); });
 }
 
@@ -295,6 +296,7 @@ ncclResult_t ncclAllGather(const void* mine, void* all, std::size_t count, ncclD
 
 ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  machine().locked([](Record& all) { ++all.rooted_collectives; });
   return comm->enqueue(stream, [=] { reduce(*comm, from, to, count, type, op, root); });
 }
 

@@ -43,12 +43,15 @@ struct Record {
   std::vector<std::string> failed_calls;
   /// The ranks that NCCL has connected this one to for sends or receives.
   std::set<int> peers;
-  int registrations = 0;  ///< Calls that let NCCL use memory in place.
+  int rooted_collectives = 0;  ///< Reduces and broadcasts.
+  int registrations = 0;       ///< Calls that let NCCL use memory in place.
 };
 
 /// Starts afresh, as a new process would. No other thread may be using CUDA.
 void reset(const Setup& setup = {});
 Record record();
+/// How often the calling thread has pinned host memory.
+int& pinned_by_this_thread();
 
 /// Queues a test's own kernel on a stream of the current GPU.
 void launch(cudaStream_t stream, std::function<void()> kernel);

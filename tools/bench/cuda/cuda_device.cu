@@ -19,6 +19,18 @@ __global__ void add_kernel(float* to, const float* from, std::int64_t count) {
   if (i < count) to[i] += from[i];
 }
 
+/// Each thread takes four elements, and up to three at the end are left out.
+__global__ void accumulate_kernel(float4* to, uint2* from, std::int64_t fours) {
+  const std::int64_t i = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i >= fours) return;
+  const uint2 halves = from[i];
+  const float4 sum = to[i];
+  to[i] = {sum.x + __uint_as_float(halves.x << 16), sum.y + __uint_as_float(halves.x & 0xffff0000U),
+           sum.z + __uint_as_float(halves.y << 16),
+           sum.w + __uint_as_float(halves.y & 0xffff0000U)};
+  from[i] = {};
+}
+
 std::shared_ptr<CUstream_st> make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -52,6 +64,13 @@ class CudaDevice final : public Device {
   void add(float* to, const float* from, std::int64_t count) override {
     constexpr int threads = 256;
     add_kernel<<<(count + threads - 1) / threads, threads, 0, stream()>>>(to, from, count);
+    check(cudaGetLastError());
+  }
+
+  void accumulate(float* to, std::uint16_t* from, std::int64_t count) override {
+    constexpr int threads = 256;
+    accumulate_kernel<<<count / 4 / threads + 1, threads, 0, stream()>>>(
+        reinterpret_cast<float4*>(to), reinterpret_cast<uint2*>(from), count / 4);
     check(cudaGetLastError());
   }
 

@@ -67,13 +67,18 @@ READY = ("--only", "ready")
 #: For a difference of a percent or two.
 LONGER = 5
 PARTS = [
+    part_of("gradients", "cuda", 1, peer=True),
+    *(
+        Part(f"gradients-{only}", "gradients", "cpu", 2, options=("--only", only))
+        for only in ("bf16_means", "f32_means", "reproducible", "threads")
+    ),
     *(part_of(suite, "cuda", 1, peer=True) for suite in ("update", "step", "checkpoint")),
     *(part_of(suite, "cuda", 2, peer=True) for suite in ("replicate", "sparse")),
     Part("allreduce", "allreduce", "cuda", 2, stretch=8),
     part_of("reproducible", "cuda", 2),
     Part("ready", "growth", "cuda", 2, options=READY),
     Part("trace", "trace", "cuda", 1, stretch=LONGER),
-    *(Part("gradients", "allreduce", "cpu", n, True, GRADIENTS, stretch=4) for n in (2, 8, 16)),
+    *(Part("allreduce", "allreduce", "cpu", n, True, GRADIENTS, stretch=4) for n in (2, 8, 16)),
     *(part_of("update", "cpu", ranks) for ranks in (2, 8)),
     *(part_of("step", "cpu", ranks, peer=True) for ranks in (2, 8)),
     *(Part("buffers", "allreduce", "cpu", n, options=("--only", "buffer")) for n in (2, 8, 16)),

@@ -69,6 +69,55 @@ def update(peer: Peer) -> None:
     update_of(peer, "resnet50", resnet50_shapes())
 
 
+def flat_update(
+    values: torch.Tensor,
+    masters: torch.Tensor | None,
+    gradient: torch.Tensor,
+    moments: tuple[torch.Tensor, torch.Tensor],
+    corrections: torch.Tensor,
+    clears: bool,
+) -> None:
+    """Clips, and applies AdamW, to a model that is one flat buffer."""
+    wide = gradient.float()
+    wide = wide * (1 / (torch.linalg.vector_norm(wide) + 1e-6)).clamp(max=1)
+    mean = moments[0].lerp_(wide, 0.1)
+    square = moments[1].mul_(0.999).addcmul_(wide, wide, value=0.001)
+    target = values if masters is None else masters
+    target.mul_(1 - 1e-5).sub_(corrections[0] * mean / (square.sqrt() * corrections[1] + 1e-8))
+    if masters is not None:
+        values.copy_(masters)
+    if clears:
+        gradient.zero_()
+
+
+def compiled_update_ms(peer: Peer, source: torch.Tensor, clears: bool) -> float:
+    gradient, values = source.clone(), torch.zeros_like(source)
+    wide = partial(torch.zeros_like, source, dtype=torch.float32)
+    masters = None if source.dtype == torch.float32 else wide()
+    corrections = torch.tensor([1e-3, 1.0], device=peer.device)
+    backlog = torch.empty(2, 4 * len(source), device=peer.device)
+    compiled = torch.compile(flat_update, fullgraph=True, dynamic=False)
+    work = partial(compiled, values, masters, gradient, (wide(), wide()), corrections, clears)
+
+    def prepare() -> None:
+        gradient.copy_(source)
+        backlog[0].copy_(backlog[1])
+
+    ms = min(peer.median(work, prepare), peer.median(peer.capture(work), prepare))
+    check((values.float() * source).sum() < 0 and bool(gradient.any()) != clears, "update")
+    return ms
+
+
+def gradients(peer: Peer) -> None:
+    """A gradient that is handed over is not cleared, so there PyTorch does not clear it either."""
+    flat = torch.cat([tensor.flatten() for tensor in peer.noise(gpt2_shapes())])
+    for name, source in (("bf16", flat.bfloat16()), ("f32", flat)):
+        for clears, forms in ((True, ("sums", "means")), (False, ("handed_over",))):
+            ms = compiled_update_ms(peer, source, clears)
+            for form in forms:
+                peer.report(f"{name}_{form}", bytes_of([source]), "torch_compile", ms)
+
+
 def step(peer: Peer) -> None:
     """One batch, already in place, serves every step, which favours PyTorch."""
     torch.set_flush_denormal(True)
@@ -159,7 +208,8 @@ def sparse(peer: Peer) -> None:
 
 
 SUITES: dict[str, Callable[[Peer], None]] = {
-    suite.__name__: suite for suite in (allreduce, update, step, replicate, sparse, checkpoint)
+    suite.__name__: suite
+    for suite in (allreduce, update, gradients, step, replicate, sparse, checkpoint)
 }
 
 

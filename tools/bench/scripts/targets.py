@@ -64,6 +64,12 @@ class Ceiling:
 
 
 TARGETS: list[Speedup | Ceiling] = [
+    Speedup("gradients/*f[13][62]_*", "cuda", "device_copy", 0.95),
+    Speedup("gradients/*f[13][62]_*", "cuda", "torch_compile", 1),
+    Speedup("gradients/*_means", "cpu", "sums", 1, tie=0.03),
+    Speedup("gradients/grain_exact", "cuda", "bare_pass", 1 / 1.1),
+    Speedup("gradients/reproducible_*", None, "ordinary", 1 / 1.25),
+    Speedup("gradients/threads", "cpu", "one_thread", 2.5),
     Speedup("update/gpt2", "cuda", "device_copy", 0.95),
     Speedup("update/gpt2", "cuda", "torch_graph", 1.35),
     Speedup("update/resnet50", "cuda", "device_copy", 0.85),

@@ -1,18 +1,26 @@
 // Turns a kernel's struct into a CUDA entry point. device/kernel.hpp includes it under nvcc.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "device/cuda/thread_group.cuh"
 
 namespace lockstep::detail::inline device {
 
+/// A multiprocessor of the T4 holds 1,024 threads, and one of any later GPU at least 1,536.
+#if __CUDA_ARCH__ == 750
+inline constexpr int most_occupancy = 1024 / threads_a_block;
+#else
+inline constexpr int most_occupancy = 1536 / threads_a_block;
+#endif
+
 /// Caps the registers, so that enough loads are in flight to use all of the memory's bandwidth.
 template <class K>
 inline constexpr int occupancy_of = 4;
 template <class K>
   requires requires { K::occupancy; }
-inline constexpr int occupancy_of<K> = K::occupancy;
+inline constexpr int occupancy_of<K> = std::min(K::occupancy, most_occupancy);
 
 template <class K>
 __global__ __launch_bounds__(threads_a_block,

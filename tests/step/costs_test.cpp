@@ -39,7 +39,7 @@ namespace lockstep::test {
 namespace {
 
 /// Whole pages for any of the teams, so that padding does not count.
-constexpr std::int64_t count = std::int64_t{16'384} * 96;
+constexpr std::int64_t parameters = std::int64_t{16'384} * 96;
 
 /// A row of the table, in bytes a parameter under AdamW.
 struct Mode {
@@ -98,7 +98,7 @@ double held_by(Team& team) {
 Costs measure(Team& team, const Mode& mode) {
   const double held_before = held_by(team);
   const std::int64_t reduced_before = team.counters().reduced_bytes;
-  Replica model(team, {parameter("w", mode.type, {count})}, mode.options);
+  Replica model(team, {parameter("w", mode.type, {parameters})}, mode.options);
   Optimizer optimizer(model, AdamW{}, {.shard = mode.shard});
   sent.assign(static_cast<std::size_t>(size()), 0);
   for (int grain = 0; grain < mode.grains; ++grain) {
@@ -118,7 +118,7 @@ Costs measure(Team& team, const Mode& mode) {
     if (receiver++ % 2 != rank() % 2) totals[3] += static_cast<double>(bytes);
   }
   team.allreduce(totals.data(), std::ssize(totals));
-  for (double& total : totals) total /= static_cast<double>(count * size());
+  for (double& total : totals) total /= static_cast<double>(parameters * size());
   return {totals[0], totals[1], totals[2], totals[3]};
 }
 

@@ -22,13 +22,14 @@ def ending_with(status, result):
 
 
 @pytest.fixture
-def scenario(mpirun, device):
+def scenario(mpirun, device, tmp_path_factory):
     def launch(name, ranks=3, status=0, two_hosts=False, **settings):
         env = {f"LOCKSTEP_{key.upper()}": value for key, value in settings.items()}
         if device == "cuda":
             env["LOCKSTEP_TRANSPORT"] = "nccl"
         options = {"env": env, "status": None, "two_hosts": two_hosts, "timeout": 60}
-        return ending_with(status, mpirun(ranks, "scenarios", name, **options))
+        folder = tmp_path_factory.mktemp("scenario")
+        return ending_with(status, mpirun(ranks, "scenarios", name, cwd=folder, **options))
 
     return launch
 

@@ -7,10 +7,10 @@
 
 namespace lockstep::detail::inline checkpoint {
 
-std::vector<BlockRange> partition_blocks(std::span<const std::int64_t> bytes, int ranks) {
+std::vector<RankBlocks> partition_blocks(std::span<const std::int64_t> bytes, int ranks) {
   // With the arrays laid end to end, a block goes to the rank in whose part it starts.
   const std::int64_t part = divide_up(std::reduce(bytes.begin(), bytes.end()), ranks);
-  std::vector<BlockRange> ranges;
+  std::vector<RankBlocks> ranges;
   std::int64_t start = 0;
   for (std::size_t array = 0; array < bytes.size(); start += bytes[array++]) {
     for (std::int64_t begin = 0; begin < bytes[array]; begin = ranges.back().end) {

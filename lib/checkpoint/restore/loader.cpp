@@ -109,7 +109,7 @@ Loader::Loader(TeamState& team, const Source& source, std::vector<ReadItem> item
       if (extent.first < element_count(from->shape)) add_chunks(items_[i], extent);
     }
   }
-  for (const BlockRange& range : partition_blocks(bytes_to_partition, team_.size())) {
+  for (const RankBlocks& range : partition_blocks(bytes_to_partition, team_.size())) {
     const auto& [from, to] = items_[range.array];
     const std::int64_t first = range.begin / size_of(from->type);
     const std::int64_t count = (range.end - range.begin) / size_of(from->type);

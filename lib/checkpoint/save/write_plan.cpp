@@ -71,7 +71,7 @@ std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
                                    const std::vector<Placement>& placements, int rank, int ranks) {
   Planner planner(arrays, placements, ranks);
   std::vector<std::int64_t> bytes_to_partition(arrays.size());
-  std::vector<BlockRange> on_rank_0;
+  std::vector<RankBlocks> on_rank_0;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     const TrackedArray& array = arrays[i];
     const std::int64_t bytes = byte_count(array.stored);
@@ -90,7 +90,7 @@ std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
     }
   }
   for (const auto& ranges : {on_rank_0, partition_blocks(bytes_to_partition, ranks)}) {
-    for (const BlockRange& range : ranges) {
+    for (const RankBlocks& range : ranges) {
       const void* data = advance(arrays[range.array].extents.at(0).data, range.begin);
       if (range.rank == rank) {
         planner.add_saved(range.array, data, range.begin, range.end);

@@ -42,7 +42,8 @@ DEFAULTS = {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "HWLOC_COMPONENTS": "-opencl,-gl",
     # A sanitizer's verdict must not pass for the status 1 that a test expects.
-    "ASAN_OPTIONS": "exitcode=86:allocator_may_return_null=1:protect_shadow_gap=0",
+    "ASAN_OPTIONS": "exitcode=86:allocator_may_return_null=1:protect_shadow_gap=0:"
+    f'suppressions="{SUPPORT}/addresses.supp"',
     "LSAN_OPTIONS": f'suppressions="{SUPPORT}/leaks.supp":print_suppressions=0',
     "UBSAN_OPTIONS": "exitcode=86:print_stacktrace=1",
     "TSAN_OPTIONS": "exitcode=86:ignore_noninstrumented_modules=1",

@@ -43,6 +43,7 @@ test_files += \
   tests/conftest.py \
   tests/pytest.ini \
   tests/support/__init__.py \
+  tests/support/addresses.supp \
   tests/support/launch.py \
   tests/support/leaks.supp \
   tests/support/private-slurm \

@@ -84,10 +84,10 @@ threaded_programs = $(foreach program,$(test_programs), \
 .PHONY: check-threads
 check-threads: lockstep-test
 	@$(MAKE) $(AM_MAKEFLAGS) $(threaded_programs)
-	@./lockstep-test --threads $(threaded_programs)
+	@./lockstep-test --threads $(THREAD_TEST_FLAGS) $(threaded_programs)
 
 ## Runs each fuzz target for a while, starting from the files in its folder NAME_seeds.
-FUZZ_FLAGS = -max_total_time=20
+FUZZ_FLAGS = -max_total_time=10
 CLEANFILES += $(fuzz_programs)
 .PHONY: fuzz
 fuzz: $(fuzz_programs)

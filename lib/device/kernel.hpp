@@ -9,6 +9,7 @@
 //   rows(count, action)            action(i, threads), with a smaller group for each i
 //   sum(count, term, array)        the sum of term(array[i]) in f64, in an order fixed by `count`
 //   reduce(count, zero, op, term)  the same for term(i), and an `op` whose order does not matter
+//   prefetch(count, array)         a hint that those elements are needed soon
 //   leads()                        true for one member
 //
 // An array of `map` is a pointer, a pointer to const, or `write_only`.

@@ -180,12 +180,24 @@ struct UpdateRows {
         const Addend sum{as<Wide<T>>(sums) + (i * width), wide_type(table.type), 1, true};
         AllRules::with(state.rule, [&]<class R>() {
           if constexpr (R::suits_tables) {
+            if (i + ahead < row_count) prefetch_row<R, Wide<T>>(row_threads, rows[i + ahead]);
             apply_rule<R, T, Wide<T>>(row_threads, state.coefficients_as<Wide<T>>(), table,
                                       rows[i] * width, width, sum, SlotsOf<R>());
           }
         });
       });
     });
+  }
+
+ private:
+  /// Rows are scattered, so each misses the cache unless it is fetched this many rows ahead.
+  static constexpr int ahead = 4;
+
+  template <class R, class W>
+  LOCKSTEP_HOST_DEVICE void prefetch_row(const auto& threads, std::int64_t row) const {
+    threads.prefetch(width, as<W>(table.master) + (row * width));
+    for (std::size_t slot = 0; slot != SlotsOf<R>::size(); ++slot)
+      threads.prefetch(width, as<W>(table.slots[slot]) + (row * width));
   }
 };
 LOCKSTEP_KERNEL(UpdateRows);

@@ -59,6 +59,9 @@ class CudaThreadGroup {
 
   __device__ void tiles(std::int64_t count, auto action) const { action(0, count); }
 
+  /// Other warps hide the latency.
+  __device__ void prefetch(std::int64_t /*count*/, const void* /*array*/) const {}
+
   __device__ void each(std::int64_t count, auto action) const {
     for (std::int64_t i = member_; i < count; i += size_) action(i);
   }

@@ -52,6 +52,13 @@ struct HostThreadGroup {
     return std::accumulate(partial.begin(), partial.end(), result, op);
   }
 
+  void prefetch(std::int64_t count, const auto* array) const {
+    // The CPU follows a longer array by itself.
+    constexpr std::int64_t line = 64 / sizeof *array, most = 8 * line;
+    for (std::int64_t i = 0; i < std::min(count, most); i += line) __builtin_prefetch(array + i, 1);
+    asm volatile("");  // GCC drops a call that does nothing but prefetch.
+  }
+
   [[nodiscard]] bool leads() const { return true; }
 };
 

@@ -56,10 +56,13 @@ Task doubling_allgather(Transport& transport, Ranges parts, int rank, int ranks)
 }
 
 Task ring_allgather(Transport& transport, Ranges parts, int rank, int ranks) {
-  const auto behind = [&](int distance) { return (rank - distance + ranks) % ranks; };
+  const int next = (rank + 1) % ranks;
+  const int previous = (rank - 1 + ranks) % ranks;
   for (int round = 0; round + 1 < ranks; ++round) {
-    const std::vector<Range> sends = messages_for(parts, behind(round), 1, ranks, behind(-1));
-    const std::vector<Range> receives = messages_for(parts, behind(round + 1), 1, ranks, behind(1));
+    const int sent = (rank - round + ranks) % ranks;
+    const int received = (previous - round + ranks) % ranks;
+    const std::vector<Range> sends = messages_for(parts, sent, 1, ranks, next);
+    const std::vector<Range> receives = messages_for(parts, received, 1, ranks, previous);
     co_await transport.alltoall(sends, receives, nullptr);
   }
 }

@@ -18,5 +18,9 @@ performancedir = $(docdir)/performance
 dist_performance_DATA = \
   docs/performance/machine.json \
   docs/performance/results.json \
-  docs/performance/sizes.svg \
   docs/performance/speedups.svg
+performance_h200dir = $(performancedir)/h200
+dist_performance_h200_DATA = \
+  docs/performance/h200/machine.json \
+  docs/performance/h200/results.json \
+  docs/performance/h200/sizes.svg

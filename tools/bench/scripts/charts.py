@@ -10,18 +10,16 @@ import matplotlib
 import results
 import targets
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from results import Row
 
-MET, SHORT = "#2a6f97", "#e07a1f"
+FASTER, SLOWER = "#2a6f97", "#e07a1f"
 #: Suites that measure an overhead or a growth, not a lead over a peer.
 NOT_DRAWN = ("allreduce/buffer", "growth/", "trace/", "reproducible/")
 
 
 def speedups(rows: list[Row]) -> Figure:
     bars = [
-        (row, target, *baseline)
+        (row, *baseline)
         for row in rows
         for target in targets.targets_of(row)
         if isinstance(target, targets.Speedup) and not row.case.startswith(NOT_DRAWN)
@@ -29,19 +27,16 @@ def speedups(rows: list[Row]) -> Figure:
     ]
     figure = Figure(figsize=(9, 1 + 0.26 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    for place, (row, target, ms, _) in enumerate(bars):
+    for place, (row, ms, _) in enumerate(bars):
         ratio = ms / row.ms
-        axes.barh(place, ratio - 1, left=1, color=MET if ratio >= target.least else SHORT)
-        axes.plot(target.least, place, "k|", markersize=12)
-        axes.text(1.06 * max(ratio, target.least, 1), place, f"{ratio:.2f}", va="center")
-    labels = [f"{row.case}, {row.device} x{row.ranks}: {name}" for row, _, _, name in bars]
+        axes.barh(place, ratio - 1, left=1, color=FASTER if ratio >= 1 else SLOWER)
+        axes.text(1.06 * max(ratio, 1), place, f"{ratio:.2f}", va="center")
+    labels = [f"{row.case}, {row.device} x{row.ranks}: {name}" for row, _, name in bars]
     axes.set_yticks(range(len(bars)), labels)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="The baseline's time over Lockstep's", ylim=(len(bars), -1))
     axes.set_xlim(right=1.4 * axes.get_xlim()[1])
-    key = [Patch(color=MET), Patch(color=SHORT), Line2D([], [], color="k", marker="|", ls="")]
-    axes.legend(key, ["met", "short", "target"], loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
     return figure
 
 
@@ -73,7 +68,8 @@ def main() -> None:
         parser.error(f"{path} has no results")
     # Text stays text, and the same results give the same file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 9})
-    for chart in (speedups, sizes):
+    has_sizes = any(row.case.startswith("allreduce/buffer") for row in rows)
+    for chart in (speedups, sizes) if has_sizes else (speedups,):
         chart(rows).savefig(path.with_name(f"{chart.__name__}.svg"), metadata={"Date": None})
 
 

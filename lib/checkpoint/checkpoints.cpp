@@ -33,13 +33,7 @@ class CheckpointsState {
       options.gpu_staging_bytes = team_->settings().gpu_staging_bytes;
     saver_.emplace(*team_, folder_, options);
     step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
-    call_hook_ = team_->collectives().on_call().add([this] {
-      try {
-        saver_->poll();
-      } catch (...) {
-        // The save keeps its error, and the next step, `poll`, `save` or `wait` throws it again.
-      }
-    });
+    call_hook_ = team_->collectives().on_call().add([this] { saver_->poll_quietly(); });
     finalize_hook_.emplace([this] { commit_at_teardown(); });
   }
 

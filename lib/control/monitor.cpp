@@ -21,6 +21,8 @@ constexpr double roll_seconds_after_abort = 2;
 constexpr std::int64_t turns_between_yields = 4096;
 /// A wait this long is for a rank that is busy, and that may have a use for the core.
 constexpr double seconds_before_naps = 10;
+/// Shorter waits are part of every step, which advances the background work anyway.
+constexpr double seconds_before_hooks = 0.05;
 
 int thread_level() {
   int level = MPI_THREAD_SINGLE;
@@ -167,6 +169,19 @@ void Monitor::confirm(double waited) {
   wait([this] { return calls_.checked(), true; });
 }
 
+std::shared_ptr<void> Monitor::on_long_wait(std::function<void()> hook) {
+  const std::scoped_lock lock(hook_mutex_);
+  return {this, [this, token = hooks_.add(std::move(hook))](void*) mutable {
+            const std::scoped_lock removal(hook_mutex_);
+            token.reset();
+          }};
+}
+
+void Monitor::run_hooks() {
+  const std::unique_lock lock(hook_mutex_, std::try_to_lock);
+  if (lock && may_progress_mpi()) hooks_.run();
+}
+
 void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view what) {
   const double start = running_time();
   bool finished = false;
@@ -188,6 +203,7 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
     attend();
     const double waited = running_time() - start;
     const double timeout = watchdog_.timeout();
+    if (waited > seconds_before_hooks) run_hooks();
     if (waited > seconds_before_naps) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     } else if (crowded_ || ++turns % turns_between_yields == 0) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <mutex>
 
+#include "base/hooks.hpp"
 #include "control/call_log.hpp"
 #include "control/roll_call.hpp"
 #include "control/watchdog.hpp"
@@ -73,10 +74,16 @@ class Monitor {
   /// may be what ended that wait, with garbage for a result.
   void confirm(double waited);
 
+  /// Runs `hook` at every turn of a long wait, until the token is destroyed. It is for work that
+  /// the missing rank may itself be waiting for. The hook runs on any thread that waits and may
+  /// call MPI, and must not wait, call CUDA, or throw.
+  [[nodiscard]] std::shared_ptr<void> on_long_wait(std::function<void()> hook);
+
  private:
   void wait_slowly(const std::function<bool()>& done, std::string_view what);
   /// Answers other ranks, and throws what they, the call checks or the watchdog have found.
   void attend();
+  void run_hooks();
   /// Turns the exception being handled into the team's failure, and throws that.
   [[noreturn]] void escalate();
   [[noreturn]] void throw_failure();
@@ -106,6 +113,8 @@ class Monitor {
   CallLog calls_;
   std::recursive_mutex roll_mutex_;
   std::shared_ptr<RollCall> roll_call_;
+  std::mutex hook_mutex_;
+  Hooks<> hooks_;
   bool crowded_ = true;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> announced_ = false;

@@ -169,6 +169,20 @@ void returns_from_main() {
   }
 }
 
+/// The commit needs the other ranks, which wait in their next call.
+void returns_during_a_save(int leaver) {
+  Job job;
+  ls::Replica model(job.team, {ls::parameter("w", ls::f32, {1'000'000})});
+  ls::Checkpoints checkpoints(job.team, "run");
+  checkpoints.track(model);
+  checkpoints.save(1);
+  if (job.team.rank() == leaver) {
+    early_status = 1;
+  } else {
+    job.sum_and_wait();
+  }
+}
+
 void exits_beside_a_static_team() {
   static std::optional<ls::Team> team;
   team.emplace(MPI_COMM_WORLD);
@@ -337,6 +351,8 @@ int main(int argc, char** argv) {
       {"large_allocation", large_allocation},
       {"traced", traced},
       {"returns_from_main", returns_from_main},
+      {"first_returns_during_a_save", [] { returns_during_a_save(0); }},
+      {"last_returns_during_a_save", [] { returns_during_a_save(2); }},
       {"exits_beside_a_static_team", exits_beside_a_static_team},
       {"ends_late", ends_late},
       {"works_after_a_late_end", works_after_a_late_end},

@@ -22,14 +22,13 @@ def ending_with(status, result):
 
 
 @pytest.fixture
-def scenario(mpirun, device, tmp_path_factory):
+def scenario(mpirun, device, tmp_path):
     def launch(name, ranks=3, status=0, two_hosts=False, **settings):
         env = {f"LOCKSTEP_{key.upper()}": value for key, value in settings.items()}
         if device == "cuda":
             env["LOCKSTEP_TRANSPORT"] = "nccl"
         options = {"env": env, "status": None, "two_hosts": two_hosts, "timeout": 60}
-        folder = tmp_path_factory.mktemp("scenario")
-        return ending_with(status, mpirun(ranks, "scenarios", name, cwd=folder, **options))
+        return ending_with(status, mpirun(ranks, "scenarios", name, cwd=tmp_path, **options))
 
     return launch
 
@@ -152,6 +151,14 @@ def test_a_rank_that_exits_does_not_hold_the_job(scenario, name):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("leaver", ["first", "last"])
+def test_a_rank_that_returns_during_a_save_commits_it_and_ends_the_job(scenario, tmp_path, leaver):
+    result = scenario(f"{leaver}_returns_during_a_save", status=None, timeout=600)
+    assert result.returncode != 0
+    assert "has waited" not in result.stderr
+    assert (tmp_path / "run/step-000000001.h5").exists()
+
+
 def test_a_team_whose_ranks_end_far_apart_closes_later_and_silently(scenario, tmp_path, device):
     trace = tmp_path / "trace.json"
     result = scenario("ends_late", timeout=20 if device == "cuda" else 6, trace=trace)

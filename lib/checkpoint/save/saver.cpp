@@ -145,6 +145,7 @@ void Saver::start(std::int64_t step, const Registry::Listing& listing) {
   }
   completion_ =
       complete(step, worker_.submit([writer = writer_, hashed] { writer->close(hashed); }));
+  wait_hook_ = team_.monitor().on_long_wait([this] { poll_quietly(); });
 }
 
 Task Saver::complete(std::int64_t step, Worker::Result closed) {
@@ -202,9 +203,18 @@ void Saver::commit_file(Writer& writer, std::int64_t step, std::string_view resu
 }
 
 void Saver::poll() {
+  const std::scoped_lock lock(polling_);
   if (!busy() || !team_.monitor().usable()) return;
   // Warn now, since the `save` or `wait` that throws the failure may be hours away.
   if (completion_.poll() && failure_ && team_.rank() == 0) warn(failure_->message());
+}
+
+void Saver::poll_quietly() noexcept {
+  try {
+    poll();
+  } catch (...) {
+    // The task keeps its error.
+  }
 }
 
 void Saver::await_progress() {
@@ -229,6 +239,7 @@ void Saver::await_progress() {
 }
 
 void Saver::finish() {
+  wait_hook_.reset();
   if (!writer_) return;
   // A large save may outlast the timeout, so the deadline restarts after each job of the writer.
   while (!completed_) await_progress();
@@ -257,6 +268,7 @@ void Saver::cancel() {
 }
 
 bool Saver::stop() {
+  wait_hook_.reset();
   if (writer_) {
     comm_.abandon();
     cancel();

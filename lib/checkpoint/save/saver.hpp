@@ -2,6 +2,9 @@
 
 #include <lockstep/checkpoints.hpp>
 
+#include <atomic>
+#include <mutex>
+
 #include "checkpoint/folder_lock.hpp"
 #include "checkpoint/save/gpu_staging.hpp"
 #include "checkpoint/save/retention.hpp"
@@ -21,6 +24,8 @@ class Saver {
   /// Moves the save in flight along, and never blocks. Ranks learn the outcome at different steps,
   /// so a failure is kept for `finish`, where all can throw it together.
   void poll();
+  /// The same for a hook that may not throw. The next `poll` or `finish` throws the error instead.
+  void poll_quietly() noexcept;
   /// Collective. Waits for the commit of the save in flight, if there is one.
   void finish();
   /// The same for a destructor. If the team can no longer communicate, it throws that the save is
@@ -62,8 +67,12 @@ class Saver {
   std::shared_ptr<Writer> writer_;  ///< From `start` to `finish`, so on all ranks or on none.
   std::int64_t step_ = -1;
   Task completion_;
-  bool completed_ = false;
+  std::atomic<bool> completed_ = false;
   std::optional<Error> failure_;
+  std::mutex polling_;
+  /// From `start` to `finish`. A rank that returns from `main` waits for the commit, while the
+  /// others wait for that rank in their next call.
+  std::shared_ptr<void> wait_hook_;
   Worker worker_;  ///< Last, since its jobs use all of the above.
 };
 

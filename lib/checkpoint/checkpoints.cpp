@@ -46,6 +46,12 @@ class CheckpointsState {
       state->step_hook_.reset();
       state->call_hook_.reset();
       state->finalize_hook_.reset();
+      if (state->unwind_.unwinding() && state->saver_ && state->saver_->busy()) {
+        warn(
+            fmt::format("an exception drops the save of step {} to \"{}\" before this rank saw it "
+                        "committed",
+                        state->step_, state->folder_));
+      }
       stopped = !state->saver_ || state->saver_->stop();
       if (!stopped) {
         warn(fmt::format("a write to \"{}\" has not returned, and is left behind", state->folder_));

@@ -172,7 +172,8 @@ BOOST_AUTO_TEST_CASE(an_exception_drops_the_save_in_flight_and_frees_the_folder)
     run.save(2);
     throw std::logic_error("a bug");
   };
-  BOOST_CHECK_THROW(train(), std::logic_error);
+  const std::string said = standard_error_of([&] { BOOST_CHECK_THROW(train(), std::logic_error); });
+  BOOST_TEST(mentions(said, {"drops the save of step 2"}));
   BOOST_TEST(listing() == only_the_first);
   Run(team).commit(2);
 }

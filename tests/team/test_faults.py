@@ -64,12 +64,13 @@ def test_an_unknown_setting_is_reported_once(scenario):
 
 
 @pytest.mark.gpu
-def test_different_counts_are_named(scenario):
+def test_different_counts_are_named(scenario, device):
     messages = errors(scenario("different_counts", status=1))
     assert messages
+    # On NCCL one of the first two ranks may not have come to the call yet.
+    first_two = "ranks? [01]" if device == "cuda" else "ranks 0-1 "
     for message in messages:
-        # On NCCL one of the first two ranks may not have come to the call yet.
-        assert re.search(r"f32\[64\].* on ranks? [01].*f32\[32\].* on rank 2 ", message)
+        assert re.search(rf"f32\[64\].* on {first_two}.*f32\[32\].* on rank 2 ", message)
 
 
 @pytest.mark.gpu

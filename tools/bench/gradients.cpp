@@ -19,8 +19,8 @@ Form in_type(Form form, DType type) {
   return form;
 }
 
-/// Keeps the GPU busy while a timed step is queued, and its cache full of other data, as in
-/// loop. It is also the measure of the device's copy rate.
+/// Keeps the GPU busy while a timed step is queued, and its cache full of other data, as a
+/// backward pass would. It is also the measure of the device's copy rate.
 class Copy {
  public:
   Copy(Context& context, std::int64_t traffic)

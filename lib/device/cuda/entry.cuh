@@ -29,7 +29,7 @@ __global__ __launch_bounds__(threads_a_block,
   const CudaThreadGroup threads((blockIdx.x % spread * threads_a_block) + threadIdx.x,
                                 spread * threads_a_block);
   if constexpr (requires { kernel.blocks; }) {
-    // A job can load no data until it has its block, so a job some way before it fetches that.
+    // A job can load no data until it has read its block, so each prefetches a later job's block.
     constexpr int distance = 128;
     const auto* const ahead =
         reinterpret_cast<const char*>(kernel.blocks + (blockIdx.x / spread) + distance);

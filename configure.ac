@@ -32,6 +32,8 @@ LOCKSTEP_PACKAGE([FMT], [fmt], [libfmt-dev], [-lfmt],
   [#include <fmt/format.h>], [return fmt::format("{}", 1).empty();])
 LOCKSTEP_PACKAGE([XXHASH], [libxxhash], [libxxhash-dev], [-lxxhash],
   [#include <xxhash.h>], [return XXH3_64bits("", 0) == 0;])
+LOCKSTEP_PACKAGE([JSON], [nlohmann_json], [nlohmann-json3-dev], [],
+  [#include <nlohmann/json_fwd.hpp>])
 AC_SEARCH_LIBS([shm_open], [rt])
 AC_SEARCH_LIBS([dlopen], [dl])
 LOCKSTEP_CUDA
@@ -40,8 +42,6 @@ LOCKSTEP_FORTRAN
 
 # Those of the tools and examples
 LOCKSTEP_PACKAGE([CLI11], [CLI11], [libcli11-dev], [], [#include <CLI/Version.hpp>])
-LOCKSTEP_PACKAGE([JSON], [nlohmann_json], [nlohmann-json3-dev], [],
-  [#include <nlohmann/json_fwd.hpp>])
 LOCKSTEP_PACKAGE([ZLIB], [zlib], [zlib1g-dev], [-lz], [#include <zlib.h>], [return !zlibVersion();])
 LOCKSTEP_PACKAGE([OPENBLAS], [openblas], [libopenblas-dev], [-lopenblas],
   [#include <cblas.h>], [openblas_set_num_threads(1);])

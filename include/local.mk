@@ -3,6 +3,7 @@ pkginclude_HEADERS += \
   include/lockstep/checkpoints.hpp \
   include/lockstep/diagnostics.hpp \
   include/lockstep/error.hpp \
+  include/lockstep/exchange.hpp \
   include/lockstep/export.h \
   include/lockstep/lockstep.hpp \
   include/lockstep/optimizer.hpp \

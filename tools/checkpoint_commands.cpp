@@ -1,18 +1,14 @@
-// `lockstep inspect`, `verify` and `diff`.
+// `lockstep inspect` and `verify`.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/checkpoint_file.hpp>
 #include <lockstep/error.hpp>
 
-#include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
-#include <numeric>
-#include <set>
 
+#include "array_text.hpp"
 #include "commands.hpp"
 
 namespace lockstep::tools {
@@ -30,15 +26,6 @@ bool was_pruned(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::symlink_status(path, ignored).type() ==
          std::filesystem::file_type::not_found;
-}
-
-std::int64_t elements(const ArrayInfo& array) {
-  return std::accumulate(array.shape.begin(), array.shape.end(), std::int64_t{1},
-                         std::multiplies<>());
-}
-
-std::string type_and_shape(const ArrayInfo& array) {
-  return fmt::format("{}[{}]", name_of(array.type), fmt::join(array.shape, ","));
 }
 
 Json summary_json(const CheckpointFile& file) {
@@ -107,49 +94,6 @@ int inspect_folder(const std::string& folder, bool json) {
   return status;
 }
 
-/// How the contents of two arrays of one type and shape differ; empty if they do not.
-std::string compare_contents(const CheckpointFile& a, const CheckpointFile& b,
-                             const ArrayInfo& array) {
-  const std::int64_t total = elements(array);
-  const std::int64_t width = size_of(array.type);
-  const std::int64_t piece = std::min<std::int64_t>(total, 1 << 18);
-  std::vector<std::byte> from_a(piece * width);
-  std::vector<std::byte> from_b(piece * width);
-  std::int64_t differing = 0;
-  std::int64_t first_differing = 0;
-  for (std::int64_t first = 0; first < total; first += piece) {
-    const std::int64_t count = std::min(piece, total - first);
-    a.read(array.path, from_a.data(), first, count);
-    b.read(array.path, from_b.data(), first, count);
-    if (std::memcmp(from_a.data(), from_b.data(), count * width) == 0) continue;
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (std::memcmp(&from_a[i * width], &from_b[i * width], width) == 0) continue;
-      if (differing++ == 0) first_differing = first + i;
-    }
-  }
-  if (differing == 0) return {};
-  return fmt::format("{} of {} elements differ, first at {}", differing, total, first_differing);
-}
-
-std::string compare(const CheckpointFile& a, const CheckpointFile& b, const std::string& path) {
-  const ArrayInfo* in_a = a.find(path);
-  const ArrayInfo* in_b = b.find(path);
-  if (in_a == nullptr) return "only in " + b.path();
-  if (in_b == nullptr) return "only in " + a.path();
-  if (in_a->type != in_b->type || in_a->shape != in_b->shape) {
-    return fmt::format("{} against {}", type_and_shape(*in_a), type_and_shape(*in_b));
-  }
-  return compare_contents(a, b, *in_a);
-}
-
-void add_compared_paths(const CheckpointFile& file, std::set<std::string>& paths) {
-  for (const ArrayInfo& array : file.arrays()) {
-    for (const char* group : {"/parameters/", "/buffers/", "/optimizer/"}) {
-      if (array.path.starts_with(group)) paths.insert(array.path);
-    }
-  }
-}
-
 }  // namespace
 
 int inspect(const std::string& path, bool json) {
@@ -178,27 +122,6 @@ int verify(const std::string& path) {
     }
   }
   return status;
-}
-
-int diff(const std::string& first, const std::string& second) {
-  const CheckpointFile a(first);
-  const CheckpointFile b(second);
-  std::set<std::string> paths;
-  add_compared_paths(a, paths);
-  add_compared_paths(b, paths);
-  int differing = 0;
-  for (const std::string& path : paths) {
-    if (const std::string difference = compare(a, b, path); !difference.empty()) {
-      fmt::print("{}: {}\n", path, difference);
-      ++differing;
-    }
-  }
-  if (differing > 0) {
-    fmt::print("{} of {} arrays differ\n", differing, paths.size());
-    return EXIT_FAILURE;
-  }
-  fmt::print("identical: {} arrays of parameters, buffers and optimizer state\n", paths.size());
-  return EXIT_SUCCESS;
 }
 
 }  // namespace lockstep::tools

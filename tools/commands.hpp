@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace lockstep::tools {
 
@@ -10,7 +11,8 @@ namespace lockstep::tools {
 int inspect(const std::string& path, bool json);
 /// Checks every checksum of a checkpoint, or of each one in a folder.
 int verify(const std::string& path);
-/// Compares parameters, buffers and optimizer state. A folder stands for its newest checkpoint.
-int diff(const std::string& first, const std::string& second);
+/// Compares all arrays, or those at or under the paths in `only`. A folder stands for its newest
+/// checkpoint.
+int diff(const std::string& first, const std::string& second, const std::vector<std::string>& only);
 
 }  // namespace lockstep::tools

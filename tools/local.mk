@@ -1,7 +1,9 @@
 bin_PROGRAMS += tools/lockstep
 tools_lockstep_SOURCES = \
+  tools/array_text.hpp \
   tools/checkpoint_commands.cpp \
   tools/commands.hpp \
+  tools/diff.cpp \
   tools/doctor/doctor.cpp \
   tools/doctor/doctor.hpp \
   tools/doctor/examine.cpp \

@@ -3,6 +3,7 @@
 
 #include <lockstep/diagnostics.hpp>
 #include <lockstep/error.hpp>
+#include <lockstep/exchange.hpp>
 #include <lockstep/parse.hpp>
 
 #include <cstdlib>
@@ -61,10 +62,36 @@ void add_verify(CLI::App& app, int& status) {
 
 void add_diff(CLI::App& app, int& status) {
   CLI::App* command = app.add_subcommand(
-      "diff", "Exit with 0 only if parameters, buffers and optimizer state are bit-identical");
+      "diff", "List the arrays that differ, and by how much; exit with 0 if none do");
   const auto a = require_path(*command, "A", "A checkpoint, or a folder's newest");
   const auto b = require_path(*command, "B", "Likewise");
-  command->callback([=, &status] { status = diff(*a, *b); });
+  const auto only = std::make_shared<std::vector<std::string>>();
+  flags::add(*command, "--only", "PATH",
+             "Compare this array or group, such as /parameters; repeatable",
+             [=](const std::string& text) { only->push_back(text); })
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  command->callback([=, &status] { status = diff(*a, *b, *only); });
+}
+
+void add_export(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("export", "Write a checkpoint's model as safetensors");
+  const auto from = require_path(*command, "CHECKPOINT", "A checkpoint, or a folder's newest");
+  const auto to = require_path(*command, "OUTPUT", "NAME.safetensors, or a folder");
+  const auto options = std::make_shared<ExportOptions>();
+  const auto group = std::make_shared<std::string>();
+  flags::add_choice(*command, "--type", options->type,
+                    {{"unchanged", ExportType::unchanged},
+                     {"f16", ExportType::f16},
+                     {"bf16", ExportType::bf16},
+                     {"f32", ExportType::f32},
+                     {"f64", ExportType::f64}},
+                    "Of the floating-point tensors [unchanged]");
+  flags::add(*command, "--shard-size", "SIZE", "Write files of at most this size, and an index",
+             [=](const std::string& text) { options->shard_bytes = parse_bytes(text); });
+  flags::add(*command, "--group", "PREFIX", "The prefix that the model was tracked under",
+             [=](const std::string& text) { options->group = (*group = text).c_str(); });
+  command->add_flag("--ema", options->ema, "Write the moving average in place of the parameters");
+  command->callback([=] { export_checkpoint(CheckpointFile(*from), *to, *options); });
 }
 
 void add_bench(CLI::App& app) {
@@ -108,6 +135,7 @@ int run(int argc, char** argv) {
   add_inspect(app, status);
   add_verify(app, status);
   add_diff(app, status);
+  add_export(app);
   add_bench(app);
   try {
     flags::parse(app, argc, argv);

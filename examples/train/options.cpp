@@ -121,7 +121,7 @@ void add_job(CLI::App& app, Options& options) {
       ->needs(folder);
   add_count(app, "--keep", options.keep, "Checkpoints to keep, or 0 for all [3]", 0);
   add_path(app, "--init-from", options.init_from, "FILE",
-           "Start from the parameters in a checkpoint or an HDF5 file");
+           "Start from the parameters in a checkpoint, an HDF5 file or safetensors");
   add_time(app, "--timeout", options.timeout, "The longest wait for a rank [10min]");
   add_time(app, "--time-limit", options.time_limit,
            "Save and stop within this time, such as 90, 1.5h or 4:00:00");

@@ -106,8 +106,9 @@ LOCKSTEP_API std::vector<std::string> load_parameters(Team& team, Replica& model
                                                       Sized<LoadOptions> options);
 }  // namespace detail
 
-/// Collective. Loads parameters, tables and buffers by name from a checkpoint or any plain HDF5
-/// file. Returns the names of the tensors that were not loaded, and warns of the file's extra ones.
+/// Collective. Loads parameters, tables and buffers by name from a checkpoint, any plain HDF5
+/// file or safetensors. Returns the names of the tensors that were not loaded, and warns of the
+/// file's extra ones.
 inline std::vector<std::string> load_parameters(Team& team, Replica& model, const std::string& path,
                                                 const LoadOptions& options = {}) {
   return detail::load_parameters(team, model, path, detail::sized(options));

@@ -14,6 +14,7 @@
 
 #include <lockstep/c/checkpoint_file.h>
 #include <lockstep/c/checkpoints.h>
+#include <lockstep/c/exchange.h>
 #include <lockstep/c/job.h>
 #include <lockstep/c/optimizer.h>
 #include <lockstep/c/replica.h>

@@ -5,6 +5,7 @@
 #include <lockstep/checkpoints.hpp>
 #include <lockstep/diagnostics.hpp>
 #include <lockstep/error.hpp>
+#include <lockstep/exchange.hpp>
 #include <lockstep/optimizer.hpp>
 #include <lockstep/parse.hpp>
 #include <lockstep/replica.hpp>

@@ -3,6 +3,7 @@ library_sources += \
   lib/bindings/c/call.hpp \
   lib/bindings/c/checkpoint_file.cpp \
   lib/bindings/c/checkpoints.cpp \
+  lib/bindings/c/exchange.cpp \
   lib/bindings/c/handles.hpp \
   lib/bindings/c/job.cpp \
   lib/bindings/c/optimizer.cpp \
@@ -16,6 +17,7 @@ pkginclude_HEADERS += include/lockstep/lockstep.h include/lockstep/torch.hpp
 c_include_HEADERS = \
   include/lockstep/c/checkpoint_file.h \
   include/lockstep/c/checkpoints.h \
+  include/lockstep/c/exchange.h \
   include/lockstep/c/job.h \
   include/lockstep/c/optimizer.h \
   include/lockstep/c/replica.h \

@@ -1,6 +1,16 @@
 library_sources += \
   lib/checkpoint/checkpoint_file.cpp \
   lib/checkpoint/checkpoints.cpp \
+  lib/checkpoint/exchange/export_checkpoint.cpp \
+  lib/checkpoint/exchange/export_files.cpp \
+  lib/checkpoint/exchange/export_files.hpp \
+  lib/checkpoint/exchange/export_parameters.cpp \
+  lib/checkpoint/exchange/safetensors_format.cpp \
+  lib/checkpoint/exchange/safetensors_format.hpp \
+  lib/checkpoint/exchange/safetensors_reader.cpp \
+  lib/checkpoint/exchange/safetensors_reader.hpp \
+  lib/checkpoint/exchange/safetensors_writer.cpp \
+  lib/checkpoint/exchange/safetensors_writer.hpp \
   lib/checkpoint/finite_history.cpp \
   lib/checkpoint/finite_history.hpp \
   lib/checkpoint/folder.cpp \

@@ -8,7 +8,7 @@
   X(team_allgather) X(team_ordered_sum) X(team_barrier) X(team_wait) X(team_copy) \
   X(team_reduce_scatter) X(team_allgatherv) X(team_alltoall) X(replica_observe) \
   X(replica_reduce_method) X(replica_frozen) X(replica_hand_over) X(replica_hand_over_on) \
-  X(team_threads) \
+  X(team_threads) X(replica_export) X(checkpoint_file_export) \
   X(team_begin_patience) X(team_end_patience) X(team_declare_gpu) X(team_audit) X(team_gpus) \
   X(team_memory) X(team_counters) X(team_free_bytes) X(team_slowest_rank) X(replica_create) \
   X(replica_size) X(replica_find) X(replica_tensor) X(replica_stream) X(replica_values) \

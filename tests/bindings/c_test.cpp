@@ -209,6 +209,26 @@ BOOST_AUTO_TEST_CASE(checkpoints_bring_everything_back) {
   BOOST_TEST((weights[5] == 6 && !missing[weight_id] && !missing[buffer_id]));
 }
 
+BOOST_AUTO_TEST_CASE(a_model_and_a_checkpoint_are_exported) {
+  lockstep_export_options options = lockstep_export_defaults();
+  options.type = LOCKSTEP_EXPORT_BF16;
+  options.shard_bytes = 1;
+  weights[5] = 257;
+  OK(lockstep_replica_export(model, (folder + "/live").c_str(), &options));
+  OK(lockstep_replica_load(model, (folder + "/live/model.safetensors.index.json").c_str(), nullptr,
+                           nullptr));
+  BOOST_TEST(weights[5] == 256);
+
+  const std::string saved = folder + "/saved.safetensors";
+  if (rank() == 0) OK(lockstep_checkpoint_file_export(file, saved.c_str(), nullptr));
+  OK(lockstep_replica_load(model, saved.c_str(), nullptr, nullptr));
+  BOOST_TEST(weights[5] == 6);
+  options.ema = true;
+  FAILS(lockstep_checkpoint_file_export(file, saved.c_str(), &options), MISMATCH, "average");
+  options.group = "critic";
+  FAILS(lockstep_checkpoint_file_export(file, saved.c_str(), &options), MISMATCH, "critic");
+}
+
 BOOST_AUTO_TEST_CASE(a_file_is_read_without_the_team) {
   const std::string path = std::string("/parameters/") + lockstep_encode_name("fc/weight");
   const lockstep_array_info* array = lockstep_checkpoint_file_find(file, path.c_str());

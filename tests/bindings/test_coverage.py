@@ -21,6 +21,8 @@ FUNCTIONS_IN_C = {
     "Error::message": "last_message",
     "Patience::Patience": "team_begin_patience",
     "Rule::Rule": "sgd",
+    "export_checkpoint": "checkpoint_file_export",
+    "export_parameters": "replica_export",
     "load_parameters": "replica_load",
     "name_of": "dtype_name",
     "size_of": "dtype_size",

@@ -11,6 +11,7 @@ checkpoint_test_libs = tests/checkpoint/libfixtures.la $(test_libs) -ldl
 test_programs += tests/checkpoint/checkpoint_test
 tests_checkpoint_checkpoint_test_SOURCES = \
   tests/checkpoint/background_test.cpp \
+  tests/checkpoint/exchange_test.cpp \
   tests/checkpoint/load_options_test.cpp \
   tests/checkpoint/round_trip_test.cpp \
   tests/checkpoint/values_test.cpp
@@ -31,6 +32,10 @@ check_PROGRAMS += tests/checkpoint/checkpoint_job
 tests_checkpoint_checkpoint_job_SOURCES = tests/checkpoint/checkpoint_job.cpp
 tests_checkpoint_checkpoint_job_LDADD = $(checkpoint_test_libs)
 
+check_PROGRAMS += tests/checkpoint/exchange_job
+tests_checkpoint_exchange_job_SOURCES = tests/checkpoint/exchange_job.cpp
+tests_checkpoint_exchange_job_LDADD = $(checkpoint_test_libs)
+
 check_PROGRAMS += tests/checkpoint/other_hdf5
 tests_checkpoint_other_hdf5_SOURCES = tests/checkpoint/other_hdf5.c
 
@@ -44,6 +49,7 @@ endif
 
 python_tests += \
   tests/checkpoint/test_crashes.py \
+  tests/checkpoint/test_exchange.py \
   tests/checkpoint/test_format.py \
   tests/checkpoint/test_fortran_arrays.py \
   tests/checkpoint/test_hosts.py \

@@ -1,7 +1,7 @@
-// Reads any bytes as a checkpoint, and as a plain file to take parameters from.
+// Reads any bytes as a checkpoint, and as a plain file or safetensors to take parameters from.
 //
 // HDF5's checksums stop nearly every change to a file's metadata before it reaches our code. So an
-// input that does not start as an HDF5 file does is a recipe, from which HDF5 writes a sound file
+// input that starts as neither kind of file does is a recipe, from which HDF5 writes a sound file
 // with odd contents.
 #include <unistd.h>
 
@@ -12,6 +12,7 @@
 #include <fstream>
 #include <span>
 
+#include "checkpoint/exchange/safetensors_format.hpp"
 #include "checkpoint/format/format.hpp"
 #include "checkpoint/format/hdf5.hpp"
 #include "checkpoint/format/plain_file.hpp"
@@ -109,15 +110,24 @@ void read_as_plain_file(const std::string& path) {
   }
 }
 
+void read_as_safetensors(const std::string& path) {
+  const File file = File::to_read(path);
+  for (const HeaderEntry& entry : read_header(file)) {
+    if (entry.offset + entry.bytes > file.size()) std::abort();
+  }
+}
+
 void read_anything(std::span<const std::uint8_t> bytes) {
   static const Input input;
-  if (!bytes.empty() && bytes.front() == 0x89) {
+  const bool is_hdf5 = !bytes.empty() && bytes.front() == 0x89;
+  const bool is_safetensors = bytes.size() > 8 && bytes[8] == '{';
+  if (is_hdf5 || is_safetensors) {
     std::ofstream(input.path, std::ios::binary)
         .write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
   } else {
     with_hdf5([&] { cook(input.path, Recipe(bytes)); });
   }
-  for (const auto read : {read_as_checkpoint, read_as_plain_file}) {
+  for (const auto read : {read_as_checkpoint, read_as_plain_file, read_as_safetensors}) {
     try {
       read(input.path);
     } catch (const Error& error) {

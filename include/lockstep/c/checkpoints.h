@@ -101,8 +101,9 @@ static inline lockstep_load_options lockstep_load_defaults(void) {
   return options;
 }
 
-/** Collective. Loads parameters, tables and buffers by name from a checkpoint or any plain HDF5
- *  file. `missing` is null, or takes a flag for each tensor: whether it was left out. */
+/** Collective. Loads parameters, tables and buffers by name from a checkpoint, any plain HDF5
+ *  file or safetensors. `missing` is null, or takes a flag for each tensor: whether it was left
+ *  out. */
 LOCKSTEP_API lockstep_status lockstep_replica_load(lockstep_replica* model, const char* path,
                                                    const lockstep_load_options* options,
                                                    bool* missing);

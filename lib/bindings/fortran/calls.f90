@@ -28,6 +28,9 @@ module lockstep_calls_m
     type(c_stop_options) function lockstep_fortran_stop_defaults() bind(c)
       import
     end function
+    type(c_export_options) function lockstep_fortran_export_defaults() bind(c)
+      import
+    end function
     type(c_group) function lockstep_fortran_group_defaults(rule, lr) bind(c)
       import
       integer(c_int), value :: rule

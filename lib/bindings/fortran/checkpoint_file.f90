@@ -37,6 +37,7 @@ module lockstep_checkpoint_file_m
     procedure :: find => checkpoint_file_find
     procedure :: read => checkpoint_file_read
     procedure :: verify => checkpoint_file_verify
+    procedure :: export => checkpoint_file_export
   end type
 
 contains
@@ -211,5 +212,31 @@ contains
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
     call check(c_checkpoint_file_verify(file%handle), stat)
+  end subroutine
+
+  !> Writes one of its models as safetensors: the one that was tracked under `group`, or with `ema`
+  !> its moving average. `type` is a constant such as `lockstep_export_bf16`.
+  subroutine checkpoint_file_export(file, path, type, shard_bytes, group, ema, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    character(*), intent(in) :: path
+    integer, intent(in), optional :: type
+    class(*), intent(in), optional :: shard_bytes
+    character(*), intent(in), optional :: group
+    logical, intent(in), optional :: ema
+    integer, intent(out), optional :: stat
+    type(c_export_options) :: options
+    character(:), allocatable, target :: prefix
+    character(complaint_length) :: complaint
+    complaint = ""
+    options = lockstep_fortran_export_defaults()
+    options%type = or_else(type, options%type)
+    call take(options%shard_bytes, shard_bytes, "shard_bytes", complaint)
+    if (present(group)) then
+      prefix = to_c(group)
+      options%group = c_loc(prefix)
+    end if
+    if (present(ema)) options%ema = ema
+    if (refused(complaint, stat)) return
+    call check(c_checkpoint_file_export(file%handle, to_c(path), options), stat)
   end subroutine
 end module

@@ -104,6 +104,10 @@ lockstep_replica_options lockstep_fortran_replica_defaults(void) {
   return lockstep_replica_defaults();
 }
 
+lockstep_export_options lockstep_fortran_export_defaults(void) {
+  return lockstep_export_defaults();
+}
+
 lockstep_stop_options lockstep_fortran_stop_defaults(void) { return lockstep_stop_defaults(); }
 
 lockstep_checkpoint_options lockstep_fortran_checkpoint_defaults(void) {

@@ -33,6 +33,7 @@ module lockstep_replica_m
     procedure :: gradient => replica_gradient
     procedure :: replicate => replica_replicate
     procedure :: load => replica_load
+    procedure :: export => replica_export
     procedure :: changed => replica_changed
     procedure :: on_update => replica_on_update
     procedure :: observe => replica_observe
@@ -207,7 +208,7 @@ contains
     call check(c_replica_replicate(model%handle, or_else(root, 0)), stat)
   end subroutine
 
-  !> Collective. Loads tensors by name from any HDF5 file. `missing` lists the ids left out.
+  !> Collective. Loads tensors by name from HDF5 or safetensors. `missing` lists the ids left out.
   subroutine replica_load(model, path, strict, group, missing, stat, strip_prefix, &
       skip_mismatched, allow_untied)
     class(lockstep_replica), intent(in) :: model
@@ -235,6 +236,24 @@ contains
     allocate (lacking(model%size(stat)), source=.false._c_bool)
     call check(c_replica_load(model%handle, to_c(path), options, lacking), stat)
     if (present(missing)) missing = pack([(id, id=1, size(lacking))], lacking)
+  end subroutine
+
+  !> Collective. Writes the parameters, tables and buffers as safetensors. `type` is a constant such
+  !> as `lockstep_export_bf16`.
+  subroutine replica_export(model, path, type, shard_bytes, stat)
+    class(lockstep_replica), intent(in) :: model
+    character(*), intent(in) :: path
+    integer, intent(in), optional :: type
+    class(*), intent(in), optional :: shard_bytes
+    integer, intent(out), optional :: stat
+    type(c_export_options) :: options
+    character(complaint_length) :: complaint
+    complaint = ""
+    options = lockstep_fortran_export_defaults()
+    options%type = or_else(type, options%type)
+    call take(options%shard_bytes, shard_bytes, "shard_bytes", complaint)
+    if (refused(complaint, stat)) return
+    call check(c_replica_export(model%handle, to_c(path), options), stat)
   end subroutine
 
   !> Says that every rank has written the same new values.

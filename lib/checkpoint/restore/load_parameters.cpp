@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/access.hpp"
+#include "checkpoint/exchange/safetensors_reader.hpp"
 #include "checkpoint/folder.hpp"
 #include "checkpoint/format/plain_file.hpp"
 #include "checkpoint/restore/conversion.hpp"
@@ -27,7 +28,7 @@ std::unique_ptr<Source> open_checkpoint(Agreement& agreement, const std::string&
   }
 }
 
-std::unique_ptr<Source> open_source(Agreement& agreement, const std::string& path) {
+std::unique_ptr<Source> open_hdf5_source(Agreement& agreement, const std::string& path) {
   bool checkpoint = false;
   agreement.agree(
       [&] { checkpoint = agreement.rank() == 0 && is_checkpoint(File::to_read(path)); });
@@ -123,21 +124,20 @@ void load_items(ModelState& state, const Source& source, const std::vector<ReadI
   of_exact.load([&] { state.loaded(); });
 }
 
-std::vector<std::string> load_file(TeamState& team, const std::string& path, const Replica& model,
-                                   const std::vector<TrackedArray>& arrays,
-                                   const LoadOptions& options) {
-  const std::unique_ptr<Source> source = open_source(team.agreement(), path);
+std::vector<std::string> load_source(TeamState& team, const Source& source, const Replica& model,
+                                     const std::vector<TrackedArray>& arrays,
+                                     const LoadOptions& options) {
   NameMatch match;
-  team.agreement().agree([&] { match = match_names(*source, arrays, options); });
+  team.agreement().agree([&] { match = match_names(source, arrays, options); });
   team.agreement().agree([&] {
     if (team.rank() != 0 || options.allow_untied || match.foreign.empty()) return;
     for (const ReadItem& item : match.items) {
       const int uses = Access::state(model.tensor(model.find(item.to->name)))->uses;
-      if (uses > 1) require_tied(*source, match, item, uses);
+      if (uses > 1) require_tied(source, match, item, uses);
     }
   });
-  load_items(Access::state_as<ModelState>(model), *source, match.items);
-  if (team.rank() == 0) warn_of_omissions(path, match);
+  load_items(Access::state_as<ModelState>(model), source, match.items);
+  if (team.rank() == 0) warn_of_omissions(source.path(), match);
   return match.missing;
 }
 
@@ -166,6 +166,9 @@ std::vector<std::string> load_parameters(Team& team, Replica& model, const std::
   });
 
   Agreement& agreement = state.agreement();
+  if (const std::unique_ptr<Source> source = open_safetensors(agreement, path))
+    return load_source(state, *source, model, arrays, chosen);
+
   std::vector<std::string> missing;
   retry_while_pruned(path, [&] {
     std::string file;
@@ -173,7 +176,9 @@ std::vector<std::string> load_parameters(Team& team, Replica& model, const std::
       if (state.rank() == 0) file = file_or_newest(path);
     });
     file = agreement.broadcast(file, 0);
-    const auto load = [&] { missing = load_file(state, file, model, arrays, chosen); };
+    const auto load = [&] {
+      missing = load_source(state, *open_hdf5_source(agreement, file), model, arrays, chosen);
+    };
     if (file != path) return read_unless_pruned(agreement, file, load);
     load();
     return true;

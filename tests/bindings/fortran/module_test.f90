@@ -28,6 +28,7 @@ program fortran_test
   call indices_start_at_one()
   call options_arrive()
   call checkpoints_round_trip()
+  call exports_load_again()
   call team%destroy()
   call MPI_Finalize()
   if (rank == 0) print "(a)", "passed"
@@ -35,6 +36,29 @@ program fortran_test
 contains
 
   include "expect.inc"
+
+  subroutine exports_load_again()
+    type(lockstep_replica) :: model
+    type(lockstep_checkpoint_file) :: file
+    real(real32), target :: grid(4, 3, 2)
+    grid = 257
+    call model%create(team, [lockstep_parameter("grid", lockstep_array(grid)), &
+                             lockstep_parameter("new", lockstep_f32, [1])])
+    call model%export(trim(folder) // "/live", type=lockstep_export_bf16, shard_bytes=1)
+    call model%load(trim(folder) // "/live/model.safetensors.index.json")
+    call expect(all(nint(grid) == 256), "an export in bf16 and in shards")
+
+    call file%create(folder)
+    if (rank == 0) call file%export(trim(folder) // "/saved")
+    call model%load(trim(folder) // "/saved", strict=.false.)
+    call expect(nint(grid(4, 3, 2)) == 24, "the export of a checkpoint")
+    call file%export(trim(folder) // "/saved", group="critic", stat=stat)
+    call expect(index(lockstep_last_message(), '"critic"') > 0, "a group that the file lacks")
+    call file%export(trim(folder) // "/saved", ema=.true., stat=stat)
+    call expect(index(lockstep_last_message(), "average") > 0, "an average that the file lacks")
+    call file%destroy()
+    call model%destroy()
+  end subroutine
 
   subroutine both_kinds_of_communicator()
     type(lockstep_team) :: half

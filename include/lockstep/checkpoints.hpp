@@ -3,6 +3,7 @@
 #include <lockstep/checkpoint_file.hpp>
 #include <lockstep/replica.hpp>
 
+#include <functional>
 #include <string>
 
 namespace lockstep {
@@ -10,6 +11,25 @@ namespace lockstep {
 namespace detail {
 inline namespace checkpoint {
 class CheckpointsState;
+}
+
+/// The caller's storage for a changing number of elements.
+struct Resizable {
+  std::function<std::int64_t()> size;
+  /// Makes room for so many elements, keeps the size and the contents, and returns their address.
+  std::function<void*(std::int64_t)> reserve;
+  std::function<void(std::int64_t)> resize;
+};
+
+template <class Container>
+Resizable resizable(Container& container) {
+  return {[&container] { return static_cast<std::int64_t>(container.size()); },
+          [&container](std::int64_t size) -> void* {
+            if (static_cast<std::size_t>(size) > container.capacity())
+              container.reserve(static_cast<std::size_t>(size));
+            return container.data();
+          },
+          [&container](std::int64_t size) { container.resize(static_cast<std::size_t>(size)); }};
 }
 }  // namespace detail
 
@@ -23,6 +43,18 @@ struct CheckpointOptions {
   /// straight to the host, which stalls the stream for longer. It may be 0. If it is negative,
   /// LOCKSTEP_GPU_STAGING sets it, or it is 4 GiB.
   std::int64_t gpu_staging_bytes = -1;
+};
+
+/// Where a rank's block lies in a global array. Each member has an element for each axis.
+struct Subdomain {
+  Shape global;  ///< The shape of the whole array, without halos.
+  Shape first;   ///< The global index of the block's first interior element.
+  /// The elements on both sides of the interior, which are neither saved nor restored. If it is
+  /// empty, there are none.
+  Shape halo = {};
+  /// The size of the interior, for a block that is allocated larger. If it is empty, the interior
+  /// is all that lies between the halos.
+  Shape count = {};
 };
 
 /// A folder of HDF5 checkpoints. Every rank tracks the same things; they must outlive this object.
@@ -57,15 +89,42 @@ class LOCKSTEP_API Checkpoints {
   /// what the rank of its number saved; one past `restored_ranks()` keeps what it has.
   void track_rank_array(const std::string& name, void* data, DType type, const Shape& shape,
                         Stream stream = nullptr);
+  /// Collective. Tracks this rank's block of a global array, in host, device or managed memory.
+  /// `shape` is that of the memory, with its halos. The blocks may be uneven or empty, and must
+  /// cover the array exactly once. The file holds the whole array, so it restores under any other
+  /// cut.
+  void track_distributed(const std::string& name, void* data, DType type, const Shape& shape,
+                         const Subdomain& subdomain, Stream stream = nullptr);
+  /// Tracks rows whose number differs by rank and changes, such as particles. The first extent of
+  /// `shape` is the number of rows that the memory has room for. `count` is the number in use:
+  /// `save` reads it and `restore` sets it. A team of the size that saved gets back each rank's own
+  /// rows. Any other gets all rows in the same order, divided evenly.
+  void track_rows(const std::string& name, void* data, DType type, const Shape& shape,
+                  std::int64_t& count, Stream stream = nullptr);
+  /// The same for a vector of rows of shape `row`. `restore` resizes it.
+  template <class T>
+  void track_rows(const std::string& name, std::vector<T>& values, const Shape& row = {}) {
+    add_rows(name, dtype_of<T>(), row, detail::resizable(values));
+  }
+  /// Tracks bytes of any length that differ from rank to rank, such as a generator's state. Each
+  /// rank gets back what the rank of its number saved; one past `restored_ranks()` keeps what it
+  /// has.
+  void track_rank_bytes(const std::string& name, std::string& bytes);
   template <class T>
   void track_value(const std::string& name, T& value) {
     track_array(name, &value, dtype_of<T>(), {});
   }
   /// Tracks a string of any length that is the same on every rank.
   void track_text(const std::string& name, std::string& text);
+  /// Forgets the caller's arrays and strings of this name. One that has moved or has been cut anew
+  /// can then be tracked again. A save in flight is not affected.
+  void untrack(const std::string& name);
 
   /// Collective. What the checkpoint that `restore` would try first holds; empty if there is none.
   std::vector<ArrayInfo> peek();
+  /// Collective. The number of rows that this rank would get from that checkpoint, for rows tracked
+  /// under `name`. It is 0 if there are none.
+  std::int64_t peek_rows(const std::string& name);
   /// Collective. Restores the newest good checkpoint. False only if the folder has none at all.
   /// A damaged or mismatched checkpoint throws with every tracked array untouched.
   bool restore();
@@ -87,6 +146,7 @@ class LOCKSTEP_API Checkpoints {
   friend struct detail::Access;
   Checkpoints(Team& team, const std::string& folder, detail::Sized<CheckpointOptions> options);
   void add(const std::string& prefix, Trackable& item);
+  void add_rows(const std::string& name, DType type, const Shape& row, detail::Resizable storage);
   std::shared_ptr<detail::CheckpointsState> state_;
 };
 

@@ -19,6 +19,7 @@ enum class Distribution {
   replicated,  ///< Every rank holds the same whole array, as one extent.
   sharded,     ///< Each checksum block is held by exactly one rank.
   per_rank,    ///< Every rank holds a whole array of its own, as one extent.
+  decomposed,  ///< The caller has cut it anywhere. Only the caller's own arrays can be.
 };
 
 /// Lets a save read arrays that the caller cannot write while the caller's stream goes on.

@@ -26,12 +26,13 @@ class CheckpointsState {
       // An HDF5 that Lockstep cannot use is reported now, and not at the first save.
       if (team_->rank() == 0) with_hdf5([] {});
     });
+    if (options.staging_bytes == 0) options.staging_bytes = team_->settings().staging_bytes;
+    restore_memory_.emplace(RestoreMemory{redistribution_.emplace(*team_, options.staging_bytes)});
     if (options.read_only) return;
 
-    if (options.staging_bytes == 0) options.staging_bytes = team_->settings().staging_bytes;
     if (options.gpu_staging_bytes < 0)
       options.gpu_staging_bytes = team_->settings().gpu_staging_bytes;
-    saver_.emplace(*team_, folder_, options);
+    saver_.emplace(*team_, folder_, options, *redistribution_);
     step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
     call_hook_ = team_->collectives().on_call().add([this] { saver_->poll_quietly(); });
     finalize_hook_.emplace([this] { commit_at_teardown(); });
@@ -64,6 +65,18 @@ class CheckpointsState {
   [[nodiscard]] std::int64_t step() const { return step_; }
   [[nodiscard]] int restored_ranks() const { return restored_ranks_; }
 
+  void track_distributed(const std::string& name, void* data, DType type, const Shape& shape,
+                         const Subdomain& subdomain, Stream stream) {
+    team_->collectives().enter("Checkpoints::track_distributed()");
+    registry_.add_distributed(name, data, type, shape, subdomain, stream);
+  }
+
+  std::int64_t peek_rows(const std::string& name) {
+    team_->collectives().checked([&] { check_name(name); });
+    enter_and_wait(fmt::format("Checkpoints::peek_rows(\"{}\")", name));
+    return peek_row_count(team_->agreement(), folder_, name);
+  }
+
   std::vector<ArrayInfo> peek() {
     enter_and_wait("Checkpoints::peek()");
     return peek_newest(team_->agreement(), folder_);
@@ -72,7 +85,7 @@ class CheckpointsState {
   bool restore() {
     const Tracer::Span span(team_->tracer(), "restore");
     enter_and_wait("Checkpoints::restore()");
-    const auto restored = restore_newest(*team_, folder_, registry_, !saver_, upload_buffers_);
+    const auto restored = restore_newest(*team_, folder_, registry_, !saver_, *restore_memory_);
     if (restored) {
       step_ = restored->step;
       restored_ranks_ = restored->ranks;
@@ -123,7 +136,8 @@ class CheckpointsState {
   UnwindDetector unwind_;
   std::string folder_;
   Registry registry_;
-  std::vector<Memory> upload_buffers_;
+  std::optional<Redistribution> redistribution_;
+  std::optional<RestoreMemory> restore_memory_;
   std::optional<Saver> saver_;  ///< Empty if the folder is only read.
   std::shared_ptr<void> step_hook_;
   std::shared_ptr<void> call_hook_;
@@ -136,6 +150,7 @@ class CheckpointsState {
 
 using detail::Access;
 using detail::CheckpointsState;
+using detail::Dealing;
 using detail::Distribution;
 
 Checkpoints::Checkpoints(Team& team, const std::string& folder,
@@ -157,6 +172,41 @@ void Checkpoints::track_rank_array(const std::string& name, void* data, DType ty
                                    const Shape& shape, Stream stream) {
   Access::state(*this)->registry().add_array(name, data, type, shape, Distribution::per_rank,
                                              stream);
+}
+
+void Checkpoints::track_distributed(const std::string& name, void* data, DType type,
+                                    const Shape& shape, const Subdomain& subdomain, Stream stream) {
+  Access::state(*this)->track_distributed(name, data, type, shape, subdomain, stream);
+}
+
+void Checkpoints::track_rows(const std::string& name, void* data, DType type, const Shape& shape,
+                             std::int64_t& count, Stream stream) {
+  detail::require(!shape.empty(), "the array \"{}\" is a scalar, which has no rows", name);
+  detail::element_count(shape);
+  const Shape row(shape.begin() + 1, shape.end());
+  Access::state(*this)->registry().add_ragged(
+      name, type, row,
+      detail::fixed_storage(name, data, shape[0], detail::element_count(row), count),
+      Dealing::evenly, stream);
+}
+
+void Checkpoints::add_rows(const std::string& name, DType type, const Shape& row,
+                           detail::Resizable storage) {
+  Access::state(*this)->registry().add_ragged(name, type, row, std::move(storage), Dealing::evenly,
+                                              nullptr);
+}
+
+void Checkpoints::track_rank_bytes(const std::string& name, std::string& bytes) {
+  Access::state(*this)->registry().add_ragged(name, u8, {}, detail::resizable(bytes),
+                                              Dealing::by_rank, nullptr);
+}
+
+void Checkpoints::untrack(const std::string& name) {
+  Access::state(*this)->registry().remove(name);
+}
+
+std::int64_t Checkpoints::peek_rows(const std::string& name) {
+  return Access::state(*this)->peek_rows(name);
 }
 
 void Checkpoints::track_text(const std::string& name, std::string& text) {

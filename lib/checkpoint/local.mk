@@ -1,6 +1,16 @@
 library_sources += \
   lib/checkpoint/checkpoint_file.cpp \
   lib/checkpoint/checkpoints.cpp \
+  lib/checkpoint/distributed/box.cpp \
+  lib/checkpoint/distributed/box.hpp \
+  lib/checkpoint/distributed/decomposition.cpp \
+  lib/checkpoint/distributed/decomposition.hpp \
+  lib/checkpoint/distributed/ragged.cpp \
+  lib/checkpoint/distributed/ragged.hpp \
+  lib/checkpoint/distributed/redistribution.cpp \
+  lib/checkpoint/distributed/redistribution.hpp \
+  lib/checkpoint/distributed/subarray.cpp \
+  lib/checkpoint/distributed/subarray.hpp \
   lib/checkpoint/exchange/export_checkpoint.cpp \
   lib/checkpoint/exchange/export_files.cpp \
   lib/checkpoint/exchange/export_files.hpp \
@@ -55,6 +65,8 @@ library_sources += \
   lib/checkpoint/restore/match_names.hpp \
   lib/checkpoint/restore/match_paths.cpp \
   lib/checkpoint/restore/match_paths.hpp \
+  lib/checkpoint/restore/ragged_targets.cpp \
+  lib/checkpoint/restore/ragged_targets.hpp \
   lib/checkpoint/restore/restore.cpp \
   lib/checkpoint/restore/restore.hpp \
   lib/checkpoint/save/copy_check.cpp \

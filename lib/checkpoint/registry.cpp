@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/hash.hpp"
 
@@ -11,8 +12,11 @@ namespace {
 /// What all ranks must agree on. That includes where a replicated array lives, for its broadcast.
 std::string describe_tracked(const TrackedArray& array) {
   const bool replicated = array.distribution == Distribution::replicated;
-  return fmt::format("{} {}{}{}", array.stored.path,
+  return fmt::format("{} {}{}{}{}", array.stored.path,
                      describe(array.stored.type, array.stored.shape),
+                     array.ragged     ? " as rows"
+                     : array.subarray ? " in blocks"
+                                      : "",
                      array.distribution == Distribution::sharded ? " in shards" : "",
                      replicated && array.space == Space::device ? " in GPU memory" : "");
 }
@@ -21,7 +25,7 @@ std::string describe_tracked(const TrackedArray& array) {
 std::uint64_t hash_tracked(const TrackedArray& array) {
   const bool replicated = array.distribution == Distribution::replicated;
   const std::array facts = {static_cast<int>(array.stored.type),
-                            static_cast<int>(array.distribution),
+                            static_cast<int>(array.distribution), array.ragged ? 1 : 0,
                             replicated ? static_cast<int>(array.space) : 0};
   const std::uint64_t of_shape =
       hash_text(bytes_of<std::int64_t>(array.stored.shape), hash_text(bytes_of<int>(facts)));
@@ -38,9 +42,11 @@ std::uint64_t require_same_arrays(Agreement& agreement, const std::vector<Tracke
 
   hashes.resize(agreement.allreduce(std::ssize(hashes), MPI_MAX));
   const std::int64_t index = agreement.first_difference(hashes);
-  agreement.require_same(fmt::format("tracked array {}", index),
-                         index < std::ssize(arrays) ? describe_tracked(arrays[index]) : "nothing",
-                         "Every rank must track the same things in the same order.");
+  agreement.require_same(
+      fmt::format("tracked array {}", index),
+      index < std::ssize(arrays) ? describe_tracked(arrays[index]) : "nothing",
+      "Every rank must track the same things in the same order. For arrays whose "
+      "size differs by rank, use track_distributed or track_rows.");
   fail(ErrorCode::internal, "ranks track different arrays that read alike");
 }
 
@@ -75,9 +81,75 @@ void Registry::add_text(const std::string& name, std::string& text) {
   add_own(std::move(array));
 }
 
+void Registry::add_distributed(const std::string& name, void* data, DType type, const Shape& shape,
+                               const Subdomain& subdomain, Stream stream) {
+  Agreement& agreement = team_.agreement();
+  const std::string what = fmt::format("the distributed array \"{}\"", name);
+  TrackedArray array;
+  Box box;
+  agreement.agree([&] {
+    check_name(name);
+    size_of(type);
+    box = box_of(subdomain, shape, what);
+    array = locate({.group = "arrays",
+                    .name = name,
+                    .type = type,
+                    .shape = subdomain.global,
+                    .distribution = Distribution::decomposed},
+                   "", stream);
+    require_untracked(array);
+    if (volume(box) == 0) return;
+    require(data != nullptr, "{} is a null pointer", what);
+    array.space = team_.device().space_of(data, what);
+  });
+  agreement.require_same("a distributed array", describe_tracked(array),
+                         "Every rank must give the same name, type and global shape.");
+  array.subarray = std::make_shared<Subarray>(
+      agree_on_tiling(agreement, subdomain.global, box, size_of(type), what), team_.rank(),
+      interior_of(data, subdomain, shape), device_for(array.space));
+  add_own(std::move(array));
+}
+
+void Registry::add_ragged(const std::string& name, DType type, const Shape& row, Resizable storage,
+                          Dealing dealing, Stream stream) {
+  check_name(name);
+  size_of(type);
+  Shape shape = row;
+  shape.insert(shape.begin(), 0);
+  element_count(shape);
+  require(element_count(row) > 0, "the rows of \"{}\" have no elements", name);
+  TrackedArray array = locate({.group = group_of(dealing),
+                               .name = name,
+                               .type = type,
+                               .shape = shape,
+                               .distribution = Distribution::decomposed},
+                              "", stream);
+  array.ragged =
+      std::make_shared<RaggedArray>(RaggedArray{std::move(storage), element_count(row), dealing});
+  add_own(std::move(array));
+}
+
+void Registry::remove(const std::string& name) {
+  for (const TrackedArray& array : own_) {
+    if (array.name == name) own_paths_.erase(array.stored.path);
+  }
+  const auto removed = std::erase_if(own_, [&](const auto& array) { return array.name == name; });
+  require(removed > 0, "no array or string is tracked as \"{}\"", name);
+}
+
+Device& Registry::device_for(Space space) const {
+  return space == team_.device().space() ? team_.device() : *host_;
+}
+
+void Registry::require_untracked(const TrackedArray& array) const {
+  require(!own_paths_.contains(array.stored.path),
+          "\"{}\" is tracked already, as {}. If it has moved, untrack it first.", array.name,
+          array.stored.path);
+}
+
 void Registry::add_own(TrackedArray array) {
-  require(own_paths_.insert(array.stored.path).second, "\"{}\" is tracked already, as {}",
-          array.name, array.stored.path);
+  require_untracked(array);
+  own_paths_.insert(array.stored.path);
   array.from_caller = true;
   own_.push_back(std::move(array));
 }
@@ -135,12 +207,50 @@ std::vector<TrackedArray> Registry::collect(Purpose purpose) {
   return arrays;
 }
 
+void Registry::measure_ragged(Listing& listing) {
+  std::vector<TrackedArray*> ragged;
+  for (TrackedArray& array : listing.arrays) {
+    if (array.ragged) ragged.push_back(&array);
+  }
+  if (ragged.empty()) return;
+  std::vector<std::int64_t> own_rows(ragged.size());
+  std::vector<void*> memory(ragged.size());
+  team_.agreement().agree([&] {
+    for (std::size_t i = 0; i < ragged.size(); ++i) {
+      own_rows[i] = rows_held(*ragged[i]->ragged, ragged[i]->stored.path);
+      if (own_rows[i] == 0) continue;
+      memory[i] = ragged[i]->ragged->storage.reserve(0);
+      ragged[i]->space = team_.device().space_of(memory[i], ragged[i]->stored.path);
+    }
+  });
+  const auto all_rows = team_.agreement().allgather_values<std::int64_t>(own_rows);
+
+  std::vector<TrackedArray> count_arrays(ragged.size());
+  for (std::size_t i = 0; i < ragged.size(); ++i) {
+    TrackedArray& array = *ragged[i];
+    std::vector<std::int64_t>& counts = listing.row_counts.emplace_back(team_.size());
+    for (int rank = 0; rank < team_.size(); ++rank)
+      counts[rank] = all_rows[(rank * ragged.size()) + i];
+    Shape& shape = array.stored.shape;
+    shape[0] = std::reduce(counts.begin(), counts.end());
+    array.subarray = std::make_shared<Subarray>(
+        cut_into_rows(shape, counts, size_of(array.stored.type)), team_.rank(),
+        BoxMemory{.data = memory[i], .strides = strides_of(shape)}, device_for(array.space));
+    count_arrays[i].stored = {
+        row_counts_path(array.name, array.ragged->dealing), i64, {team_.size()}};
+    count_arrays[i].extents = {{.count = team_.size(), .data = counts.data()}};
+    listing.signature = hash_bytes(shape.data(), sizeof shape[0], listing.signature);
+  }
+  std::ranges::move(count_arrays, std::back_inserter(listing.arrays));
+}
+
 Registry::Listing Registry::list(Purpose purpose) {
   Listing listing;
   team_.agreement().agree([&] { listing.arrays = collect(purpose); });
   listing.signature = require_same_arrays(team_.agreement(), listing.arrays);
   if (purpose == Purpose::save) {
     for (const Item& item : items_) item.state->check_before_save();
+    measure_ragged(listing);
   }
   return listing;
 }

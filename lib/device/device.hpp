@@ -43,6 +43,16 @@ using OwnedStream = std::unique_ptr<CUstream_st, std::function<void(Stream)>>;
 /// Undoes `Device::enter` when it ends.
 using DeviceScope = std::unique_ptr<void, void (*)(void*)>;
 
+/// Rows of one length that start `pitch` bytes apart, as `cudaMemcpy2D` takes them.
+struct RowCopy {
+  void* to;
+  std::int64_t to_pitch;
+  const void* from;
+  std::int64_t from_pitch;
+  std::int64_t row_bytes;
+  std::int64_t rows;
+};
+
 /// Every method works from any thread, opens no other context, leaves the thread's current device
 /// as it was, and waits for no stream of the caller's.
 class Device {
@@ -74,6 +84,8 @@ class Device {
   /// Between any two kinds of memory. With pageable memory on one side it may wait for `stream`;
   /// it is meant for pinned memory.
   virtual void copy(void* to, const void* from, std::int64_t bytes, Stream stream) = 0;
+  /// The same for rows with gaps between them, which it leaves as they are.
+  virtual void copy_rows(const RowCopy& rows, Stream stream) = 0;
   /// Copies to host memory or any GPU, on a stream of the GPU that holds `to` if one does, and then
   /// calls `done(argument)` on some thread. `done` must not call CUDA.
   virtual void copy_out(void* to, const void* from, std::int64_t bytes, Stream stream,

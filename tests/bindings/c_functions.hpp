@@ -26,6 +26,8 @@
   X(sampler_batches_per_epoch) X(stop_create) X(stop_requested) X(stop_request) X(stop_reason) \
   X(checkpoints_create) X(checkpoints_track_replica) X(checkpoints_track_optimizer) \
   X(checkpoints_track_sampler) X(checkpoints_track_array) X(checkpoints_track_rank_array) \
+  X(checkpoints_track_distributed) X(checkpoints_track_rows) X(checkpoints_set_rank_bytes) \
+  X(checkpoints_rank_bytes) X(checkpoints_untrack) X(checkpoints_peek_rows) \
   X(checkpoints_set_text) X(checkpoints_text) X(checkpoints_peek) X(checkpoints_restore) \
   X(checkpoints_save) X(checkpoints_wait) X(checkpoints_step) X(checkpoints_restored_ranks) \
   X(checkpoints_poll) X(replica_load) X(checkpoint_file_path) X(checkpoint_file_bytes) \

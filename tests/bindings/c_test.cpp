@@ -229,6 +229,36 @@ BOOST_AUTO_TEST_CASE(a_model_and_a_checkpoint_are_exported) {
   FAILS(lockstep_checkpoint_file_export(file, saved.c_str(), &options), MISMATCH, "critic");
 }
 
+BOOST_AUTO_TEST_CASE(a_block_rows_and_bytes_come_back) {
+  std::array<int, 4> block = {-1, rank(), -1, -1};
+  const std::int64_t shape = 4, global = size(), first = rank(), one = 1;
+  const lockstep_subdomain place = {sizeof place, &global, &first, &one, &one};
+  FAILS(lockstep_checkpoints_track_distributed(checkpoints, "u", block.data(), LOCKSTEP_I32, 1,
+                                               &shape, rank() == size() - 1 ? nullptr : &place,
+                                               nullptr),
+        INVALID_ARGUMENT, "subdomain");
+  OK(lockstep_checkpoints_track_distributed(checkpoints, "u", block.data(), LOCKSTEP_I32, 1, &shape,
+                                            &place, nullptr));
+  std::array<int, 4> rows = {1, 2, 3, 4};
+  std::int64_t count = 2;
+  OK(lockstep_checkpoints_track_rows(checkpoints, "rows", rows.data(), LOCKSTEP_I32, 1, &shape,
+                                     &count, nullptr));
+  OK(lockstep_checkpoints_set_rank_bytes(checkpoints, "bytes", "a\0b", 3));
+  OK(lockstep_checkpoints_save(checkpoints, 1));
+  block = rows = {};
+  count = 0;
+  OK(lockstep_checkpoints_set_rank_bytes(checkpoints, "bytes", nullptr, 0));
+
+  OK(lockstep_checkpoints_restore(checkpoints, nullptr));
+  BOOST_CHECK(
+      (block == std::array{0, rank(), 0, 0} && rows == std::array{1, 2, 0, 0} && count == 2));
+  const char* bytes = lockstep_checkpoints_rank_bytes(checkpoints, "bytes", &count);
+  BOOST_TEST(std::string(bytes, count) == std::string("a\0b", 3));
+  OK(lockstep_checkpoints_untrack(checkpoints, "bytes"));
+  FAILS(lockstep_checkpoints_rank_bytes(checkpoints, "bytes", &count), INVALID_ARGUMENT,
+        "no bytes");
+}
+
 BOOST_AUTO_TEST_CASE(a_file_is_read_without_the_team) {
   const std::string path = std::string("/parameters/") + lockstep_encode_name("fc/weight");
   const lockstep_array_info* array = lockstep_checkpoint_file_find(file, path.c_str());

@@ -15,6 +15,7 @@ FUNCTIONS_IN_C = {
     "Checkpoints::track": "checkpoints_track_replica",
     "Checkpoints::track_under": "checkpoints_track_replica",
     "Checkpoints::track_value": "checkpoints_track_array",
+    "Checkpoints::track_rank_bytes": "checkpoints_set_rank_bytes",
     "Checkpoints::track_text": "checkpoints_set_text",
     "Error::Error": "raise",
     "Error::code": "last_status",

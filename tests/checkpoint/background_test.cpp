@@ -133,11 +133,12 @@ BOOST_AUTO_TEST_CASE(staging_leaves_half_of_the_free_memory_however_often_it_sav
                           [&] { return world().local_size() * ((16 * block) - taken()); });
   for (int save = 0; save < 3; ++save) {
     std::int64_t staged = 0;
-    staging.snapshot({{.data = data.data(), .bytes = std::ssize(data)}},
-                     [&](const detail::StagedBatch& batch) {
-                       for (const detail::WriteItem& item : batch.items) staged += item.bytes;
-                       return detail::Worker::Result();
-                     });
+    staging.begin(std::ssize(data), 0, [&](const detail::StagedBatch& batch) {
+      for (const detail::WriteItem& item : batch.items) staged += item.bytes;
+      return detail::Worker::Result();
+    });
+    staging.add({.data = data.data(), .bytes = std::ssize(data)});
+    staging.hand_over();
     BOOST_TEST(staged == std::ssize(data));
     BOOST_TEST(taken() == 8 * block);
   }

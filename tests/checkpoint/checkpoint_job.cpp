@@ -2,6 +2,7 @@
 //
 //   sample FOLDER               saves one of everything, or restores that and saves it again
 //   train FOLDER [RANK CALL N]  RANK dies at its Nth CALL in the second save
+//   solve FOLDER [RANK CALL N]  the same for a field, particles and a generator
 //   load FOLDER [FILE HOW]...   loads each file, and saves the result as a checkpoint
 //   outlive FOLDER              finalises MPI with a save in flight
 //   lose FOLDER END CAUSE       the destructor or MPI_Finalize meets a full disk or a late rank
@@ -62,6 +63,14 @@ void sample(Team& team, const std::string& folder) {
   checkpoints.wait();
 }
 
+/// DEATH is RANK CALL N. While the result lives, that rank dies at its Nth such call.
+std::unique_ptr<Intercept> arrange_death(const Team& team, Arguments death) {
+  if (death.empty() || team.rank() != std::stoi(death[0])) return nullptr;
+  return std::make_unique<Intercept>([=, left = std::stoi(death[2])](const FileCall& call) mutable {
+    return call.name == death[1] && --left == 0 ? std::raise(SIGKILL) : 0;
+  });
+}
+
 void train(Team& team, const std::string& folder, Arguments death) {
   constexpr int steps = 9;
   constexpr int steps_a_save = 3;
@@ -72,7 +81,7 @@ void train(Team& team, const std::string& folder, Arguments death) {
   if (!checkpoints.restore()) fill_with_ramps(team, model);
   if (team.rank() == 0) fmt::print("from step {}\n", optimizer.steps());
 
-  std::optional<Intercept> reaper;
+  std::unique_ptr<Intercept> reaper;
   while (optimizer.steps() < steps) {
     const auto gradient = static_cast<double>(team.rank() + (optimizer.steps() % 4) - 1);
     Tensors(team, model).backward(gradient, {.index = team.rank()});
@@ -80,14 +89,42 @@ void train(Team& team, const std::string& folder, Arguments death) {
     if (optimizer.steps() % steps_a_save != 0) continue;
     if (!death.empty() && optimizer.steps() == 2 * steps_a_save) {
       checkpoints.wait();
-      reaper.emplace([&, left = std::stoi(death[2])](const FileCall& call) mutable {
-        const bool counts = team.rank() == std::stoi(death[0]) && call.name == death[1];
-        return counts && --left == 0 ? std::raise(SIGKILL) : 0;
-      });
+      reaper = arrange_death(team, death);
     }
     checkpoints.save(optimizer.steps());
   }
   checkpoints.wait();
+}
+
+/// At step s, cell i of the field is i + s. Each step ages every particle, and adds one on the last
+/// rank. test_solver.py has the same formulas.
+void solve(Team& team, const std::string& folder, Arguments death) {
+  constexpr std::int64_t rows = 150, columns = 301, steps = 4;
+  const std::int64_t first = columns * team.rank() / team.size();
+  const std::int64_t width = (columns * (team.rank() + 1) / team.size()) - first;
+  std::vector<double> field((rows + 2) * (width + 2));
+  std::vector<std::int32_t> ages;
+  std::string generator(team.rank(), 'g');
+  Checkpoints checkpoints(team, folder, {.keep = 2});
+  checkpoints.track_distributed("field", field.data(), f64, {rows + 2, width + 2},
+                                {.global = {rows, columns}, .first = {0, first}, .halo = {1, 1}});
+  checkpoints.track_rows("ages", ages);
+  checkpoints.track_rank_bytes("generator", generator);
+  const bool restored = checkpoints.restore();
+  if (team.rank() == 0) fmt::print("from step {}\n", checkpoints.step());
+  for (std::int64_t i = 0; !restored && i < rows * width; ++i) {
+    const std::int64_t row = i / width, column = i % width, cell = (row * columns) + first + column;
+    field[((row + 1) * (width + 2)) + column + 1] = static_cast<double>(cell);
+  }
+
+  for (std::int64_t step = restored ? checkpoints.step() + 1 : 1; step <= steps; ++step) {
+    for (double& cell : field) ++cell;
+    for (std::int32_t& age : ages) ++age;
+    if (team.rank() == team.size() - 1) ages.push_back(0);
+    const auto reaper = step == 3 ? arrange_death(team, death) : nullptr;
+    checkpoints.save(step);
+    checkpoints.wait();
+  }
 }
 
 /// HOW is "strict", "partial", or the group to load from.
@@ -151,6 +188,7 @@ int run_job(const std::vector<std::string>& words) {
     const std::string& folder = words.at(2);
     if (words[1] == "sample") sample(team, folder);
     if (words[1] == "train") train(team, folder, Arguments(words).subspan(3));
+    if (words[1] == "solve") solve(team, folder, Arguments(words).subspan(3));
     if (words[1] == "outlive") outlive(team, folder);
     if (words[1] == "lose") lose(team, folder, words.at(3), words.at(4));
     if (words[1] == "load") load(team, folder, Arguments(words).subspan(3));

@@ -112,6 +112,16 @@ void on_root(const std::function<void()>& action) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+void on_first_ranks(int ranks, const std::function<void(Team&)>& action) {
+  if (ranks == size()) {
+    action(world());
+  } else {
+    Team team = split_world(rank() < ranks ? 0 : 1 + rank());
+    if (rank() < ranks) action(team);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 void flip_bit(const std::string& path, std::int64_t byte, int bit) {
   std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
   const int value = file.seekg(byte).get();

@@ -82,6 +82,8 @@ std::string file_of(int step);
 Names listing();
 /// Collective. Rank 0 runs `action` while the others wait.
 void on_root(const std::function<void()>& action);
+/// Collective. Runs `action` on a team of the first `ranks` ranks.
+void on_first_ranks(int ranks, const std::function<void(Team&)>& action);
 void flip_bit(const std::string& path, std::int64_t byte, int bit = 0);
 /// Collective. Flips a bit in the last block of the weights that `Run` saved.
 void damage_weights(int step);

@@ -11,8 +11,10 @@ checkpoint_test_libs = tests/checkpoint/libfixtures.la $(test_libs) -ldl
 test_programs += tests/checkpoint/checkpoint_test
 tests_checkpoint_checkpoint_test_SOURCES = \
   tests/checkpoint/background_test.cpp \
+  tests/checkpoint/distributed_test.cpp \
   tests/checkpoint/exchange_test.cpp \
   tests/checkpoint/load_options_test.cpp \
+  tests/checkpoint/ragged_test.cpp \
   tests/checkpoint/round_trip_test.cpp \
   tests/checkpoint/values_test.cpp
 tests_checkpoint_checkpoint_test_LDADD = $(checkpoint_test_libs)
@@ -45,6 +47,12 @@ tests_checkpoint_fortran_teardown_test_SOURCES = tests/checkpoint/teardown_test.
 tests_checkpoint_fortran_teardown_test_FCFLAGS = $(fortran_flags)
 tests_checkpoint_fortran_teardown_test_LDADD = $(fortran_libs)
 $(tests_checkpoint_fortran_teardown_test_OBJECTS): lib/liblockstep_fortran.la
+
+check_PROGRAMS += tests/checkpoint/fortran-solver-test
+tests_checkpoint_fortran_solver_test_SOURCES = tests/checkpoint/solver_test.f90
+tests_checkpoint_fortran_solver_test_FCFLAGS = $(fortran_flags) -I$(srcdir)/tests/bindings/fortran
+tests_checkpoint_fortran_solver_test_LDADD = $(fortran_libs)
+$(tests_checkpoint_fortran_solver_test_OBJECTS): lib/liblockstep_fortran.la
 endif
 
 python_tests += \
@@ -53,7 +61,8 @@ python_tests += \
   tests/checkpoint/test_format.py \
   tests/checkpoint/test_fortran_arrays.py \
   tests/checkpoint/test_hosts.py \
-  tests/checkpoint/test_load_parameters.py
+  tests/checkpoint/test_load_parameters.py \
+  tests/checkpoint/test_solver.py
 test_files += tests/checkpoint/version-1.h5
 
 fuzz_programs += tests/checkpoint/reader_fuzz

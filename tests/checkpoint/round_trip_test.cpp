@@ -30,17 +30,6 @@ Item random_item(Team& team, int seed, bool with_rank_state) {
   return item;
 }
 
-/// Runs `action` on a team of the first `ranks` ranks.
-void on_first_ranks(int ranks, const std::function<void(Team&)>& action) {
-  if (ranks == size()) {
-    action(world());
-  } else {
-    Team team = split_world(rank() < ranks ? 0 : 1 + rank());
-    if (rank() < ranks) action(team);
-  }
-  MPI_Barrier(MPI_COMM_WORLD);
-}
-
 BOOST_AUTO_TEST_SUITE(round_trips)
 
 BOOST_AUTO_TEST_CASE(random_arrays_come_back) {

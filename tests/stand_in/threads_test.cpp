@@ -59,6 +59,48 @@ BOOST_AUTO_TEST_CASE(a_snapshot_stays_on_the_gpu_up_to_the_limit_and_is_pinned_b
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_distributed_array_on_the_gpu_is_saved_in_stream_order_under_any_cut) {
+  Team team(MPI_COMM_WORLD);
+  constexpr std::int64_t side = 120, halo = 2;
+  const std::int64_t whole = side * team.size(), first = side * team.rank();
+  // Both cuts give a rank as many elements, so they can take turns in one allocation.
+  const std::int64_t count = (side + (2 * halo)) * (whole + (2 * halo));
+  const auto memory = allocate_floats(count);
+  const auto stream = make_stream();
+  const auto contents = [&](const Shape& shape, const Shape& corner, float in_halos) {
+    std::vector<float> values(count, in_halos);
+    for (std::int64_t i = 0; i < shape[0] - (2 * halo); ++i) {
+      std::iota(&values[((i + halo) * shape[1]) + halo],
+                &values[((i + halo + 1) * shape[1]) - halo],
+                static_cast<float>(((corner[0] + i) * whole) + corner[1]));
+    }
+    return values;
+  };
+  for (const std::int64_t limit : {std::int64_t{0}, mebibyte}) {
+    Checkpoints checkpoints(team, test::scratch() / std::to_string(limit),
+                            {.gpu_staging_bytes = limit});
+    for (int step = 0; const int axis : {0, 1, 0}) {
+      Shape shape(2, whole + (2 * halo)), corner(2);
+      shape[axis] = side + (2 * halo);
+      corner[axis] = first;
+      checkpoints.track_distributed("field", memory.get(), f32, shape,
+                                    {{whole, whole}, corner, {halo, halo}}, stream.get());
+      if (checkpoints.restore()) {
+        std::vector<float> restored(count);
+        team.copy(restored.data(), memory.get(), count * 4);
+        BOOST_CHECK(restored == contents(shape, corner, -1));
+      }
+      launch(stream.get(), [=, values = contents(shape, corner, -2)] {
+        std::ranges::copy(values, memory.get());
+      });
+      checkpoints.save(++step);
+      launch(stream.get(), [=] { std::fill_n(memory.get(), count, -1); });
+      checkpoints.untrack("field");
+    }
+  }
+  cudaStreamSynchronize(stream.get());
+}
+
 BOOST_AUTO_TEST_CASE(every_call_and_destructor_works_from_a_thread_with_no_gpu) {
   for (const TransportKind transport : std::set{best_transport(), TransportKind::mpi}) {
     std::optional<Team> team(std::in_place, MPI_COMM_WORLD, TeamOptions{.transport = transport});

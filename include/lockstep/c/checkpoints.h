@@ -26,6 +26,15 @@ static inline lockstep_checkpoint_options lockstep_checkpoint_defaults(void) {
   return options;
 }
 
+/** Where a rank's block lies in a global array. Each pointer is to an element for each axis. */
+typedef struct lockstep_subdomain {
+  size_t size;           /**< sizeof(lockstep_subdomain) */
+  const int64_t* global; /**< The shape of the whole array, without halos. */
+  const int64_t* first;  /**< The global index of the block's first interior element. */
+  const int64_t* halo;   /**< The elements on both sides of the interior. Null for none. */
+  const int64_t* count;  /**< The size of the interior. Null for all between the halos. */
+} lockstep_subdomain;
+
 /** Collective. Creates the folder if need be. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_create(lockstep_team* team, const char* folder,
                                                          const lockstep_checkpoint_options* options,
@@ -57,6 +66,27 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_track_array(lockstep_checkpoin
 LOCKSTEP_API lockstep_status lockstep_checkpoints_track_rank_array(
     lockstep_checkpoints* checkpoints, const char* name, void* data, lockstep_dtype type,
     int dimensions, const int64_t* shape, lockstep_stream stream);
+/** Collective. This rank's block of a global array. `shape` is that of the memory, with its halos.
+ *  The blocks may be uneven or empty, and must cover the array exactly once. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_distributed(
+    lockstep_checkpoints* checkpoints, const char* name, void* data, lockstep_dtype type,
+    int dimensions, const int64_t* shape, const lockstep_subdomain* subdomain,
+    lockstep_stream stream);
+/** Rows whose number differs by rank and changes. `shape[0]` is the number that the memory has room
+ *  for, and `*count` the number in use, which `_save` reads and `_restore` sets. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_rows(lockstep_checkpoints* checkpoints,
+                                                             const char* name, void* data,
+                                                             lockstep_dtype type, int dimensions,
+                                                             const int64_t* shape, int64_t* count,
+                                                             lockstep_stream stream);
+/** Keeps a copy of `length` bytes that differ from rank to rank, which is saved and restored. A
+ * later call with the same name replaces the copy. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_set_rank_bytes(lockstep_checkpoints* checkpoints,
+                                                                 const char* name,
+                                                                 const char* bytes, int64_t length);
+/** That copy and its length, valid until it is next set or restored. */
+LOCKSTEP_API const char* lockstep_checkpoints_rank_bytes(const lockstep_checkpoints* checkpoints,
+                                                         const char* name, int64_t* length);
 /** Keeps a copy of `text`, the same on every rank, which is saved and restored. A later call with
  *  the same name replaces the copy. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_set_text(lockstep_checkpoints* checkpoints,
@@ -64,11 +94,18 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_set_text(lockstep_checkpoints*
 /** That copy, valid until it is next set or restored. */
 LOCKSTEP_API const char* lockstep_checkpoints_text(const lockstep_checkpoints* checkpoints,
                                                    const char* name);
+/** Forgets the caller's arrays, text and bytes of this name, so that it can be tracked again. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_untrack(lockstep_checkpoints* checkpoints,
+                                                          const char* name);
 
 /** Collective. The first array of the checkpoint that `_restore` would try first; null if there is
  *  none. Valid until the next call. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_peek(lockstep_checkpoints* checkpoints,
                                                        const lockstep_array_info** first);
+/** Collective. The number of rows that this rank would get from that checkpoint, for rows tracked
+ *  under `name`. It is 0 if there are none. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_peek_rows(lockstep_checkpoints* checkpoints,
+                                                            const char* name, int64_t* count);
 /** Collective. Restores the newest good checkpoint. `restored`, which may be null, is false only if
  * there is none. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_restore(lockstep_checkpoints* checkpoints,

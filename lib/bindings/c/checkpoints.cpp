@@ -29,6 +29,32 @@ void track(lockstep_checkpoints* handle, const char* prefix, Trackable& item) {
   open(handle).checkpoints.track_under(prefix != nullptr ? prefix : "", item);
 }
 
+Subdomain convert(const lockstep_subdomain* subdomain, int dimensions) {
+  const auto given = unpack(not_null(subdomain, "subdomain"), lockstep_subdomain{},
+                            "a struct whose `size` is sizeof(lockstep_subdomain)");
+  const auto unless_null = [&](const int64_t* values) {
+    return values != nullptr ? shape_of(dimensions, values) : Shape();
+  };
+  return {.global = shape_of(dimensions, not_null(given.global, "global")),
+          .first = shape_of(dimensions, not_null(given.first, "first")),
+          .halo = unless_null(given.halo),
+          .count = unless_null(given.count)};
+}
+
+using Copies = std::map<std::string, std::string>;
+
+/// Replaces the copy called `name`. If there was none, it passes the new one to `track`.
+void set_copy(Copies& copies, const std::string& name, std::string value,
+              const std::function<void(std::string&)>& track) {
+  const auto [entry, is_new] = copies.insert_or_assign(name, std::move(value));
+  try {
+    if (is_new) track(entry->second);
+  } catch (...) {
+    copies.erase(entry);
+    throw;
+  }
+}
+
 }  // namespace
 
 lockstep_status lockstep_checkpoints_create(lockstep_team* team, const char* folder,
@@ -40,7 +66,7 @@ lockstep_status lockstep_checkpoints_create(lockstep_team* team, const char* fol
       not_null(folder, "folder");
       chosen = convert(options);
     });
-    *checkpoints = make<lockstep_checkpoints>(std::map<std::string, std::string>(),
+    *checkpoints = make<lockstep_checkpoints>(team->team, Copies(), Copies(),
                                               Checkpoints(*team->team, folder, chosen));
   });
 }
@@ -88,18 +114,67 @@ lockstep_status lockstep_checkpoints_track_rank_array(lockstep_checkpoints* chec
   });
 }
 
+lockstep_status lockstep_checkpoints_track_distributed(lockstep_checkpoints* checkpoints,
+                                                       const char* name, void* data,
+                                                       lockstep_dtype type, int dimensions,
+                                                       const int64_t* shape,
+                                                       const lockstep_subdomain* subdomain,
+                                                       lockstep_stream stream) {
+  return call(__func__, [&] {
+    Shape extents;
+    Subdomain place;
+    on_all_or_none(*open(checkpoints).team, [&] {
+      not_null(name, "name");
+      detail::require(dimensions >= 0, "the array or its subdomain is not valid: it has {} axes",
+                      dimensions);
+      extents = shape_of(dimensions, shape);
+      place = convert(subdomain, dimensions);
+    });
+    checkpoints->checkpoints.track_distributed(name, data, DType{type}, extents, place, stream);
+  });
+}
+
+lockstep_status lockstep_checkpoints_track_rows(lockstep_checkpoints* checkpoints, const char* name,
+                                                void* data, lockstep_dtype type, int dimensions,
+                                                const int64_t* shape, int64_t* count,
+                                                lockstep_stream stream) {
+  return call(__func__, [&] {
+    open(checkpoints)
+        .checkpoints.track_rows(not_null(name, "name"), data, DType{type},
+                                shape_of(dimensions, shape), *not_null(count, "count"), stream);
+  });
+}
+
+lockstep_status lockstep_checkpoints_set_rank_bytes(lockstep_checkpoints* checkpoints,
+                                                    const char* name, const char* bytes,
+                                                    int64_t length) {
+  return call(__func__, [&] {
+    Copies& copies = open(checkpoints).rank_bytes;
+    const std::span<const char> given = span_of(bytes, length, "bytes");
+    set_copy(copies, not_null(name, "name"), {given.begin(), given.end()},
+             [&](std::string& copy) { checkpoints->checkpoints.track_rank_bytes(name, copy); });
+  });
+}
+
+const char* lockstep_checkpoints_rank_bytes(const lockstep_checkpoints* checkpoints,
+                                            const char* name, int64_t* length) {
+  return get(__func__, [&] {
+    const Copies& copies = open(checkpoints).rank_bytes;
+    int64_t& found = result(length, "length");
+    const auto entry = copies.find(not_null(name, "name"));
+    detail::require(entry != copies.end(),
+                    "no bytes \"{}\" have been set; set them, if only to none, before restoring",
+                    name);
+    found = std::ssize(entry->second);
+    return entry->second.data();
+  });
+}
+
 lockstep_status lockstep_checkpoints_set_text(lockstep_checkpoints* checkpoints, const char* name,
                                               const char* text) {
   return call(__func__, [&] {
-    auto& texts = open(checkpoints).texts;
-    const auto [entry, is_new] =
-        texts.insert_or_assign(not_null(name, "name"), std::string(not_null(text, "text")));
-    try {
-      if (is_new) checkpoints->checkpoints.track_text(name, entry->second);
-    } catch (...) {
-      texts.erase(entry);
-      throw;
-    }
+    set_copy(open(checkpoints).texts, not_null(name, "name"), not_null(text, "text"),
+             [&](std::string& copy) { checkpoints->checkpoints.track_text(name, copy); });
   });
 }
 
@@ -109,6 +184,22 @@ const char* lockstep_checkpoints_text(const lockstep_checkpoints* checkpoints, c
     detail::require(entry != checkpoints->texts.end(),
                     "no text \"{}\" has been set; set it, if only to \"\", before restoring", name);
     return entry->second.c_str();
+  });
+}
+
+lockstep_status lockstep_checkpoints_untrack(lockstep_checkpoints* checkpoints, const char* name) {
+  return call(__func__, [&] {
+    open(checkpoints).checkpoints.untrack(not_null(name, "name"));
+    checkpoints->texts.erase(name);
+    checkpoints->rank_bytes.erase(name);
+  });
+}
+
+lockstep_status lockstep_checkpoints_peek_rows(lockstep_checkpoints* checkpoints, const char* name,
+                                               int64_t* count) {
+  return deliver(__func__, count, "count", [&] {
+    on_all_or_none(*open(checkpoints).team, [&] { not_null(name, "name"); });
+    return checkpoints->checkpoints.peek_rows(name);
   });
 }
 

@@ -51,8 +51,10 @@ struct lockstep_stop : lockstep::detail::c::Handle<lockstep_stop> {
 
 struct lockstep_checkpoints : lockstep::detail::c::Handle<lockstep_checkpoints> {
   static constexpr const char* name = "checkpoints";
-  /// Tracked by `checkpoints`, which it therefore outlives.
+  std::shared_ptr<lockstep::Team> team;
+  /// These two are tracked by `checkpoints`, which they therefore outlive.
   std::map<std::string, std::string> texts;
+  std::map<std::string, std::string> rank_bytes;
   lockstep::Checkpoints checkpoints;
   lockstep::detail::c::RecordList<lockstep_array_info, lockstep::ArrayInfo> arrays = {};
 };

@@ -29,8 +29,9 @@ module lockstep_arrays_m
   end type
 
   !> `lockstep_array(x)`, or `lockstep_array(address, type, shape)`. A complex `x` counts as real,
-  !> with a first extent of 2. Calls that keep an address take nothing else: only a bind(c)
-  !> procedure is sure to see a section such as `cells%density` itself, and not a temporary copy.
+  !> with a first extent of 2, and a logical one as integers of its width. Calls that keep an address
+  !> take nothing else: only a bind(c) procedure is sure to see a section such as `cells%density`
+  !> itself, and not a temporary copy.
   !>
   !> The dummy arguments are pointers, so the compiler accepts only a pointer or a variable with the
   !> `target` attribute. The address of an expression would be that of a temporary.
@@ -71,7 +72,15 @@ module lockstep_arrays_m
       import
       logical(c_bool), pointer, intent(in) :: data(..)
     end function
-    module procedure at_address, at_address_wide, same_array, logical_target
+    module procedure at_address, at_address_wide, same_array
+    module procedure short_logical_target, logical_target, long_logical_target
+  end interface
+
+  interface
+    pure type(lockstep_array) function lockstep_fortran_describe_logical(data) bind(c)
+      import
+      type(*), dimension(..), target, intent(in) :: data
+    end function
   end interface
 
   !> For this library's own calls, which use an argument of any type only until they return.
@@ -116,10 +125,22 @@ contains
     array = data
   end function
 
-  !> The call that is given the result refuses it, with a clearer message than a compiler's.
+  pure type(lockstep_array) function short_logical_target(data) result(array)
+    logical(2), pointer, intent(in) :: data(..)
+    array%flaw = not_allocated
+    if (associated(data)) array = lockstep_fortran_describe_logical(data)
+  end function
+
   pure type(lockstep_array) function logical_target(data) result(array)
-    logical, pointer, intent(in) :: data(..)
-    array%flaw = merge(not_numeric, not_allocated, associated(data))
+    logical(4), pointer, intent(in) :: data(..)
+    array%flaw = not_allocated
+    if (associated(data)) array = lockstep_fortran_describe_logical(data)
+  end function
+
+  pure type(lockstep_array) function long_logical_target(data) result(array)
+    logical(8), pointer, intent(in) :: data(..)
+    array%flaw = not_allocated
+    if (associated(data)) array = lockstep_fortran_describe_logical(data)
   end function
 
   !> From a shape in the C API's form.

@@ -20,6 +20,12 @@ module lockstep_checkpoints_m
     procedure :: destroy => checkpoints_destroy
     procedure :: track_array => checkpoints_track_array
     procedure :: track_rank_array => checkpoints_track_rank_array
+    procedure :: track_distributed => checkpoints_track_distributed
+    procedure :: track_rows => checkpoints_track_rows
+    procedure :: set_rank_bytes => checkpoints_set_rank_bytes
+    procedure :: rank_bytes => checkpoints_rank_bytes
+    procedure :: untrack => checkpoints_untrack
+    procedure :: peek_rows => checkpoints_peek_rows
     procedure :: set_text => checkpoints_set_text
     procedure :: text => checkpoints_text
     procedure :: peek => checkpoints_peek
@@ -123,6 +129,113 @@ contains
         array%address, array%type, array%rank, row_major(array), or_default(stream)), stat)
   end subroutine
 
+  !> Collective. This rank's block of a global array of shape `global`. The block has `halo` cells on
+  !> both sides of each axis, and `first` is the global index of its first interior cell. `count` is
+  !> the size of the interior, for a block that is allocated larger.
+  subroutine checkpoints_track_distributed(checkpoints, name, array, global, first, halo, count, &
+      stream, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: array
+    class(*), intent(in) :: global(:), first(:)
+    class(*), intent(in), optional :: halo(:), count(:)
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    integer(c_int64_t), dimension(max_dimensions), target :: globals, firsts, halos, counts
+    type(c_subdomain) :: subdomain
+    character(complaint_length) :: complaint
+    integer :: axes
+    complaint = ""
+    call require_usable(array, 'array "' // trim(name) // '"', complaint)
+    ! The caller does not list the axis of a complex array's two parts, which is never cut.
+    axes = array%rank
+    if (axes == size(global) + 1 .and. array%shape(1) == 2) axes = size(global)
+    globals = 2
+    firsts = 1
+    halos = 0
+    counts = 2
+    call take_axes(globals(:axes), global, "global", complaint)
+    call take_axes(firsts(:axes), first, "first", complaint)
+    if (present(halo)) call take_axes(halos(:axes), halo, "halo", complaint)
+    if (present(count)) call take_axes(counts(:axes), count, "count", complaint)
+    firsts = firsts - 1
+    subdomain = c_subdomain(c_sizeof(subdomain), c_loc(globals), c_loc(firsts), c_loc(halos), &
+        merge(c_loc(counts), c_null_ptr, present(count)))
+    ! A rank that has a complaint still makes the call, so that it fails on the other ranks too.
+    call check_explained(c_checkpoints_track_distributed(checkpoints%handle, to_c(name), &
+        array%address, array%type, merge(array%rank, -1, complaint == ""), row_major(array), &
+        subdomain, or_default(stream)), complaint, stat)
+  end subroutine
+
+  !> Converts an integer for each axis to the order of the C API, which has the slowest first.
+  subroutine take_axes(values, numbers, name, complaint)
+    integer(c_int64_t), intent(inout) :: values(:)
+    class(*), intent(in) :: numbers(:)
+    character(*), intent(in) :: name
+    character(*), intent(inout) :: complaint
+    if (size(numbers) /= size(values)) then
+      call require(.false., "`" // name // "` has " // trim(decimal(size(numbers))) // &
+          " elements, but the array has " // trim(decimal(size(values))) // " axes", complaint)
+      return
+    end if
+    select type (numbers)
+    type is (integer(c_int32_t))
+      values = numbers(size(values):1:-1)
+    type is (integer(c_int64_t))
+      values = numbers(size(values):1:-1)
+    class default
+      call require(.false., "`" // name // "` must be integers of 32 or 64 bits", complaint)
+    end select
+  end subroutine
+
+  !> Rows whose number differs by rank and changes. They are the array's last index, and the first
+  !> `count` are in use. `save` reads `count` and `restore` sets it, so it must be a target.
+  subroutine checkpoints_track_rows(checkpoints, name, array, count, stream, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    type(lockstep_array), intent(in) :: array
+    integer(c_int64_t), pointer, intent(in) :: count
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    if (unusable(array, 'array "' // trim(name) // '"', stat)) return
+    call check(c_checkpoints_track_rows(checkpoints%handle, to_c(name), array%address, &
+        array%type, array%rank, row_major(array), count, or_default(stream)), stat)
+  end subroutine
+
+  !> Keeps a copy of bytes that differ from rank to rank, to save and restore. A later call with the
+  !> same name replaces it.
+  subroutine checkpoints_set_rank_bytes(checkpoints, name, bytes, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name, bytes
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_set_rank_bytes(checkpoints%handle, to_c(name), bytes, &
+        len(bytes, c_int64_t)), stat)
+  end subroutine
+
+  function checkpoints_rank_bytes(checkpoints, name, stat) result(bytes)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: bytes
+    character(kind=c_char), pointer :: letters(:)
+    type(c_ptr) :: address
+    integer(c_int64_t) :: length
+    address = c_checkpoints_rank_bytes(checkpoints%handle, to_c(name), length)
+    if (failed(stat)) length = 0
+    allocate (character(length) :: bytes)
+    if (length == 0) return
+    call c_f_pointer(address, letters, [length])
+    bytes = transfer(letters, bytes)
+  end function
+
+  !> Forgets the arrays, text and bytes of this name, so that it can be tracked again.
+  subroutine checkpoints_untrack(checkpoints, name, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_untrack(checkpoints%handle, to_c(name)), stat)
+  end subroutine
+
   !> Keeps a copy of `text`, to save and restore. A later call with the same name replaces it.
   subroutine checkpoints_set_text(checkpoints, name, text, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
@@ -149,6 +262,15 @@ contains
     type(c_ptr) :: first
     call check(c_checkpoints_peek(checkpoints%handle, first), stat)
     arrays = array_list(first)
+  end subroutine
+
+  !> Collective. The number of rows that this rank would get from that checkpoint.
+  subroutine checkpoints_peek_rows(checkpoints, name, count, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    character(*), intent(in) :: name
+    integer(c_int64_t), intent(out) :: count
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_peek_rows(checkpoints%handle, to_c(name), count), stat)
   end subroutine
 
   !> Collective. Restores the newest good checkpoint. `restored` is false only if there is none.

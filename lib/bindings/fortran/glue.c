@@ -3,6 +3,7 @@
 #include <ISO_Fortran_binding.h>
 #include <lockstep/lockstep.h>
 
+#include <stddef.h>
 #include <string.h>
 
 enum { max_dimensions = 16 };
@@ -59,6 +60,16 @@ array lockstep_fortran_describe(const CFI_cdesc_t* data) {
     for (int i = 0; i < data->rank; ++i) result.shape[result.rank++] = data->dim[i].extent;
   }
   return result;
+}
+
+/* C has no name for most kinds of logical, so they count as integers of their width. */
+array lockstep_fortran_describe_logical(const CFI_cdesc_t* data) {
+  CFI_CDESC_T(CFI_MAX_RANK) integers;
+  memcpy(&integers, data, offsetof(CFI_cdesc_t, dim) + (data->rank * sizeof(CFI_dim_t)));
+  integers.type = CFI_type_int32_t;
+  if (data->elem_len == sizeof(int16_t)) integers.type = CFI_type_int16_t;
+  if (data->elem_len == sizeof(int64_t)) integers.type = CFI_type_int64_t;
+  return lockstep_fortran_describe((const CFI_cdesc_t*)&integers);
 }
 
 /* Fortran needs a function of its own for each type that it passes as a pointer. */

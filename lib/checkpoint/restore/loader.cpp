@@ -40,15 +40,17 @@ class Loader::ChunkReader {
   }
 
   void store(const Chunk& chunk) {
-    if (chunk.item->to->space == Space::host) return read(chunk, chunk.extent.data);
+    if (chunk.exchanged) return;
+    const TrackedArray& to = *chunk.item->to;
+    if (to.space == Space::host && to.subarray) return copy_in(chunk, read_as_stored(chunk));
+    if (to.space == Space::host) return read(chunk, chunk.extent.data);
     if (!stream_) prepare_uploads();
     turn_ = 1 - turn_;
     Event& uploaded = *uploaded_[turn_];
     std::byte* const buffer = buffers_ + (turn_ * chunk_bytes);
     team_.monitor().wait([&] { return uploaded.done(); }, "the GPU");
     read(chunk, buffer);
-    team_.device().copy(chunk.extent.data, buffer,
-                        chunk.extent.count * size_of(chunk.item->to->stored.type), stream_.get());
+    copy_in(chunk, buffer);
     uploaded.record(stream_.get());
   }
 
@@ -68,7 +70,15 @@ class Loader::ChunkReader {
     buffers_ = pageable_.data();
   }
 
-  const void* read_as_stored(const Chunk& chunk) {
+  /// Copies a chunk from host memory to its destination.
+  void copy_in(const Chunk& chunk, void* from) {
+    const TrackedArray& to = *chunk.item->to;
+    const auto& [first, count, data] = chunk.extent;
+    if (to.subarray) return to.subarray->scatter(from, {first, first + count}, stream_.get());
+    team_.device().copy(data, from, count * size_of(to.stored.type), stream_.get());
+  }
+
+  void* read_as_stored(const Chunk& chunk) {
     stored_.resize(chunk_bytes);
     source_.read(*chunk.item->from, stored_.data(), chunk.extent.first, chunk.extent.count);
     return stored_.data();
@@ -95,8 +105,8 @@ class Loader::ChunkReader {
 };
 
 Loader::Loader(TeamState& team, const Source& source, std::vector<ReadItem> items,
-               std::vector<Memory>* pinned)
-    : team_(team), source_(source), items_(std::move(items)), pinned_(pinned) {
+               RestoreMemory* memory)
+    : team_(team), source_(source), items_(std::move(items)), memory_(memory) {
   std::vector<std::int64_t> bytes_to_partition(items_.size());
   for (std::size_t i = 0; i < items_.size(); ++i) {
     const auto& [from, to] = items_[i];
@@ -104,6 +114,7 @@ Loader::Loader(TeamState& team, const Source& source, std::vector<ReadItem> item
       bytes_to_partition[i] = byte_count(*from);
       continue;
     }
+    if (to->subarray) add_decomposed(items_[i]);
     for (const Extent& extent : to->extents) {
       // A rank beyond those that saved has no row of the per-rank state.
       if (extent.first < element_count(from->shape)) add_chunks(items_[i], extent);
@@ -127,9 +138,21 @@ void Loader::add_chunks(const ReadItem& item, Extent extent) {
   while (extent.count > 0) {
     const std::int64_t count = std::min(extent.count, most - (extent.first % most));
     chunks_.push_back({&item, {extent.first, count, extent.data}});
-    extent = {extent.first + count, extent.count - count,
-              advance(extent.data, count * size_of(item.to->stored.type))};
+    extent.first += count;
+    extent.count -= count;
+    if (extent.data != nullptr)
+      extent.data = advance(extent.data, count * size_of(item.to->stored.type));
   }
+}
+
+void Loader::add_decomposed(const ReadItem& item) {
+  const Decomposition& decomposition = item.to->subarray->decomposition();
+  const ElementRange direct = decomposition.direct(team_.rank());
+  const ElementRange exchanged = decomposition.exchanged(team_.rank());
+  add_chunks(item, {.first = direct.begin, .count = direct.size()});
+  const std::size_t first_exchanged = chunks_.size();
+  add_chunks(item, {.first = exchanged.begin, .count = exchanged.size()});
+  for (Chunk& chunk : std::span(chunks_).subspan(first_exchanged)) chunk.exchanged = true;
 }
 
 /// One thread for each core that this rank has to itself, or fewer if there is little to read.
@@ -175,8 +198,8 @@ void Loader::run_threads(Pass pass, const std::function<void(int)>& work) const 
 void Loader::read_chunks(Pass pass) {
   std::atomic<std::size_t> next = 0;
   run_threads(pass, [&](int number) {
-    const bool pinned = pinned_ != nullptr && number < std::ssize(*pinned_);
-    ChunkReader reader(team_, source_, pinned ? (*pinned_)[number].get() : nullptr);
+    const bool pinned = memory_ != nullptr && number < std::ssize(memory_->uploads);
+    ChunkReader reader(team_, source_, pinned ? memory_->uploads[number].get() : nullptr);
     try {
       for (std::size_t i = next++; i < chunks_.size(); i = next++) {
         pass == Pass::store ? reader.store(chunks_[i]) : reader.check(chunks_[i]);
@@ -190,15 +213,18 @@ void Loader::read_chunks(Pass pass) {
 }
 
 void Loader::pin_buffers() {
-  if (pinned_ == nullptr || team_.device().space() == Space::host) return;
-  while (std::ssize(*pinned_) < thread_count()) {
-    pinned_->push_back(
+  if (memory_ == nullptr || team_.device().space() == Space::host) return;
+  while (std::ssize(memory_->uploads) < thread_count()) {
+    memory_->uploads.push_back(
         team_.device().allocate_pinned(ChunkReader::upload_bytes, "checkpoint uploads"));
   }
 }
 
 NonFinite Loader::check() {
   const Tracer::Span span(team_.tracer(), "checkpoint verify");
+  if (std::ranges::any_of(items_, [](const ReadItem& item) { return needs_exchange(*item.to); })) {
+    memory_->redistribution.prepare();
+  }
   team_.agreement().agree([&] {
     pin_buffers();
     read_chunks(Pass::check);
@@ -224,6 +250,16 @@ void Loader::wait_for_streams() {
   }
 }
 
+void Loader::load_exchanged() {
+  for (const ReadItem& item : items_) {
+    if (!needs_exchange(*item.to)) continue;
+    const auto read = [&](ElementRange window, void* into) {
+      source_.read(*item.from, into, window.begin, window.size());
+    };
+    memory_->redistribution.from_file(*item.to->subarray, item.to->space, item.to->stream, read);
+  }
+}
+
 void Loader::broadcast_ranges() {
   if (team_.size() == 1) return;
   const OwnedStream stream = team_.device().make_stream();
@@ -242,6 +278,7 @@ void Loader::load(const std::function<void()>& loaded) {
   wait_for_streams();
   try {
     team_.agreement().agree([&] { read_chunks(Pass::store); });
+    load_exchanged();
     broadcast_ranges();
     loaded();
   } catch (...) {

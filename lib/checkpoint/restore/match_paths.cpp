@@ -18,7 +18,7 @@ bool fits_exactly(const ArrayInfo& found, const TrackedArray& array) {
     return false;
   }
   const int free_extents =
-      array.text != nullptr || array.distribution == Distribution::per_rank ? 1 : 0;
+      array.text != nullptr || array.ragged || array.distribution == Distribution::per_rank ? 1 : 0;
   return std::equal(wanted.shape.begin() + free_extents, wanted.shape.end(),
                     found.shape.begin() + free_extents);
 }
@@ -27,10 +27,7 @@ bool fits_exactly(const ArrayInfo& found, const TrackedArray& array) {
 class Scopes {
  public:
   void add(const TrackedArray& array) {
-    if (array.optional || array.group == "arrays" || array.group == "text" ||
-        array.group == "rank_state") {
-      return;
-    }
+    if (array.optional || array.from_caller || array.group == "rank_state") return;
     const std::string prefix = array.prefix.empty() ? "" : "/" + array.prefix;
     (array.has_slot ? with_slots_ : plain_).insert("/" + array.group + prefix);
     if (array.group == "parameters") plain_.insert("/buffers" + prefix);
@@ -62,6 +59,10 @@ std::vector<ReadItem> match_paths(const Source& source, const std::vector<Tracke
       items.push_back({found, &array});
     } else if (found != nullptr && !array.optional) {
       differences.add_unlike(*found, array.stored);
+      if (array.from_caller && array.distribution == Distribution::per_rank) {
+        differences.add(
+            "(a subdomain restores on any ranks if it is saved with track_distributed)");
+      }
     } else if (!array.optional) {
       differences.add(fmt::format("{} is not in the file", array.stored.path));
     }

@@ -6,6 +6,7 @@
 #include "checkpoint/format/damage.hpp"
 #include "checkpoint/format/packing.hpp"
 #include "checkpoint/restore/match_paths.hpp"
+#include "checkpoint/restore/ragged_targets.hpp"
 #include "checkpoint/shared_folder.hpp"
 
 namespace lockstep::detail::inline checkpoint {
@@ -78,11 +79,13 @@ void validate_arrays(const Reader& reader, const std::vector<ReadItem>& items) {
 
 NonFinite load_checkpoint(TeamState& team, const Reader& reader,
                           const std::vector<TrackedArray>& arrays, Registry& registry,
-                          std::vector<Memory>& pinned) {
+                          RestoreMemory& memory) {
   std::vector<ReadItem> items;
+  std::optional<RaggedTargets> ragged;
   team.agreement().agree([&] {
     items = match_paths(reader, arrays);
     if (team.rank() == 0) validate_arrays(reader, items);
+    ragged.emplace(team, reader, items);
   });
 
   // A string is read into a copy, so that the caller's is unchanged if the file proves damaged.
@@ -95,12 +98,14 @@ NonFinite load_checkpoint(TeamState& team, const Reader& reader,
     item.to = &array;
   }
 
-  Loader loader(team, reader, std::move(items), &pinned);
+  Loader loader(team, reader, std::move(items), &memory);
   NonFinite non_finite = loader.check();
+  ragged->resize();
   loader.load([&] {
     for (auto& [array, text] : texts) *array.text = std::move(text);
     registry.notify_restored();
   });
+  if (team.rank() == 0) ragged->warn_of_other_ranks();
   return non_finite;
 }
 
@@ -159,9 +164,26 @@ std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& fold
   return arrays;
 }
 
+std::int64_t peek_row_count(Agreement& agreement, const std::string& folder,
+                            const std::string& name) {
+  constexpr Dealing dealing = Dealing::evenly;
+  std::int64_t count = 0;
+  with_newest_good(agreement, folder, [&](const Reader& reader) {
+    agreement.agree([&] {
+      count = 0;
+      const ArrayInfo* rows =
+          reader.find(fmt::format("/{}/{}", group_of(dealing), encode_name(name)));
+      if (rows == nullptr || rows->shape.empty()) return;
+      const std::vector<std::int64_t> counts = read_row_counts(reader, *rows, name, dealing);
+      count = rows_to_restore(dealing, counts, rows->shape[0], agreement.rank(), agreement.size())
+                  ->size();
+    });
+  });
+  return count;
+}
+
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
-                                       Registry& registry, bool read_only,
-                                       std::vector<Memory>& pinned) {
+                                       Registry& registry, bool read_only, RestoreMemory& memory) {
   Agreement& agreement = team.agreement();
   const std::vector<TrackedArray> arrays = registry.list(Registry::Purpose::restore).arrays;
   require_distinct_paths(arrays);
@@ -169,7 +191,7 @@ std::optional<Restored> restore_newest(TeamState& team, const std::string& folde
   std::optional<Restored> restored;
   NonFinite non_finite;
   const auto damaged = with_newest_good(agreement, folder, [&](const Reader& reader) {
-    non_finite = load_checkpoint(team, reader, arrays, registry, pinned);
+    non_finite = load_checkpoint(team, reader, arrays, registry, memory);
     restored = {reader.metadata().step, reader.metadata().ranks};
   });
   agreement.agree([&] {

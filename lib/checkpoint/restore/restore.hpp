@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "checkpoint/format/reader.hpp"
-#include "checkpoint/registry.hpp"
+#include "checkpoint/restore/loader.hpp"
 
 namespace lockstep::detail::inline checkpoint {
 
@@ -18,14 +18,17 @@ bool read_unless_pruned(Agreement& agreement, const std::string& path,
 /// Collective. The arrays of the newest checkpoint whose metadata is whole.
 std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder);
 
+/// Collective. The number of rows called `name` that this rank would get from that checkpoint.
+std::int64_t peek_row_count(Agreement& agreement, const std::string& folder,
+                            const std::string& name);
+
 struct Restored {
   std::int64_t step = -1;
   int ranks = 0;
 };
 
-/// Collective. Empty only if the folder has no checkpoint at all. `pinned` is for the `Loader`.
+/// Collective. Empty only if the folder has no checkpoint at all.
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
-                                       Registry& registry, bool read_only,
-                                       std::vector<Memory>& pinned);
+                                       Registry& registry, bool read_only, RestoreMemory& memory);
 
 }  // namespace lockstep::detail::inline checkpoint

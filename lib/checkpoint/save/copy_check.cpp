@@ -37,7 +37,8 @@ void CopyCheck::run(const std::vector<Digests>& digests, const std::vector<Array
     const std::string finding =
         fmt::format("{} is tracked as the same on every rank, but on {} it differs from rank 0's.",
                     array.path, describe_ranks(others, hosts));
-    constexpr std::string_view remedy = "Use track_rank_array for data that differs by rank.";
+    constexpr std::string_view remedy =
+        "Use track_rank_array for data that differs by rank, or track_distributed for a subdomain.";
     if (byte_count(array) > checksum_block_bytes)
       fail(ErrorCode::mismatch, "{} {}", finding, remedy);
     if (warned_.insert(array.path).second) {

@@ -69,7 +69,11 @@ std::shared_ptr<Event> GpuStaging::copy(std::span<WriteItem> items, std::byte*& 
   const Stream stream = late != nullptr ? late->begin() : items.front().stream;
   std::vector<ArrayCopy> copies;
   for (WriteItem& item : items) {
-    copies.push_back({to, std::exchange(item.data, to), item.bytes});
+    if (item.scattered != nullptr) {
+      item.gather(to, stream);
+    } else {
+      copies.push_back({to, std::exchange(item.data, to), item.bytes});
+    }
     to += room_for(item);
   }
   device_.kernels().copy(copies, stream);

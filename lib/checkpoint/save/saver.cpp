@@ -23,16 +23,29 @@ void require_newest(const std::string& folder, std::int64_t step) {
   }
 }
 
-void require_no_capture(Device& device, const std::vector<WriteItem>& items) {
+void require_no_capture(Device& device, const std::vector<TrackedArray>& arrays) {
   std::optional<Stream> checked;
-  for (const WriteItem& item : items) {
-    if (item.space != Space::device || std::exchange(checked, item.stream) == item.stream) {
+  for (const TrackedArray& array : arrays) {
+    if (array.space != Space::device || std::exchange(checked, array.stream) == array.stream) {
       continue;
     }
-    if (device.capturing(item.stream)) {
+    if (device.capturing(array.stream)) {
       fail(ErrorCode::invalid_state, "a save cannot be captured in a CUDA graph");
     }
   }
+}
+
+/// The bytes that reach this rank from the exchange of decomposed arrays, or that `items` have.
+std::int64_t bytes_to_stage(const std::vector<TrackedArray>& arrays,
+                            const std::vector<WriteItem>& items, int rank) {
+  std::int64_t bytes = 0;
+  for (const WriteItem& item : items) bytes += item.bytes;
+  for (const TrackedArray& array : arrays) {
+    if (!array.subarray) continue;
+    const Decomposition& decomposition = array.subarray->decomposition();
+    bytes += decomposition.exchanged(rank).size() * decomposition.width();
+  }
+  return bytes;
 }
 
 /// Hashes the items in host memory that are only compared, and removes them. That is quicker than
@@ -51,9 +64,11 @@ Digests hash_in_place(std::vector<WriteItem>& items) {
 
 }  // namespace
 
-Saver::Saver(TeamState& team, std::string folder, const CheckpointOptions& options)
+Saver::Saver(TeamState& team, std::string folder, const CheckpointOptions& options,
+             Redistribution& redistribution)
     : team_(team),
       folder_(std::move(folder)),
+      redistribution_(redistribution),
       gpu_staging_(team.device(), options.gpu_staging_bytes),
       staging_(team, options.staging_bytes, [] { return open_host()->free_bytes(); }) {
   Monitor& monitor = team_.monitor();
@@ -122,20 +137,7 @@ void Saver::start(std::int64_t step, const Registry::Listing& listing) {
   completed_ = false;
   Digests hashed;
   try {
-    team_.agreement().agree([&] {
-      std::vector<WriteItem> items =
-          plan_writes(listing.arrays, placements_, team_.rank(), team_.size());
-      require_no_capture(team_.device(), items);
-      hashed = hash_in_place(items);
-      const Staging::Write write = [&](StagedBatch batch) {
-        return worker_.submit(
-            [writer = writer_, batch = std::move(batch)] { writer->write(batch); });
-      };
-      std::vector<WriteItem> on_gpu = gpu_staging_.take_fitting(items);
-      // The host's part may wait for its own buffers to be written, so nothing goes ahead of those.
-      staging_.snapshot(items, write);
-      gpu_staging_.snapshot(std::move(on_gpu), write);
-    });
+    hashed = take_snapshot(listing.arrays);
     // A failed collective can leave a partial sum, so confirm that all before the snapshot
     // succeeded. The copies are already queued, which keeps the GPU busy meanwhile.
     team_.streams().drain();
@@ -143,9 +145,52 @@ void Saver::start(std::int64_t step, const Registry::Listing& listing) {
     cancel();
     throw;
   }
+  staging_.hand_over();
   completion_ =
       complete(step, worker_.submit([writer = writer_, hashed] { writer->close(hashed); }));
   wait_hook_ = team_.monitor().on_long_wait([this] { poll_quietly(); });
+}
+
+Digests Saver::take_snapshot(const std::vector<TrackedArray>& arrays) {
+  if (std::ranges::any_of(arrays, needs_exchange)) redistribution_.prepare();
+  const Staging::Write write = [this](StagedBatch batch) {
+    return worker_.submit([writer = writer_, batch = std::move(batch)] { writer->write(batch); });
+  };
+  std::vector<WriteItem> items;
+  std::vector<WriteItem> on_gpu;
+  Digests hashed;
+  team_.agreement().agree([&] {
+    require_no_capture(team_.device(), arrays);
+    items = plan_writes(arrays, placements_, team_.rank(), team_.size());
+    hashed = hash_in_place(items);
+    on_gpu = gpu_staging_.take_fitting(items);
+    staging_.begin(bytes_to_stage(arrays, items, team_.rank()), redistribution_.held_bytes(),
+                   write);
+  });
+  stage_exchanged(arrays);
+  team_.agreement().agree([&] {
+    // The host's part may wait for its own buffers to be written, so nothing goes ahead of those.
+    for (const WriteItem& item : items) staging_.add(item);
+    gpu_staging_.snapshot(std::move(on_gpu), write);
+  });
+  return hashed;
+}
+
+void Saver::stage_exchanged(const std::vector<TrackedArray>& arrays) {
+  try {
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      if (!needs_exchange(arrays[i])) continue;
+      const auto stage = [&](ElementRange window, const ScatteredElements& elements) {
+        WriteItem item = plan_range(arrays[i], i, placements_[i], window, elements);
+        item.space = Space::host;
+        staging_.add(item);
+      };
+      redistribution_.to_file(*arrays[i].subarray, arrays[i].space, arrays[i].stream, stage);
+    }
+  } catch (...) {
+    if (!team_.monitor().failed()) team_.monitor().give_up(current_error());
+    throw;
+  }
 }
 
 Task Saver::complete(std::int64_t step, Worker::Result closed) {

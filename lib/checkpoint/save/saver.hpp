@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "checkpoint/distributed/redistribution.hpp"
 #include "checkpoint/folder_lock.hpp"
 #include "checkpoint/save/gpu_staging.hpp"
 #include "checkpoint/save/retention.hpp"
@@ -17,7 +18,8 @@ class Saver {
  public:
   /// Collective. Locks the folder, and checks that every rank sees it. The limits of
   /// `options` have been filled in from the settings.
-  Saver(TeamState& team, std::string folder, const CheckpointOptions& options);
+  Saver(TeamState& team, std::string folder, const CheckpointOptions& options,
+        Redistribution& redistribution);
 
   /// Collective, after `finish`. Takes the snapshot, and leaves the rest to the writer thread.
   void start(std::int64_t step, const Registry::Listing& listing);
@@ -42,6 +44,11 @@ class Saver {
   /// Rank 0's part of `make_writer`.
   std::unique_ptr<TemporaryFile> lay_out(std::int64_t step, const Registry::Listing& listing);
   std::shared_ptr<Writer> make_writer(std::int64_t step, const Registry::Listing& listing);
+  /// Collective. Stages all that this rank writes, and returns the digests of what it only
+  /// compares.
+  Digests take_snapshot(const std::vector<TrackedArray>& arrays);
+  /// Collective. Stages the ranges of decomposed arrays whose elements come from several ranks.
+  void stage_exchanged(const std::vector<TrackedArray>& arrays);
   void cancel();
   /// Waits until the writer has finished another job, or the save is over.
   void await_progress();
@@ -52,6 +59,7 @@ class Saver {
 
   TeamState& team_;
   const std::string folder_;
+  Redistribution& redistribution_;
   // Only rank 0 uses these three.
   std::optional<FolderLock> lock_;
   std::optional<Retention> retention_;

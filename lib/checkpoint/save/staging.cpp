@@ -11,9 +11,20 @@ constexpr std::string_view purpose = "checkpoint staging";
 Staging::Staging(TeamState& team, std::int64_t cap, std::function<std::int64_t()> free_bytes)
     : team_(team), cap_(cap), free_bytes_(std::move(free_bytes)) {}
 
-void Staging::set_room(std::int64_t wanted) {
-  std::int64_t limit = cap_;
-  if (wanted > held_ && held_ < cap_) {
+void Staging::begin(std::int64_t bytes, std::int64_t taken, Write write) {
+  write_ = std::move(write);
+  left_ = bytes;
+  next_ = 0;
+  open_ = nullptr;
+  held_back_.clear();
+  set_room(cap_ - taken);
+  streaming_ = bytes > held_ + std::max<std::int64_t>(room_, 0);
+  if (bytes > 0) open_buffer();
+}
+
+void Staging::set_room(std::int64_t cap) {
+  std::int64_t limit = cap;
+  if (left_ > held_ && held_ < cap) {
     // A cgroup kills a job that takes too much, so a failed allocation cannot be relied on. The
     // node's ranks all save at once, and leave half of the memory to the program and the file
     // cache.
@@ -25,44 +36,53 @@ void Staging::set_room(std::int64_t wanted) {
   buffer_bytes_ = std::clamp(whole_blocks_of(limit / 4), checksum_block_bytes, 16 * mib);
 }
 
-void Staging::snapshot(const std::vector<WriteItem>& items, const Write& write) {
-  std::int64_t left = 0;
-  for (const WriteItem& item : items) left += item.bytes;
-  set_room(left);
-  auto next = items.begin();
-  WriteItem rest;
-  for (std::size_t index = 0; left > 0;) {
-    Buffer& buffer = next_buffer(index, left);
-    StagedBatch batch;
-    for (std::int64_t used = 0; left > 0;) {
-      if (rest.bytes == 0) rest = *next++;
-      const std::int64_t room = buffer.bytes - used;
-      const std::int64_t bytes = rest.bytes <= room ? rest.bytes : whole_blocks_of(room);
-      if (bytes == 0) break;
-      copy(rest.take_front(bytes), buffer.memory.get() + used, batch);
-      used += bytes;
-      left -= bytes;
-    }
-    record_events(batch);
-    if (!batch.copies.empty() && !buffer.pinned) batch.release = [this, &buffer] { pin(buffer); };
-    buffer.written = write(std::move(batch));
+void Staging::add(WriteItem item) {
+  while (item.bytes > 0) {
+    if (open_ == nullptr) open_buffer();
+    const std::int64_t room = open_->bytes - used_;
+    const std::int64_t bytes = item.bytes <= room ? item.bytes : whole_blocks_of(room);
+    if (bytes > 0) copy(item.take_front(bytes), open_->memory.get() + used_);
+    used_ += bytes;
+    left_ -= bytes;
+    if (item.bytes > 0 || left_ == 0) close_buffer();
   }
 }
 
-Staging::Buffer& Staging::next_buffer(std::size_t& index, std::int64_t wanted) {
-  if (index == buffers_.size() && room_ > 0) grow(wanted);
-  if (index == buffers_.size()) index = 0;
-  Buffer& buffer = buffers_[index++];
+void Staging::open_buffer() {
+  if (next_ == buffers_.size() && room_ > 0) grow();
+  if (next_ == buffers_.size()) {
+    next_ = 0;
+    streaming_ = true;
+  }
+  if (streaming_) hand_over();
+  Buffer& buffer = buffers_[next_++];
   if (buffer.written.valid()) {
     team_.monitor().wait([&] { return ready_within(buffer.written, 1e-3); },
                          "the disk to take part of a checkpoint");
   }
-  return buffer;
+  open_ = &buffer;
+  used_ = 0;
+  batch_ = {};
 }
 
-void Staging::grow(std::int64_t wanted) {
+void Staging::close_buffer() {
+  Buffer& buffer = *std::exchange(open_, nullptr);
+  record_events(batch_);
+  const bool from_gpu = !batch_.copies.empty();
+  if (from_gpu && !buffer.pinned) batch_.release = [this, &buffer] { pin(buffer); };
+  held_back_.emplace_back(&buffer, std::move(batch_));
+  // The GPU makes those copies, so the writer takes no time from them.
+  if (from_gpu) hand_over();
+}
+
+void Staging::hand_over() {
+  for (auto& [buffer, batch] : std::exchange(held_back_, {}))
+    buffer->written = write_(std::move(batch));
+}
+
+void Staging::grow() {
   const std::int64_t bytes =
-      std::min({round_up(wanted, checksum_block_bytes), buffer_bytes_, room_});
+      std::min({round_up(left_, checksum_block_bytes), buffer_bytes_, room_});
   try {
     buffers_.push_back({allocate_pageable(bytes), bytes, {}});
     room_ -= bytes;
@@ -89,8 +109,10 @@ void Staging::pin(Buffer& buffer) {
   }
 }
 
-void Staging::copy(WriteItem item, std::byte* to, StagedBatch& batch) {
-  if (item.space == Space::device) {
+void Staging::copy(WriteItem item, std::byte* to) {
+  if (item.scattered != nullptr) {
+    item.gather(to, item.stream);
+  } else if (item.space == Space::device) {
     if (item.late != nullptr) item.stream = item.late->begin();
     team_.device().copy(to, item.data, item.bytes, item.stream);
     if (item.late != nullptr) item.late->end();
@@ -100,7 +122,7 @@ void Staging::copy(WriteItem item, std::byte* to, StagedBatch& batch) {
     host.copy(to, item.data, item.bytes, nullptr);
   }
   item.data = to;
-  batch.items.push_back(item);
+  batch_.items.push_back(item);
 }
 
 void Staging::record_events(StagedBatch& batch) {

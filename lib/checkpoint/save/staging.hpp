@@ -30,9 +30,15 @@ class Staging {
   /// `free_bytes` tells how much host memory the job may still take on this node.
   Staging(TeamState& team, std::int64_t cap, std::function<std::int64_t()> free_bytes);
 
-  /// Copies the items, each in the order of its stream, and hands them to `write` a buffer at a
-  /// time. Once the cap is reached, it waits for an earlier buffer to be written, and reuses that.
-  void snapshot(const std::vector<WriteItem>& items, const Write& write);
+  /// Starts a snapshot of so many bytes, whose batches go to `write`. `taken` bytes of the cap are
+  /// in use elsewhere. No later call of the snapshot fails for lack of memory.
+  void begin(std::int64_t bytes, std::int64_t taken, Write write);
+  /// Copies an item, in the order of its stream. Once the cap is reached, it waits for an earlier
+  /// buffer to be written, and reuses that.
+  void add(WriteItem item);
+  /// Hands over the full buffers that are still held back. The writer thread often shares the
+  /// caller's core, so as long as a snapshot fits, writing earlier would only prolong the stall.
+  void hand_over();
 
  private:
   struct Buffer {
@@ -42,14 +48,15 @@ class Staging {
     bool pinned = false;
   };
 
-  /// Waits for buffer `index` to be free, and advances `index`. `wanted` bytes remain to be copied.
-  Buffer& next_buffer(std::size_t& index, std::int64_t wanted);
-  /// Sets how far the buffers may grow for a snapshot of `wanted` bytes.
-  void set_room(std::int64_t wanted);
-  void grow(std::int64_t wanted);
+  /// Sets how far the buffers may grow for the snapshot.
+  void set_room(std::int64_t cap);
+  /// Moves on to the next buffer, and waits for it to be free.
+  void open_buffer();
+  void close_buffer();
+  void grow();
   [[nodiscard]] Memory allocate_pageable(std::int64_t bytes);
   void pin(Buffer& buffer);
-  void copy(WriteItem item, std::byte* to, StagedBatch& batch);
+  void copy(WriteItem item, std::byte* to);
   void record_events(StagedBatch& batch);
 
   TeamState& team_;
@@ -60,6 +67,16 @@ class Staging {
   std::int64_t room_ = 0;
   std::int64_t buffer_bytes_ = 0;
   std::deque<Buffer> buffers_;
+
+  // The snapshot that is being taken.
+  Write write_;
+  std::int64_t left_ = 0;   ///< The bytes that are still to be added.
+  bool streaming_ = false;  ///< Whether it is known not to fit, so that buffers are reused.
+  std::size_t next_ = 0;    ///< The index of the next buffer.
+  Buffer* open_ = nullptr;  ///< The buffer that is being filled.
+  std::int64_t used_ = 0;   ///< Of that buffer.
+  StagedBatch batch_;       ///< The items in that buffer.
+  std::vector<std::pair<Buffer*, StagedBatch>> held_back_;
 };
 
 }  // namespace lockstep::detail::inline checkpoint

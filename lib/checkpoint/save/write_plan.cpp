@@ -53,6 +53,13 @@ class Planner {
     add(index, advance(data, whole_end - begin), whole_end, end, Action::send);
   }
 
+  void add_direct_range(std::size_t index, int rank) {
+    const Subarray& subarray = *arrays_[index].subarray;
+    const ElementRange range = subarray.decomposition().direct(rank);
+    if (range.size() == 0) return;
+    items_.push_back(plan_range(arrays_[index], index, placements_[index], range, subarray));
+  }
+
   std::vector<WriteItem> take() {
     std::ranges::stable_partition(items_, std::logical_not(), &WriteItem::late);
     return std::move(items_);
@@ -75,7 +82,9 @@ std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     const TrackedArray& array = arrays[i];
     const std::int64_t bytes = byte_count(array.stored);
-    if (array.distribution != Distribution::replicated) {
+    if (array.subarray) {
+      planner.add_direct_range(i, rank);
+    } else if (array.distribution != Distribution::replicated) {
       const std::int64_t width = size_of(array.stored.type);
       for (const Extent& extent : array.extents) {
         planner.add_saved(i, extent.data, extent.first * width,
@@ -100,6 +109,21 @@ std::vector<WriteItem> plan_writes(const std::vector<TrackedArray>& arrays,
     }
   }
   return planner.take();
+}
+
+WriteItem plan_range(const TrackedArray& array, std::size_t index, const Placement& placement,
+                     ElementRange range, const ScatteredElements& elements) {
+  const std::int64_t width = size_of(array.stored.type);
+  return {.bytes = range.size() * width,
+          .space = array.space,
+          .stream = array.stream,
+          .offset = placement.offset + (range.begin * width),
+          .checksum = placement.first_checksum + (range.begin * width / checksum_block_bytes),
+          .action = byte_count(array.stored) < least_aligned_bytes ? Action::send : Action::write,
+          .array = static_cast<std::int64_t>(index),
+          .type = array.stored.type,
+          .scattered = &elements,
+          .first_element = range.begin};
 }
 
 }  // namespace lockstep::detail::inline checkpoint

@@ -1,6 +1,9 @@
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
+
 #include "base/error.hpp"
+#include "base/shape.hpp"
 #include "base/text.hpp"
 #include "device/cuda/check.hpp"
 #include "device/cuda/cuda_launcher.hpp"
@@ -132,6 +135,21 @@ class CudaDevice final : public Device {
     if (bytes == 0 || to == from) return;
     const auto scope = enter();
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+  }
+
+  void copy_rows(const RowCopy& rows, Stream stream) override {
+    // CUDA refuses a pitch of 2 GiB or more. Rows that are so far apart are few.
+    if (rows.rows == 1 || std::max(rows.to_pitch, rows.from_pitch) > INT32_MAX) {
+      for (std::int64_t row = 0; row < rows.rows; ++row) {
+        copy(advance(rows.to, row * rows.to_pitch), advance(rows.from, row * rows.from_pitch),
+             rows.row_bytes, stream);
+      }
+      return;
+    }
+    const auto scope = enter();
+    check_cuda(cudaMemcpy2DAsync(rows.to, rows.to_pitch, rows.from, rows.from_pitch, rows.row_bytes,
+                                 rows.rows, cudaMemcpyDefault, stream),
+               "cudaMemcpy2DAsync");
   }
 
   void copy_out(void* to, const void* from, std::int64_t bytes, Stream stream, void (*done)(void*),

@@ -19,6 +19,8 @@ constexpr std::int64_t allocation_alignment = 256;
 constexpr std::int64_t least_mapped_bytes = std::int64_t{128} << 10;
 /// Reading the job's limit opens a dozen files, so small allocations skip it.
 constexpr std::int64_t least_checked_bytes = std::int64_t{1} << 20;
+/// What a thread takes of a copy at a time.
+constexpr std::int64_t copy_chunk_bytes = std::int64_t{256} << 10;
 
 class HostEvent final : public Event {
  public:
@@ -64,9 +66,18 @@ class HostDevice final : public Device {
 
   void copy(void* to, const void* from, std::int64_t bytes, Stream /*stream*/) override {
     if (bytes <= 0 || to == from) return;
-    constexpr std::int64_t chunk_bytes = std::int64_t{256} << 10;
-    kernels_.for_jobs(bytes, chunk_bytes, [&](std::int64_t first, std::int64_t end) {
+    kernels_.for_jobs(bytes, copy_chunk_bytes, [&](std::int64_t first, std::int64_t end) {
       std::memcpy(advance(to, first), advance(from, first), end - first);
+    });
+  }
+  void copy_rows(const RowCopy& rows, Stream stream) override {
+    if (rows.rows == 1) return copy(rows.to, rows.from, rows.row_bytes, stream);
+    const std::int64_t chunk = divide_up(copy_chunk_bytes, rows.row_bytes);
+    kernels_.for_jobs(rows.rows, chunk, [&](std::int64_t first, std::int64_t end) {
+      for (std::int64_t row = first; row < end; ++row) {
+        std::memcpy(advance(rows.to, row * rows.to_pitch),
+                    advance(rows.from, row * rows.from_pitch), rows.row_bytes);
+      }
     });
   }
   void copy_out(void* to, const void* from, std::int64_t bytes, Stream stream, void (*done)(void*),

@@ -78,6 +78,24 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   });
 }
 
+cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
+                              std::size_t from_pitch, std::size_t width, std::size_t height,
+                              cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+  return entry([&] {
+    require(width <= to_pitch && width <= from_pitch, cudaErrorInvalidPitchValue);
+    const bool to_pageable = is_pageable(to, ((height - 1) * to_pitch) + width);
+    const bool from_pageable = is_pageable(from, ((height - 1) * from_pitch) + width);
+    machine().enqueue(stream, [=] {
+      for (std::size_t row = 0; row < height; ++row) {
+        std::memcpy(static_cast<char*>(to) + (row * to_pitch),
+                    static_cast<const char*>(from) + (row * from_pitch), width);
+      }
+    });
+    if (to_pageable || from_pageable)
+      machine().wait_for_stream(stream, "a pageable cudaMemcpy2DAsync");
+  });
+}
+
 cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t stream) {
   return entry([&] {
     require(!is_pageable(data, bytes), cudaErrorInvalidValue);

@@ -19,6 +19,7 @@ CASES = {
     "replicate": {"gpt2"},
     "sparse": {"reduce_1M", "reduce_10M", "step_1M", "step_10M"},
     "checkpoint": {"save_stall", "save_lost", "save_on_disk", "restore"},
+    "field": {"slowest_stall", "slowest_write", "fastest_stall", "fastest_restore"},
     "reproducible": {"grains_1", "grains_3", "uneven"},
     "overlap": {"busy_funneled", "idle_funneled"},
     "growth": {"ready", "tensors_setup", "bytes_step", "bytes_save"},

@@ -22,6 +22,7 @@ constexpr auto suites = std::to_array<Suite>({
     {"replicate", replicate_suite},
     {"sparse", sparse_suite},
     {"checkpoint", checkpoint_suite},
+    {"field", field_suite},
     {"reproducible", reproducible_suite},
     {"overlap", overlap_suite},
     {"growth", growth_suite},

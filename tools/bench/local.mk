@@ -8,6 +8,7 @@ tools_lockstep_SOURCES += \
   tools/bench/context.cpp \
   tools/bench/context.hpp \
   tools/bench/device.hpp \
+  tools/bench/field.cpp \
   tools/bench/gradients.cpp \
   tools/bench/growth.cpp \
   tools/bench/host_device.cpp \
@@ -16,6 +17,8 @@ tools_lockstep_SOURCES += \
   tools/bench/noise.cpp \
   tools/bench/noise.hpp \
   tools/bench/overlap.cpp \
+  tools/bench/parallel_hdf5.cpp \
+  tools/bench/parallel_hdf5.hpp \
   tools/bench/plain_mpi.cpp \
   tools/bench/plain_mpi.hpp \
   tools/bench/raw_nccl.hpp \
@@ -39,7 +42,7 @@ tools_lockstep_SOURCES += tools/bench/cuda/raw_nccl.cpp
 else
 tools_lockstep_SOURCES += tools/bench/cuda/no_nccl.cpp
 endif
-tools_lockstep_LDADD += $(network_libs) $(NCCL_LIBS)
+tools_lockstep_LDADD += $(network_libs) $(NCCL_LIBS) $(HDF5_LIBS)
 
 EXTRA_DIST += tools/bench/scripts/charts.py
 test_files += \

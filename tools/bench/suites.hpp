@@ -12,6 +12,7 @@ void step_suite(Context& context);
 void replicate_suite(Context& context);
 void sparse_suite(Context& context);
 void checkpoint_suite(Context& context);
+void field_suite(Context& context);
 void reproducible_suite(Context& context);
 void overlap_suite(Context& context);
 void growth_suite(Context& context);

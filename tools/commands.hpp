@@ -2,6 +2,7 @@
 // arguments, and only a subcommand that needs MPI initialises it.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@ namespace lockstep::tools {
 
 /// Describes a checkpoint, or lists a folder of them.
 int inspect(const std::string& path, bool json);
+/// Sets aside the checkpoints after `step`, so that the next job resumes from it.
+int rewind(const std::string& folder, std::int64_t step);
 /// Checks every checksum of a checkpoint, or of each one in a folder.
 int verify(const std::string& path);
 /// Compares all arrays, or those at or under the paths in `only`. A folder stands for its newest

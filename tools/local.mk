@@ -20,6 +20,7 @@ tools_lockstep_SOURCES = \
   tools/doctor/survey.hpp \
   tools/doctor/test_model.cpp \
   tools/doctor/test_model.hpp \
-  tools/main.cpp
+  tools/main.cpp \
+  tools/rewind_command.cpp
 tools_lockstep_LDADD = $(LDADD) $(FMT_LIBS)
 include tools/bench/local.mk

@@ -94,6 +94,17 @@ void add_export(CLI::App& app) {
   command->callback([=] { export_checkpoint(CheckpointFile(*from), *to, *options); });
 }
 
+void add_rewind(CLI::App& app, int& status) {
+  CLI::App* command = app.add_subcommand(
+      "rewind", "Set later checkpoints aside, so that the next job resumes from STEP");
+  const auto folder = require_path(*command, "DIR", "A folder of checkpoints");
+  const auto step = std::make_shared<std::int64_t>();
+  flags::add(*command, "STEP", "", "A step that the folder holds", [=](const std::string& text) {
+    *step = parse_count(text);
+  })->required();
+  command->callback([=, &status] { status = rewind(*folder, *step); });
+}
+
 void add_bench(CLI::App& app) {
   CLI::App* command = app.add_subcommand("bench", "Time the library against its baselines");
   const auto options = std::make_shared<bench::Options>();
@@ -136,6 +147,7 @@ int run(int argc, char** argv) {
   add_verify(app, status);
   add_diff(app, status);
   add_export(app);
+  add_rewind(app, status);
   add_bench(app);
   try {
     flags::parse(app, argc, argv);

@@ -37,6 +37,8 @@ class LOCKSTEP_API CheckpointFile {
   [[nodiscard]] std::int64_t bytes() const;
   [[nodiscard]] int format_version() const;
   [[nodiscard]] std::int64_t step() const;
+  /// The score that it was saved with, or NaN if it has none.
+  [[nodiscard]] double score() const;
   /// The size of the team that saved it.
   [[nodiscard]] int ranks() const;
   [[nodiscard]] const std::string& library_version() const;

@@ -43,6 +43,12 @@ struct CheckpointOptions {
   /// straight to the host, which stalls the stream for longer. It may be 0. If it is negative,
   /// LOCKSTEP_GPU_STAGING sets it, or it is 4 GiB.
   std::int64_t gpu_staging_bytes = -1;
+  /// The first checkpoint at or past each multiple of so many steps is never pruned. 0 keeps none.
+  std::int64_t keep_every = 0;
+  double interval = 0;  ///< The seconds from one save until `due` asks for the next.
+  /// Sets aside the checkpoints that the folder holds, so that the run starts anew. A requeued job
+  /// would do that again, so let a flag of the first launch decide it.
+  bool fresh = false;
 };
 
 /// Where a rank's block lies in a global array. Each member has an element for each axis.
@@ -128,9 +134,23 @@ class LOCKSTEP_API Checkpoints {
   /// Collective. Restores the newest good checkpoint. False only if the folder has none at all.
   /// A damaged or mismatched checkpoint throws with every tracked array untouched.
   bool restore();
+  /// Collective. Restores `step`, and moves the later checkpoints, with a later best, to a
+  /// sub-folder "set-aside-N". A requeued job would repeat this call, which `rewind_folder` avoids.
+  void rewind(std::int64_t step);
   /// Collective. Takes a snapshot, after which the caller may write any tracked array, and writes
   /// it in the background. It first waits for the save before it.
   void save(std::int64_t step);
+  /// The same with a score, such as a validation loss, of which rank 0's counts. The checkpoint
+  /// with the lowest finite score so far is also kept in the sub-folder "best".
+  void save(std::int64_t step, double score);
+  /// Collective. Whether `CheckpointOptions::interval` has passed on rank 0 since the last save or
+  /// restore, or else since this object was made. All ranks get the same answer.
+  bool due();
+  /// Has `callback(step)` called once for each committed save, on the caller's thread, from the end
+  /// of a step, a call of this object, or its destructor. Ranks hear of a commit at different
+  /// times, so it must make no collective call. What it throws becomes a warning. An empty one
+  /// removes it.
+  void on_commit(std::function<void(std::int64_t)> callback);
   /// Collective. Returns once the save in flight is committed.
   void wait();
   /// Advances the save in flight, as steps and collective calls also do. It never waits and is not
@@ -149,6 +169,11 @@ class LOCKSTEP_API Checkpoints {
   void add_rows(const std::string& name, DType type, const Shape& row, detail::Resizable storage);
   std::shared_ptr<detail::CheckpointsState> state_;
 };
+
+/// Verifies the checkpoint of `step`, and sets the later ones aside as `Checkpoints::rewind` does,
+/// so that the next job resumes from it. It needs no team, and fails while a job is saving to the
+/// folder.
+LOCKSTEP_API void rewind_folder(const std::string& folder, std::int64_t step);
 
 struct LoadOptions {
   bool strict = true;  ///< Whether a tensor missing from the file is an error.

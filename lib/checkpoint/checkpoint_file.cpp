@@ -1,5 +1,7 @@
 #include <lockstep/checkpoint_file.hpp>
 
+#include <cmath>
+
 #include "base/access.hpp"
 #include "checkpoint/folder.hpp"
 #include "checkpoint/format/reader.hpp"
@@ -29,6 +31,9 @@ int CheckpointFile::format_version() const {
   return Access::state(*this)->metadata().format_version;
 }
 std::int64_t CheckpointFile::step() const { return Access::state(*this)->metadata().step; }
+double CheckpointFile::score() const {
+  return Access::state(*this)->metadata().labels.score.value_or(NAN);
+}
 int CheckpointFile::ranks() const { return Access::state(*this)->metadata().ranks; }
 const std::string& CheckpointFile::library_version() const {
   return Access::state(*this)->metadata().library_version;

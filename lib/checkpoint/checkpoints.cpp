@@ -1,8 +1,10 @@
 #include <lockstep/checkpoints.hpp>
 
+#include <cmath>
 #include <filesystem>
 
 #include "base/access.hpp"
+#include "base/clock.hpp"
 #include "base/teardown.hpp"
 #include "checkpoint/format/hdf5.hpp"
 #include "checkpoint/restore/restore.hpp"
@@ -18,8 +20,7 @@ class CheckpointsState {
       : team_(std::move(team)), registry_(*team_) {
     CheckpointOptions options =
         team_->collectives().checked([&] { return validated(folder, given); });
-    team_->collectives().enter(fmt::format("Checkpoints(keep {}{})", options.keep,
-                                           options.read_only ? ", read only" : ""));
+    team_->collectives().enter(describe_call(options));
     // The host program may change its working folder later.
     team_->agreement().agree([&] {
       folder_ = std::filesystem::absolute(folder);
@@ -28,12 +29,18 @@ class CheckpointsState {
     });
     if (options.staging_bytes == 0) options.staging_bytes = team_->settings().staging_bytes;
     restore_memory_.emplace(RestoreMemory{redistribution_.emplace(*team_, options.staging_bytes)});
+    interval_ = options.interval;
     if (options.read_only) return;
 
     if (options.gpu_staging_bytes < 0)
       options.gpu_staging_bytes = team_->settings().gpu_staging_bytes;
     saver_.emplace(*team_, folder_, options, *redistribution_);
-    step_hook_ = team_->steps().on_end.add([this] { saver_->poll(); });
+    if (team_->rank() == 0) warn_on_error([&] { unrestored_ = committed_steps(folder_); });
+    step_hook_ = team_->steps().on_end.add([this] {
+      warn_unless_restored();
+      saver_->poll();
+      announce_commit();
+    });
     call_hook_ = team_->collectives().on_call().add([this] { saver_->poll_quietly(); });
     finalize_hook_.emplace([this] { commit_at_teardown(); });
   }
@@ -86,35 +93,60 @@ class CheckpointsState {
     const Tracer::Span span(team_->tracer(), "restore");
     enter_and_wait("Checkpoints::restore()");
     const auto restored = restore_newest(*team_, folder_, registry_, !saver_, *restore_memory_);
-    if (restored) {
-      step_ = restored->step;
-      restored_ranks_ = restored->ranks;
-    }
+    if (restored) note_restored(*restored);
     return restored.has_value();
   }
 
-  void save(std::int64_t step) {
-    const Tracer::Span span(team_->tracer(), "save");
-    team_->collectives().checked([&] {
-      require(step >= 0, "cannot save step {}, which is negative", step);
-      if (!saver_) fail(ErrorCode::invalid_state, "cannot save to checkpoints that are read_only");
-    });
-    enter_and_wait(fmt::format("Checkpoints::save(step {})", step));
-    saver_->start(step, registry_.list(Registry::Purpose::save));
-    step_ = step;
+  void rewind(std::int64_t step) {
+    const Tracer::Span span(team_->tracer(), "rewind");
+    check_change("rewind to", step);
+    enter_and_wait(fmt::format("Checkpoints::rewind(step {})", step));
+    note_restored(restore_step(*team_, folder_, step, registry_, *restore_memory_));
+    saver_->rewind(step);
   }
 
+  void save(std::int64_t step, std::optional<double> score) {
+    const Tracer::Span span(team_->tracer(), "save");
+    check_change("save", step);
+    enter_and_wait(fmt::format("Checkpoints::save(step {})", step));
+    warn_unless_restored();
+    saver_->start(step, score, registry_.list(Registry::Purpose::save));
+    step_ = step;
+    interval_start_ = now();
+  }
+
+  bool due() {
+    team_->collectives().checked([&] {
+      if (interval_ > 0) return;
+      fail(ErrorCode::invalid_state, "due needs the option interval, the seconds between saves");
+    });
+    team_->collectives().enter("Checkpoints::due()");
+    warn_unless_restored();
+    poll();
+    const bool elapsed = team_->rank() == 0 && now() - interval_start_ >= interval_;
+    return team_->agreement().allreduce(elapsed ? 1 : 0, MPI_MAX) != 0;
+  }
+
+  void on_commit(std::function<void(std::int64_t)> callback) { on_commit_ = std::move(callback); }
+
   bool poll() {
-    if (!saver_ || !saver_->busy()) return true;
-    team_->monitor().check_collective();
-    saver_->poll();
-    return !saver_->busy();
+    if (!saver_) return true;
+    if (saver_->busy()) {
+      team_->monitor().check_collective();
+      saver_->poll();
+    }
+    // Another thread's wait may end the save at any time, and the callback must come before a true.
+    const bool over = !saver_->busy();
+    announce_commit();
+    return over;
   }
 
   /// Enters a collective call, and waits for the save in flight.
   void enter_and_wait(std::string_view call) {
     team_->collectives().enter(call);
-    if (saver_) saver_->finish();
+    if (!saver_) return;
+    saver_->finish();
+    announce_commit();
   }
 
  private:
@@ -125,11 +157,69 @@ class CheckpointsState {
     require(options.keep >= 0, "keep is {}, but must be positive, or 0 to keep all", options.keep);
     require(options.staging_bytes >= 0, "staging_bytes is {}, but must not be negative",
             options.staging_bytes);
+    require(options.keep_every >= 0, "keep_every is {}, but must be positive, or 0 for none",
+            options.keep_every);
+    require(std::isfinite(options.interval) && options.interval >= 0,
+            "interval is {}, but must be a positive number of seconds, or 0 for none",
+            options.interval);
+    require(!options.fresh || !options.read_only,
+            "fresh changes the folder, so it cannot go with read_only");
     return options;
   }
 
+  /// The options that all ranks must agree on, in words.
+  static std::string describe_call(const CheckpointOptions& options) {
+    std::string call = fmt::format("Checkpoints(keep {}", options.keep);
+    if (options.keep_every > 0) call += fmt::format(" and every {}", options.keep_every);
+    if (options.interval > 0) call += fmt::format(", interval {} s", options.interval);
+    return call + (options.read_only ? ", read only" : "") + (options.fresh ? ", fresh)" : ")");
+  }
+
+  /// Refuses, on all ranks, a call that would change the folder and cannot.
+  void check_change(std::string_view action, std::int64_t step) {
+    team_->collectives().checked([&] {
+      require(step >= 0, "cannot {} step {}, which is negative", action, step);
+      if (saver_) return;
+      fail(ErrorCode::invalid_state, "cannot {} step {} with checkpoints that are read_only",
+           action, step);
+    });
+  }
+
+  void note_restored(const Restored& restored) {
+    step_ = restored.step;
+    restored_ranks_ = restored.ranks;
+    unrestored_.clear();
+    interval_start_ = now();
+  }
+
+  /// Called whenever the program shows that its run is under way.
+  void warn_unless_restored() {
+    if (unrestored_.empty()) return;
+    warn(
+        fmt::format("\"{}\" holds step {}, but this run has not restored it. Saving an earlier "
+                    "step will fail, and "
+                    "other saves will replace or prune the old run's files. Call restore, or set "
+                    "the option fresh "
+                    "to set that run aside.",
+                    folder_, std::exchange(unrestored_, {}).back()));
+  }
+
+  /// The callback may throw on some ranks only, which would leave the others in a collective call.
+  void announce_commit() noexcept {
+    const std::optional<std::int64_t> step = saver_->take_committed();
+    if (!step || !on_commit_) return;
+    try {
+      std::function{on_commit_}(*step);  // A copy, since it may replace itself.
+    } catch (...) {
+      warn(fmt::format("the on_commit callback failed for step {}: {}", *step,
+                       current_error().message()));
+    }
+  }
+
   void commit_at_teardown() noexcept {
-    if (saver_) tear_down([this] { saver_->finish_at_teardown(); });
+    if (!saver_) return;
+    tear_down([this] { saver_->finish_at_teardown(); });
+    announce_commit();
   }
 
   std::shared_ptr<TeamState> team_;
@@ -144,6 +234,11 @@ class CheckpointsState {
   std::optional<FinalizeHook> finalize_hook_;
   std::int64_t step_ = -1;
   int restored_ranks_ = 0;
+  /// On rank 0, the steps of an earlier run, until this one has restored or has been warned.
+  std::vector<std::int64_t> unrestored_;
+  double interval_ = 0;
+  double interval_start_ = now();
+  std::function<void(std::int64_t)> on_commit_;
 };
 
 }  // namespace detail::inline checkpoint
@@ -215,7 +310,13 @@ void Checkpoints::track_text(const std::string& name, std::string& text) {
 
 std::vector<ArrayInfo> Checkpoints::peek() { return Access::state(*this)->peek(); }
 bool Checkpoints::restore() { return Access::state(*this)->restore(); }
-void Checkpoints::save(std::int64_t step) { Access::state(*this)->save(step); }
+void Checkpoints::rewind(std::int64_t step) { Access::state(*this)->rewind(step); }
+void Checkpoints::save(std::int64_t step) { Access::state(*this)->save(step, {}); }
+void Checkpoints::save(std::int64_t step, double score) { Access::state(*this)->save(step, score); }
+bool Checkpoints::due() { return Access::state(*this)->due(); }
+void Checkpoints::on_commit(std::function<void(std::int64_t)> callback) {
+  Access::state(*this)->on_commit(std::move(callback));
+}
 void Checkpoints::wait() { Access::state(*this)->enter_and_wait("Checkpoints::wait()"); }
 bool Checkpoints::poll() { return Access::state(*this)->poll(); }
 std::int64_t Checkpoints::step() const { return Access::state(*this)->step(); }

@@ -48,19 +48,31 @@ std::optional<std::int64_t> step_of(const std::string& name) {
   return step;
 }
 
-std::vector<std::string> file_names(const std::string& folder) {
+std::vector<std::string> names_of(const std::string& folder, bool directories) {
   std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     std::error_code left_to_the_reader;
-    if (!entry->is_directory(left_to_the_reader)) names.push_back(entry->path().filename());
+    if (entry->is_directory(left_to_the_reader) == directories)
+      names.push_back(entry->path().filename());
   }
   if (error) fail_io(error.value(), "list the folder", folder);
   return names;
 }
 
-void sync_folder(const std::string& folder) { File(folder, O_RDONLY | O_DIRECTORY).finish(); }
+std::vector<std::string> file_names(const std::string& folder) { return names_of(folder, false); }
+
+void copy_and_sync(const File& from, File to) {
+  std::vector<std::byte> buffer(std::size_t{4} << 20);
+  const std::int64_t size = from.size();
+  for (std::int64_t at = 0; at < size; at += std::ssize(buffer)) {
+    const std::int64_t bytes = std::min(std::ssize(buffer), size - at);
+    from.read(buffer.data(), bytes, at);
+    to.write(buffer.data(), bytes, at);
+  }
+  to.finish();
+}
 
 }  // namespace
 
@@ -68,6 +80,16 @@ std::string checkpoint_name(std::int64_t step) { return fmt::format("step-{:09}.
 
 std::string path_in(const std::string& folder, const std::string& name) {
   return fs::path(folder) / name;
+}
+
+std::string checkpoint_path(const std::string& folder, std::int64_t step) {
+  return path_in(folder, checkpoint_name(step));
+}
+
+void require_named_step(const std::string& path, std::int64_t step, std::int64_t named) {
+  if (step == named) return;
+  fail(ErrorCode::mismatch, "\"{}\" holds step {}, not step {}. Give it back its name, {}.", path,
+       step, named, checkpoint_name(step));
 }
 
 std::vector<std::int64_t> committed_steps(const std::string& folder) {
@@ -80,6 +102,18 @@ std::vector<std::int64_t> committed_steps(const std::string& folder) {
   }
   std::ranges::sort(steps);
   return steps;
+}
+
+std::vector<std::int64_t> committed_steps_if_any(const std::string& folder) {
+  std::error_code error;
+  if (fs::is_directory(folder, error)) return committed_steps(folder);
+  if (error && error != std::errc::no_such_file_or_directory)
+    fail_io(error.value(), "examine", folder);
+  return {};
+}
+
+std::vector<std::string> subfolder_names(const std::string& folder) {
+  return names_of(folder, true);
 }
 
 std::string file_or_newest(const std::string& path) {
@@ -115,6 +149,8 @@ void create_folder(const std::string& folder) {
   if (created) warn_on_error([&] { sync_folder(path_in(folder, "..")); });
 }
 
+void sync_folder(const std::string& folder) { File(folder, O_RDONLY | O_DIRECTORY).finish(); }
+
 void remove_temporaries(const std::string& folder) {
   for (const std::string& name : file_names(folder)) {
     std::error_code ignored;
@@ -126,6 +162,37 @@ void publish(const std::string& temporary, const std::string& folder, std::int64
   const std::string path = path_in(folder, checkpoint_name(step));
   if (rename(temporary.c_str(), path.c_str()) != 0) fail_io(errno, "give the name", path);
   sync_folder(folder);
+}
+
+void publish_duplicate(const std::string& path, const std::string& folder, std::int64_t step) {
+  // A link cannot replace a file, so it gets a temporary name first.
+  const TemporaryFile temporary(folder, TemporaryFile::Kind::checkpoint, 0);
+  const std::string duplicate = path_in(folder, temporary.name());
+  temporary.remove();
+  if (link(path.c_str(), duplicate.c_str()) != 0) {
+    copy_and_sync(File::to_read(path), File(duplicate, O_WRONLY | O_CREAT | O_EXCL));
+  }
+  publish(duplicate, folder, step);
+}
+
+void move_checkpoints(const std::string& from, const std::vector<std::int64_t>& steps,
+                      const std::string& to) {
+  if (steps.empty()) return;
+  create_folder(to);
+  for (const std::int64_t step : steps) {
+    const std::string path = checkpoint_path(from, step);
+    if (rename(path.c_str(), checkpoint_path(to, step).c_str()) != 0)
+      fail_io(errno, "set aside", path);
+  }
+  sync_folder(to);
+  sync_folder(from);
+}
+
+std::string unused_aside_folder(const std::string& folder) {
+  for (int number = 1;; ++number) {
+    std::string path = path_in(folder, fmt::format("set-aside-{}", number));
+    if (access(path.c_str(), F_OK) != 0) return path;
+  }
 }
 
 std::string set_aside(const std::string& path) {

@@ -1,4 +1,6 @@
 library_sources += \
+  lib/checkpoint/best_folder.cpp \
+  lib/checkpoint/best_folder.hpp \
   lib/checkpoint/checkpoint_file.cpp \
   lib/checkpoint/checkpoints.cpp \
   lib/checkpoint/distributed/box.cpp \
@@ -69,6 +71,8 @@ library_sources += \
   lib/checkpoint/restore/ragged_targets.hpp \
   lib/checkpoint/restore/restore.cpp \
   lib/checkpoint/restore/restore.hpp \
+  lib/checkpoint/rewind.cpp \
+  lib/checkpoint/rewind.hpp \
   lib/checkpoint/save/copy_check.cpp \
   lib/checkpoint/save/copy_check.hpp \
   lib/checkpoint/save/gpu_staging.cpp \

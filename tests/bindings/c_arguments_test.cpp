@@ -36,8 +36,9 @@ template <class Result, class Handle, class... Rest>
 void expect_arguments_checked(const Handles& h, const char* name,
                               Result (*function)(Handle*, Rest...)) {
   static const std::set<std::string_view> take_null = {
-      "lockstep_team_fail", "lockstep_replica_begin", "lockstep_replica_on_update",
-      "lockstep_checkpoints_restore", "lockstep_checkpoints_poll"};
+      "lockstep_team_fail",         "lockstep_replica_begin",
+      "lockstep_replica_on_update", "lockstep_checkpoints_restore",
+      "lockstep_checkpoints_poll",  "lockstep_checkpoints_on_commit"};
   if (sizeof...(Rest) == 0 || take_null.contains(name)) return;
   function(h.of_kind<Handle>(), nonsense<Rest>()...);
   const lockstep_status status = lockstep_last_status();
@@ -68,6 +69,7 @@ BOOST_AUTO_TEST_CASE(functions_without_a_handle_refuse_nonsense) {
   FAILS(lockstep_team_destroy(reinterpret_cast<lockstep_team**>(&model)), INVALID_ARGUMENT,
         "not a team");
   FAILS(lockstep_checkpoint_file_create(folder.c_str(), nullptr), INVALID_ARGUMENT, "null");
+  FAILS(lockstep_rewind_folder(nullptr, 0), INVALID_ARGUMENT, "null");
   FAILS(lockstep_encode_name(nullptr), INVALID_ARGUMENT, "null");
   FAILS(lockstep_list_checkpoints(nullptr), INVALID_ARGUMENT, "null");
   FAILS(lockstep_raise(LOCKSTEP_OK, "fine"), INVALID_ARGUMENT, "not the status of a failure");

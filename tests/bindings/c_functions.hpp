@@ -28,6 +28,8 @@
   X(checkpoints_track_sampler) X(checkpoints_track_array) X(checkpoints_track_rank_array) \
   X(checkpoints_track_distributed) X(checkpoints_track_rows) X(checkpoints_set_rank_bytes) \
   X(checkpoints_rank_bytes) X(checkpoints_untrack) X(checkpoints_peek_rows) \
+  X(checkpoints_save_scored) X(checkpoints_rewind) X(checkpoints_due) X(checkpoints_on_commit) \
+  X(checkpoint_file_score) \
   X(checkpoints_set_text) X(checkpoints_text) X(checkpoints_peek) X(checkpoints_restore) \
   X(checkpoints_save) X(checkpoints_wait) X(checkpoints_step) X(checkpoints_restored_ranks) \
   X(checkpoints_poll) X(replica_load) X(checkpoint_file_path) X(checkpoint_file_bytes) \

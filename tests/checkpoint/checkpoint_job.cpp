@@ -3,6 +3,7 @@
 //   sample FOLDER               saves one of everything, or restores that and saves it again
 //   train FOLDER [RANK CALL N]  RANK dies at its Nth CALL in the second save
 //   solve FOLDER [RANK CALL N]  the same for a field, particles and a generator
+//   rewind FOLDER STEP [RANK CALL N]  rewinds, or starts afresh if STEP is "fresh"
 //   load FOLDER [FILE HOW]...   loads each file, and saves the result as a checkpoint
 //   outlive FOLDER              finalises MPI with a save in flight
 //   lose FOLDER END CAUSE       the destructor or MPI_Finalize meets a full disk or a late rank
@@ -12,6 +13,7 @@
 #include <lockstep/lockstep.hpp>
 
 #include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <optional>
 
@@ -97,7 +99,7 @@ void train(Team& team, const std::string& folder, Arguments death) {
 }
 
 /// At step s, cell i of the field is i + s. Each step ages every particle, and adds one on the last
-/// rank. test_solver.py has the same formulas.
+/// rank. Step 3 has the best score. test_solver.py has the same formulas.
 void solve(Team& team, const std::string& folder, Arguments death) {
   constexpr std::int64_t rows = 150, columns = 301, steps = 4;
   const std::int64_t first = columns * team.rank() / team.size();
@@ -105,7 +107,7 @@ void solve(Team& team, const std::string& folder, Arguments death) {
   std::vector<double> field((rows + 2) * (width + 2));
   std::vector<std::int32_t> ages;
   std::string generator(team.rank(), 'g');
-  Checkpoints checkpoints(team, folder, {.keep = 2});
+  Checkpoints checkpoints(team, folder, {.keep = 3});
   checkpoints.track_distributed("field", field.data(), f64, {rows + 2, width + 2},
                                 {.global = {rows, columns}, .first = {0, first}, .halo = {1, 1}});
   checkpoints.track_rows("ages", ages);
@@ -122,9 +124,17 @@ void solve(Team& team, const std::string& folder, Arguments death) {
     for (std::int32_t& age : ages) ++age;
     if (team.rank() == team.size() - 1) ages.push_back(0);
     const auto reaper = step == 3 ? arrange_death(team, death) : nullptr;
-    checkpoints.save(step);
+    checkpoints.save(step, std::abs(static_cast<double>(step) - 3));
     checkpoints.wait();
   }
+}
+
+void rewind(Team& team, const std::string& folder, const std::string& step, Arguments death) {
+  std::optional<Checkpoints> checkpoints;
+  if (step != "fresh") checkpoints.emplace(team, folder);
+  const auto reaper = arrange_death(team, death);
+  if (step != "fresh") return checkpoints->rewind(std::stoi(step));
+  checkpoints.emplace(team, folder, CheckpointOptions{.fresh = true});
 }
 
 /// HOW is "strict", "partial", or the group to load from.
@@ -189,6 +199,7 @@ int run_job(const std::vector<std::string>& words) {
     if (words[1] == "sample") sample(team, folder);
     if (words[1] == "train") train(team, folder, Arguments(words).subspan(3));
     if (words[1] == "solve") solve(team, folder, Arguments(words).subspan(3));
+    if (words[1] == "rewind") rewind(team, folder, words.at(3), Arguments(words).subspan(4));
     if (words[1] == "outlive") outlive(team, folder);
     if (words[1] == "lose") lose(team, folder, words.at(3), words.at(4));
     if (words[1] == "load") load(team, folder, Arguments(words).subspan(3));

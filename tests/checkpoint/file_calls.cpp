@@ -122,6 +122,11 @@ int flock(int file, int operation) noexcept {
   return refuses("flock", file) ? -1 : real(file, operation);
 }
 
+int link(const char* from, const char* to) noexcept {
+  static const auto real = next_definition(link, "link");
+  return refuses("link", from) ? -1 : real(from, to);
+}
+
 int rename(const char* from, const char* to) noexcept {
   static const auto real = next_definition(rename, "rename");
   return refuses("rename", from) ? -1 : real(from, to);

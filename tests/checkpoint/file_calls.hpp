@@ -9,7 +9,7 @@
 namespace lockstep::test {
 
 struct FileCall {
-  std::string name;  ///< pread, pwrite, fsync, flock, rename or unlink.
+  std::string name;  ///< pread, pwrite, fsync, flock, link, rename or unlink.
   std::string path;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;

@@ -32,7 +32,7 @@ struct RunningJob {
   /// It runs inside an `Intercept`, so it avoids the calls that one would see.
   void commit_and_prune() {
     if (std::exchange(done, true)) return;
-    std::filesystem::create_hard_link(next, file_of(2));
+    linkat(-1, next.c_str(), -1, file_of(2).c_str(), 0);
     unlinkat(-1, file_of(1).c_str(), 0);
   }
 

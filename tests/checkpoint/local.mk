@@ -15,6 +15,7 @@ tests_checkpoint_checkpoint_test_SOURCES = \
   tests/checkpoint/exchange_test.cpp \
   tests/checkpoint/load_options_test.cpp \
   tests/checkpoint/ragged_test.cpp \
+  tests/checkpoint/retention_test.cpp \
   tests/checkpoint/round_trip_test.cpp \
   tests/checkpoint/values_test.cpp
 tests_checkpoint_checkpoint_test_LDADD = $(checkpoint_test_libs)

@@ -1,6 +1,21 @@
-! Usage: fortran-solver-test FOLDER AXIS. It restores a solver's state if the folder has any, with the
-! field cut along that axis, checks it, and saves the next step for test_solver.py.
+! Usage: fortran-solver-test FOLDER AXIS. It restores a solver's state if the folder has any, with
+! the field cut along that axis, checks it, and saves the next step for test_solver.py.
+module commit_listener
+  use, intrinsic :: iso_c_binding
+  implicit none
+contains
+  !> Stores the step in the integer that `context` points to.
+  subroutine note_commit(step, context) bind(c)
+    integer(c_int64_t), value :: step
+    type(c_ptr), value :: context
+    integer(c_int64_t), pointer :: last
+    call c_f_pointer(context, last)
+    last = step
+  end subroutine
+end module
+
 program solver_test
+  use commit_listener
   use, intrinsic :: iso_fortran_env, only: int16, int64, real32, real64
   use mpi_f08
   use lockstep
@@ -14,7 +29,7 @@ program solver_test
   real(real64), allocatable, target :: state(:, :, :)
   complex(real32), target :: waves(20)
   real(real32), target :: particles(2, particles_in_all)
-  integer(int64), target :: held = 0
+  integer(int64), target :: held = 0, committed = -1
   logical, allocatable, target :: wet(:, :, :)
   logical, target :: spun_up = .false.
   logical(int16), target :: short(2) = .false.
@@ -36,13 +51,14 @@ program solver_test
   allocate (wet(first(1):last(1), first(2):last(2), 4), source=.false.)
   waves = 0
 
-  call checkpoints%create(team, folder)
+  call checkpoints%create(team, folder, keep=1, keep_every=1, interval=1e-9, fresh=axis == 1)
   call mistakes_are_refused()
   call track_everything()
   call checkpoints%restore(restored)
   if (restored) call check_everything()
   call fill_everything()
-  call checkpoints%save(checkpoints%step() + 1)
+  call checkpoints%save(checkpoints%step() + 1, score=1.5 - axis)
+  call a_bad_step_is_undone()
   call checkpoints%destroy()
   call team%destroy()
   call MPI_Finalize()
@@ -72,7 +88,8 @@ contains
     call expect_refusal("not contiguous")
     call checkpoints%track_distributed("state", lockstep_array(state), global, first, stat=stat)
     call expect_refusal("not within the global shape")
-    call checkpoints%track_distributed("state", lockstep_array(state), real(global), first, stat=stat)
+    call checkpoints%track_distributed("state", lockstep_array(state), real(global), first, &
+        stat=stat)
     call expect_refusal("`global` must be integers")
     call checkpoints%track_distributed("state", lockstep_array(state), global, first, &
         halo(:merge(2, 3, rank == ranks - 1)), stat=stat)
@@ -108,13 +125,36 @@ contains
     call checkpoints%set_rank_bytes("generator", repeat(achar(0) // " ", rank + 1))
   end subroutine
 
+  subroutine a_bad_step_is_undone()
+    type(lockstep_checkpoint_file) :: best
+    integer(int64) :: step
+    type(c_funptr) :: callback
+    logical :: due
+    step = checkpoints%step()
+    callback = c_funloc(note_commit)
+    call checkpoints%on_commit(callback, c_loc(committed))
+    call checkpoints%due(due)
+    call expect(due, "due")
+    spun_up = .false.
+    call checkpoints%save(step + 1, score=-9)
+    call checkpoints%rewind(step)
+    call expect(spun_up .and. committed == step + 1, "the rewind and the callback")
+    call best%create(trim(folder) // "/best")
+    call expect(abs(best%score() - (1.5 - axis)) < 1e-9, "the best score")
+    call best%destroy()
+    call lockstep_rewind_folder(folder, 99, stat)
+    call expect_refusal("step 99")
+  end subroutine
+
   subroutine check_everything()
     integer(int64) :: promised
     character(:), allocatable :: generator
     call expect(all(nint(state) == nint(expected())), "the field and its halos")
-    call expect(all(wet .eqv. mod(nint(state(first(1):last(1), first(2):last(2), :)), 3) == 0), "mask")
+    call expect(all(wet .eqv. mod(nint(state(first(1):last(1), first(2):last(2), :)), 3) == 0), &
+        "the mask")
     call expect(spun_up .and. logical(short(2)) .and. logical(long(1)), "logicals")
-    if (rank == ranks - 1) call expect(all(nint(aimag(waves(:7))) == [0, -1, -2, -3, -4, -5, 0]), "waves")
+    if (rank == ranks - 1) &
+        call expect(all(nint(aimag(waves(:7))) == [0, -1, -2, -3, -4, -5, 0]), "the waves")
     call checkpoints%peek_rows("particles", promised)
     call expect(held == promised .and. held == particles_in_all / ranks, "the number of particles")
     call expect(nint(particles(1, 1)) == 2 * held * rank, "the first particle")

@@ -85,7 +85,7 @@ BOOST_AUTO_TEST_CASE(it_stays_across_restarts_and_a_restore_names_it) {
     BOOST_TEST(run.checkpoints.step() == step - 1);
     BOOST_TEST(said.empty() == (rank() > 0 || step == 2));
     if (!said.empty())
-      BOOST_TEST(mentions(said, {"not finite", "/parameters/w", "Step 1", "move"}));
+      BOOST_TEST(mentions(said, {"not finite", "/parameters/w", "Step 1", "lockstep rewind"}));
     run.commit(step, infinity);
     BOOST_TEST(saved_steps() == (Steps{1, step}));
   }

@@ -35,6 +35,8 @@ LOCKSTEP_API const char* lockstep_checkpoint_file_path(const lockstep_checkpoint
 LOCKSTEP_API int64_t lockstep_checkpoint_file_bytes(const lockstep_checkpoint_file* file);
 LOCKSTEP_API int lockstep_checkpoint_file_format_version(const lockstep_checkpoint_file* file);
 LOCKSTEP_API int64_t lockstep_checkpoint_file_step(const lockstep_checkpoint_file* file);
+/** The score that it was saved with, or NaN if it has none. */
+LOCKSTEP_API double lockstep_checkpoint_file_score(const lockstep_checkpoint_file* file);
 /** The size of the team that saved it. */
 LOCKSTEP_API int lockstep_checkpoint_file_ranks(const lockstep_checkpoint_file* file);
 LOCKSTEP_API const char* lockstep_checkpoint_file_library_version(

@@ -19,10 +19,15 @@ typedef struct lockstep_checkpoint_options {
   bool read_only;        /**< Restores only, and changes nothing in the folder. */
   /** Most GPU memory a rank keeps for a snapshot. If negative, LOCKSTEP_GPU_STAGING or 4 GiB. */
   int64_t gpu_staging_bytes;
+  /** The first checkpoint at or past each multiple of so many steps is never pruned. 0 keeps none.
+   */
+  int64_t keep_every;
+  double interval; /**< The seconds from one save until `_due` asks for the next. */
+  bool fresh;      /**< Sets aside the checkpoints that the folder holds. */
 } lockstep_checkpoint_options;
 
 static inline lockstep_checkpoint_options lockstep_checkpoint_defaults(void) {
-  const lockstep_checkpoint_options options = {sizeof options, 3, 0, false, -1};
+  const lockstep_checkpoint_options options = {sizeof options, 3, 0, false, -1, 0, 0, false};
   return options;
 }
 
@@ -110,9 +115,23 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_peek_rows(lockstep_checkpoints
  * there is none. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_restore(lockstep_checkpoints* checkpoints,
                                                           bool* restored);
+/** Collective. Restores `step`, and moves the later checkpoints to a sub-folder "set-aside-N". */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_rewind(lockstep_checkpoints* checkpoints,
+                                                         int64_t step);
 /** Collective. Takes a snapshot and writes it in the background. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_save(lockstep_checkpoints* checkpoints,
                                                        int64_t step);
+/** The same with a score, of which rank 0's counts. The checkpoint with the lowest finite score so
+ * far is also kept in the sub-folder "best". */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_save_scored(lockstep_checkpoints* checkpoints,
+                                                              int64_t step, double score);
+/** Collective. Whether the option `interval` has passed since the last save or restore. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_due(lockstep_checkpoints* checkpoints, bool* due);
+/** Has `callback(step, context)` called once for each committed save, from the end of a step or a
+ * call on this handle. It must make no collective call. Null removes it. */
+LOCKSTEP_API lockstep_status lockstep_checkpoints_on_commit(lockstep_checkpoints* checkpoints,
+                                                            void (*callback)(int64_t, void*),
+                                                            void* context);
 /** Collective. Returns once the save in flight is committed. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_wait(lockstep_checkpoints* checkpoints);
 /** Advances the save in flight, and never waits. `done`, which may be null, is true once the save
@@ -123,6 +142,9 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_poll(lockstep_checkpoints* che
 LOCKSTEP_API int64_t lockstep_checkpoints_step(const lockstep_checkpoints* checkpoints);
 /** The size of the team that saved the checkpoint last restored, or 0. */
 LOCKSTEP_API int lockstep_checkpoints_restored_ranks(const lockstep_checkpoints* checkpoints);
+
+/** Verifies the checkpoint of `step`, and sets the later ones aside. It needs no team. */
+LOCKSTEP_API lockstep_status lockstep_rewind_folder(const char* folder, int64_t step);
 
 typedef struct lockstep_load_options {
   size_t size;

@@ -53,6 +53,10 @@ int64_t lockstep_checkpoint_file_step(const lockstep_checkpoint_file* file) {
   return get(__func__, [&] { return open(file).file.step(); });
 }
 
+double lockstep_checkpoint_file_score(const lockstep_checkpoint_file* file) {
+  return get(__func__, [&] { return open(file).file.score(); });
+}
+
 int lockstep_checkpoint_file_ranks(const lockstep_checkpoint_file* file) {
   return get(__func__, [&] { return open(file).file.ranks(); });
 }

@@ -13,7 +13,10 @@ CheckpointOptions convert(const lockstep_checkpoint_options* options) {
   return {.keep = given.keep,
           .staging_bytes = given.staging_bytes,
           .read_only = given.read_only,
-          .gpu_staging_bytes = given.gpu_staging_bytes};
+          .gpu_staging_bytes = given.gpu_staging_bytes,
+          .keep_every = given.keep_every,
+          .interval = given.interval,
+          .fresh = given.fresh};
 }
 
 LoadOptions convert(const lockstep_load_options* options) {
@@ -220,6 +223,28 @@ lockstep_status lockstep_checkpoints_save(lockstep_checkpoints* checkpoints, int
   return call(__func__, [&] { open(checkpoints).checkpoints.save(step); });
 }
 
+lockstep_status lockstep_checkpoints_save_scored(lockstep_checkpoints* checkpoints, int64_t step,
+                                                 double score) {
+  return call(__func__, [&] { open(checkpoints).checkpoints.save(step, score); });
+}
+
+lockstep_status lockstep_checkpoints_rewind(lockstep_checkpoints* checkpoints, int64_t step) {
+  return call(__func__, [&] { open(checkpoints).checkpoints.rewind(step); });
+}
+
+lockstep_status lockstep_checkpoints_due(lockstep_checkpoints* checkpoints, bool* due) {
+  return deliver(__func__, due, "due", [&] { return open(checkpoints).checkpoints.due(); });
+}
+
+lockstep_status lockstep_checkpoints_on_commit(lockstep_checkpoints* checkpoints,
+                                               void (*callback)(int64_t, void*), void* context) {
+  return call(__func__, [&] {
+    std::function<void(int64_t)> bound;
+    if (callback != nullptr) bound = [=](int64_t step) { callback(step, context); };
+    open(checkpoints).checkpoints.on_commit(bound);
+  });
+}
+
 lockstep_status lockstep_checkpoints_wait(lockstep_checkpoints* checkpoints) {
   return call(__func__, [&] { open(checkpoints).checkpoints.wait(); });
 }
@@ -236,6 +261,10 @@ int64_t lockstep_checkpoints_step(const lockstep_checkpoints* checkpoints) {
 
 int lockstep_checkpoints_restored_ranks(const lockstep_checkpoints* checkpoints) {
   return get(__func__, [&] { return open(checkpoints).checkpoints.restored_ranks(); });
+}
+
+lockstep_status lockstep_rewind_folder(const char* folder, int64_t step) {
+  return call(__func__, [&] { rewind_folder(not_null(folder, "folder"), step); });
 }
 
 lockstep_status lockstep_replica_load(lockstep_replica* model, const char* path,

@@ -29,9 +29,9 @@ module lockstep_arrays_m
   end type
 
   !> `lockstep_array(x)`, or `lockstep_array(address, type, shape)`. A complex `x` counts as real,
-  !> with a first extent of 2, and a logical one as integers of its width. Calls that keep an address
-  !> take nothing else: only a bind(c) procedure is sure to see a section such as `cells%density`
-  !> itself, and not a temporary copy.
+  !> with a first extent of 2, and a logical one as integers of its width. Calls that keep an
+  !> address take nothing else: only a bind(c) procedure is sure to see a section such as
+  !> `cells%density` itself, and not a temporary copy.
   !>
   !> The dummy arguments are pointers, so the compiler accepts only a pointer or a variable with the
   !> `target` attribute. The address of an expression would be that of a temporary.

@@ -30,6 +30,7 @@ module lockstep_checkpoint_file_m
     procedure :: bytes => checkpoint_file_bytes
     procedure :: format_version => checkpoint_file_format_version
     procedure :: step => checkpoint_file_step
+    procedure :: score => checkpoint_file_score
     procedure :: ranks => checkpoint_file_ranks
     procedure :: library_version => checkpoint_file_library_version
     procedure :: created => checkpoint_file_created
@@ -136,6 +137,14 @@ contains
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
     checkpoint_file_step = c_checkpoint_file_step(file%handle)
+    call check_last(stat)
+  end function
+
+  !> NaN if it was saved without one.
+  real(c_double) function checkpoint_file_score(file, stat)
+    class(lockstep_checkpoint_file), intent(in) :: file
+    integer, intent(out), optional :: stat
+    checkpoint_file_score = c_checkpoint_file_score(file%handle)
     call check_last(stat)
   end function
 

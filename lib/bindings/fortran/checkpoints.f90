@@ -10,7 +10,7 @@ module lockstep_checkpoints_m
   use lockstep_checkpoint_file_m
   implicit none
   private
-  public :: lockstep_checkpoints
+  public :: lockstep_checkpoints, lockstep_rewind_folder
 
   !> Every rank tracks the same things, which must outlive it.
   type :: lockstep_checkpoints
@@ -30,7 +30,10 @@ module lockstep_checkpoints_m
     procedure :: text => checkpoints_text
     procedure :: peek => checkpoints_peek
     procedure :: restore => checkpoints_restore
+    procedure :: rewind => checkpoints_rewind
     procedure :: save => checkpoints_save
+    procedure :: due => checkpoints_due
+    procedure :: on_commit => checkpoints_on_commit
     procedure :: wait => checkpoints_wait
     procedure :: poll => checkpoints_poll
     procedure :: step => checkpoints_step
@@ -44,12 +47,12 @@ contains
 
   !> Collective. Creates the folder if need be.
   subroutine checkpoints_create(checkpoints, team, folder, keep, staging_bytes, read_only, stat, &
-      gpu_staging_bytes)
+      gpu_staging_bytes, keep_every, interval, fresh)
     class(lockstep_checkpoints), intent(out) :: checkpoints
     type(lockstep_team), intent(in) :: team
     character(*), intent(in) :: folder
-    class(*), intent(in), optional :: keep, staging_bytes, gpu_staging_bytes
-    logical, intent(in), optional :: read_only
+    class(*), intent(in), optional :: keep, staging_bytes, gpu_staging_bytes, keep_every, interval
+    logical, intent(in), optional :: read_only, fresh
     integer, intent(out), optional :: stat
     type(c_checkpoint_options) :: options
     character(complaint_length) :: complaint
@@ -58,6 +61,9 @@ contains
     call take(options%keep, keep, "keep", complaint)
     call take(options%staging_bytes, staging_bytes, "staging_bytes", complaint)
     call take(options%gpu_staging_bytes, gpu_staging_bytes, "gpu_staging_bytes", complaint)
+    call take(options%keep_every, keep_every, "keep_every", complaint)
+    call take(options%interval, interval, "interval", complaint)
+    if (present(fresh)) options%fresh = fresh
     if (present(read_only)) options%read_only = read_only
     if (refused_by_any(team, complaint, stat)) return
     call check(c_checkpoints_create(team%handle, to_c(folder), options, &
@@ -129,9 +135,9 @@ contains
         array%address, array%type, array%rank, row_major(array), or_default(stream)), stat)
   end subroutine
 
-  !> Collective. This rank's block of a global array of shape `global`. The block has `halo` cells on
-  !> both sides of each axis, and `first` is the global index of its first interior cell. `count` is
-  !> the size of the interior, for a block that is allocated larger.
+  !> Collective. This rank's block of a global array of shape `global`. The block has `halo` cells
+  !> on both sides of each axis, and `first` is the global index of its first interior cell. `count`
+  !> is the size of the interior, for a block that is allocated larger.
   subroutine checkpoints_track_distributed(checkpoints, name, array, global, first, halo, count, &
       stream, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
@@ -283,14 +289,61 @@ contains
     if (present(restored)) restored = flag
   end subroutine
 
-  !> Collective. Takes a snapshot and writes it in the background.
-  subroutine checkpoints_save(checkpoints, step, stat)
+  !> Collective. Restores `step`, and moves the later checkpoints to a sub-folder "set-aside-N".
+  subroutine checkpoints_rewind(checkpoints, step, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     class(*), intent(in) :: step
     integer, intent(out), optional :: stat
     integer(c_int64_t) :: value
     if (not_integer(value, step, "step", stat)) return
-    call check(c_checkpoints_save(checkpoints%handle, value), stat)
+    call check(c_checkpoints_rewind(checkpoints%handle, value), stat)
+  end subroutine
+
+  !> Verifies the checkpoint of `step`, and sets the later ones aside. It needs no team.
+  subroutine lockstep_rewind_folder(folder, step, stat)
+    character(*), intent(in) :: folder
+    class(*), intent(in) :: step
+    integer, intent(out), optional :: stat
+    integer(c_int64_t) :: value
+    if (not_integer(value, step, "step", stat)) return
+    call check(c_rewind_folder(to_c(folder), value), stat)
+  end subroutine
+
+  !> Collective. Takes a snapshot and writes it in the background. The checkpoint with the lowest
+  !> finite `score` so far, on rank 0, is also kept in the sub-folder "best".
+  subroutine checkpoints_save(checkpoints, step, stat, score)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    class(*), intent(in) :: step
+    integer, intent(out), optional :: stat
+    class(*), intent(in), optional :: score
+    integer(c_int64_t) :: value
+    real(c_double) :: real_score
+    if (not_integer(value, step, "step", stat)) return
+    if (.not. present(score)) then
+      call check(c_checkpoints_save(checkpoints%handle, value), stat)
+    else if (.not. not_real(real_score, score, "score", stat)) then
+      call check(c_checkpoints_save_scored(checkpoints%handle, value, real_score), stat)
+    end if
+  end subroutine
+
+  !> Collective. Whether the option `interval` has passed since the last save or restore.
+  subroutine checkpoints_due(checkpoints, due, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    logical, intent(out) :: due
+    integer, intent(out), optional :: stat
+    logical(c_bool) :: flag
+    call check(c_checkpoints_due(checkpoints%handle, flag), stat)
+    due = flag
+  end subroutine
+
+  !> `callback` is c_funloc of a bind(c) subroutine that takes a 64-bit step and `context` by value,
+  !> or c_null_funptr. It is called once for each committed save, and must make no collective call.
+  subroutine checkpoints_on_commit(checkpoints, callback, context, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(c_funptr), intent(in) :: callback
+    type(c_ptr), intent(in) :: context
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_on_commit(checkpoints%handle, callback, context), stat)
   end subroutine
 
   !> Collective. Returns once the save in flight is committed.

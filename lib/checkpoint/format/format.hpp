@@ -3,6 +3,7 @@
 
 #include <lockstep/checkpoint_file.hpp>
 
+#include <optional>
 #include <string_view>
 
 #include "base/shape.hpp"
@@ -15,6 +16,13 @@ inline constexpr int current_format_version = 1;
 inline constexpr const char* checksums_path = "/checksums";
 /// HDF5 has no bf16, so such an array is stored as u16, with this attribute set to "bf16".
 inline constexpr const char* type_attribute = "dtype";
+
+/// What a checkpoint says about how long it is to be kept. Both are optional attributes of the
+/// file.
+struct Labels {
+  std::optional<double> score = {};  ///< Lower is better.
+  bool permanent = false;            ///< Whether it is never pruned.
+};
 
 /// Where an array's bytes lie in a file, and where its checksums start among all.
 struct Placement {

@@ -220,6 +220,22 @@ void write_attribute(hid_t object, const char* name, std::int64_t value) {
   write_scalar_attribute(object, name, H5T_STD_I64LE, &value);
 }
 
+void write_real_attribute(hid_t object, const char* name, double value) {
+  write_scalar_attribute(object, name, H5T_IEEE_F64LE, &value);
+}
+
+void remove_attribute(hid_t object, const char* name) {
+  if (has_attribute(object, name)) h5_check(H5Adelete(object, name), "remove an attribute");
+}
+
+std::optional<double> read_real_attribute(hid_t object, const char* name) {
+  const auto found = open_scalar_attribute(object, name, H5T_FLOAT);
+  if (!found || H5Tequal(found->type, H5T_IEEE_F64LE) <= 0) return {};
+  double value = 0;
+  h5_check(H5Aread(found->attribute, H5T_IEEE_F64LE, &value), "read an attribute");
+  return value;
+}
+
 std::optional<std::string> read_text_attribute(hid_t object, const char* name) {
   constexpr std::size_t longest = 256;
   const auto found = open_scalar_attribute(object, name, H5T_STRING);

@@ -81,8 +81,13 @@ Shape shape_of_space(hid_t space);
 /// Text has a fixed length. `write_attribute` replaces an attribute's value, or creates it.
 void write_attribute(hid_t object, const char* name, std::string_view text);
 void write_attribute(hid_t object, const char* name, std::int64_t value);
-/// Empty unless the attribute is there and is one short, fixed-length string, or one integer.
+void write_real_attribute(hid_t object, const char* name, double value);
+/// It does nothing if there is no such attribute.
+void remove_attribute(hid_t object, const char* name);
+/// Empty unless the attribute is there and is one short, fixed-length string, one integer or one
+/// f64.
 std::optional<std::string> read_text_attribute(hid_t object, const char* name);
 std::optional<std::int64_t> read_integer_attribute(hid_t object, const char* name);
+std::optional<double> read_real_attribute(hid_t object, const char* name);
 
 }  // namespace lockstep::detail::inline checkpoint

@@ -101,6 +101,12 @@ void write_step_and_time(hid_t file, std::int64_t step) {
   write_attribute(file, "created", {created.data(), length});
 }
 
+void write_labels(hid_t file, const Labels& labels) {
+  labels.score ? write_real_attribute(file, "score", *labels.score)
+               : remove_attribute(file, "score");
+  labels.permanent ? write_attribute(file, "permanent", 1) : remove_attribute(file, "permanent");
+}
+
 }  // namespace
 
 FileLayout::FileLayout(const std::vector<ArrayInfo>& arrays, int ranks)
@@ -149,11 +155,12 @@ void FileLayout::find_gaps(const std::vector<ArrayInfo>& arrays) {
   gaps_.push_back({begin, image_.size()});
 }
 
-void FileLayout::set_step(std::int64_t step) {
+void FileLayout::set_step(std::int64_t step, const Labels& labels) {
   require_within_size_limit(file_bytes(), "a checkpoint");
   edit_image([&] {
     Hid file(H5Fopen(image_.path().c_str(), H5F_ACC_RDWR, image_access()), "open a file in memory");
     write_step_and_time(file, step);
+    write_labels(file, labels);
     file.close();
   });
   gaps_.back().end = image_.size();

@@ -26,7 +26,7 @@ class FileLayout {
   [[nodiscard]] std::int64_t file_bytes() const { return image_.size(); }
 
   /// Sets the attributes that differ from save to save.
-  void set_step(std::int64_t step);
+  void set_step(std::int64_t step, const Labels& labels);
   /// Writes everything except the page-aligned arrays. It makes no HDF5 call.
   void copy_to(const File& file) const;
 

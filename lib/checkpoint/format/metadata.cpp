@@ -59,6 +59,8 @@ void read_attributes(hid_t file, Metadata& metadata) {
       static_cast<int>(required_integer(file, "ranks", 1, std::numeric_limits<int>::max()));
   metadata.library_version = required_text(file, "library_version");
   metadata.created = required_text(file, "created");
+  metadata.labels = {.score = read_real_attribute(file, "score"),
+                     .permanent = read_integer_attribute(file, "permanent").value_or(0) != 0};
 }
 
 /// Bounds all later work by the size of the file, whatever its metadata claims.
@@ -122,7 +124,8 @@ void require_hdf5_signature(const File& file) {
 template <class Archive, class AnyMetadata>
 void serialize(Archive& archive, AnyMetadata& metadata) {
   archive(metadata.format_version, metadata.step, metadata.ranks, metadata.library_version,
-          metadata.created, metadata.file_bytes, metadata.placements, metadata.checksums);
+          metadata.created, metadata.labels, metadata.file_bytes, metadata.placements,
+          metadata.checksums);
   if constexpr (!std::is_const_v<AnyMetadata>) metadata.arrays.resize(metadata.placements.size());
   for (auto& array : metadata.arrays) archive(array.path, array.type, array.shape);
 }
@@ -146,6 +149,17 @@ Metadata read_metadata(const File& file) {
   metadata.checksums.resize(element_count(table.array.shape));
   file.read(metadata.checksums.data(), byte_count(table.array), table.offset);
   return metadata;
+}
+
+Labels read_labels(const std::string& path) {
+  Metadata metadata;
+  try {
+    require_hdf5_signature(File::to_read(path));
+    naming_file(path, [&] { with_hdf5([&] { read_attributes(open_hdf5(path), metadata); }); });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt && error.code() != ErrorCode::unsupported) throw;
+  }
+  return metadata.labels;
 }
 
 bool is_checkpoint(const File& file) {

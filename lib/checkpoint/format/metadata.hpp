@@ -12,6 +12,7 @@ struct Metadata {
   int ranks = 0;
   std::string library_version;
   std::string created;
+  Labels labels = {};
   std::int64_t file_bytes = 0;
 
   std::vector<ArrayInfo> arrays;      ///< In order of their paths.
@@ -21,6 +22,10 @@ struct Metadata {
 
 /// Reads and checks the metadata of a checkpoint.
 Metadata read_metadata(const File& file);
+
+/// Reads only the attributes of the file at `path`, which is much quicker. A file that is damaged
+/// or is no checkpoint has no labels. Other failures throw.
+Labels read_labels(const std::string& path);
 
 /// Whether an HDF5 file presents itself as a checkpoint.
 bool is_checkpoint(const File& file);

@@ -7,6 +7,7 @@
 #include "checkpoint/format/packing.hpp"
 #include "checkpoint/restore/match_paths.hpp"
 #include "checkpoint/restore/ragged_targets.hpp"
+#include "checkpoint/rewind.hpp"
 #include "checkpoint/shared_folder.hpp"
 
 namespace lockstep::detail::inline checkpoint {
@@ -28,14 +29,6 @@ std::vector<std::int64_t> broadcast_steps(Agreement& agreement, const std::strin
   return steps;
 }
 
-/// The folder is ordered by name, so a run resumed from a renamed file could not save again.
-void require_named_step(const Reader& reader, std::int64_t named) {
-  const std::int64_t step = reader.metadata().step;
-  if (step == named) return;
-  fail(ErrorCode::mismatch, "\"{}\" holds step {}, not step {}. Give it back its name, {}.",
-       reader.path(), step, named, checkpoint_name(step));
-}
-
 /// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Returns
 /// those that it passed over.
 std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& folder,
@@ -49,7 +42,7 @@ std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& f
       try {
         return found = read_unless_pruned(agreement, path, [&] {
                  const std::unique_ptr<Reader> reader = open_on_all_ranks(agreement, path);
-                 require_named_step(*reader, steps.back());
+                 require_named_step(path, reader->metadata().step, steps.back());
                  use(*reader);
                });
       } catch (const Error& error) {
@@ -119,9 +112,9 @@ void warn_of_non_finite(const std::string& folder, std::int64_t step, const NonF
                   "infinity), in {}.{}",
                   step, folder, describe_arrays(arrays),
                   good.empty() ? ""
-                               : fmt::format(" Step {} is from before that. To resume from it, "
-                                             "move the later checkpoints out of the folder.",
-                                             *good.begin())));
+                               : fmt::format(" Step {0} is from before that. To resume from it, "
+                                             "run: lockstep rewind \"{1}\" {0}",
+                                             *good.begin(), folder)));
 }
 
 }  // namespace
@@ -180,6 +173,26 @@ std::int64_t peek_row_count(Agreement& agreement, const std::string& folder,
     });
   });
   return count;
+}
+
+Restored restore_step(TeamState& team, const std::string& folder, std::int64_t step,
+                      Registry& registry, RestoreMemory& memory) {
+  Agreement& agreement = team.agreement();
+  const std::vector<TrackedArray> arrays = registry.list(Registry::Purpose::restore).arrays;
+  require_distinct_paths(arrays);
+  std::string path;
+  agreement.agree([&] {
+    if (team.rank() == 0) path = find_checkpoint(folder, step);
+  });
+  const std::unique_ptr<Reader> reader = open_on_all_ranks(agreement, agreement.broadcast(path, 0));
+  require_named_step(reader->path(), reader->metadata().step, step);
+  const NonFinite non_finite = load_checkpoint(team, *reader, arrays, registry, memory);
+  if (team.rank() == 0 && includes_trained_state(non_finite)) {
+    warn(fmt::format(
+        "the rewind to step {} restores values that are not finite (NaN or infinity), in {}.", step,
+        describe_arrays(non_finite)));
+  }
+  return {step, reader->metadata().ranks};
 }
 
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,

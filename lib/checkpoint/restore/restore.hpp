@@ -27,6 +27,11 @@ struct Restored {
   int ranks = 0;
 };
 
+/// Collective. Restores one step of the folder, or its best if that has this step. It falls back on
+/// no other checkpoint, and changes nothing in the folder.
+Restored restore_step(TeamState& team, const std::string& folder, std::int64_t step,
+                      Registry& registry, RestoreMemory& memory);
+
 /// Collective. Empty only if the folder has no checkpoint at all.
 std::optional<Restored> restore_newest(TeamState& team, const std::string& folder,
                                        Registry& registry, bool read_only, RestoreMemory& memory);

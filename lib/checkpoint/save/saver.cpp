@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/clock.hpp"
+#include "checkpoint/rewind.hpp"
 #include "checkpoint/shared_folder.hpp"
 
 namespace lockstep::detail::inline checkpoint {
@@ -17,8 +18,8 @@ void require_newest(const std::string& folder, std::int64_t step) {
   const std::vector<std::int64_t> steps = committed_steps(folder);
   if (!steps.empty() && steps.back() > step) {
     fail(ErrorCode::invalid_state,
-         "cannot save step {} to \"{}\", which holds the later step {}. Restore that first, or "
-         "start the new run in another folder.",
+         "cannot save step {} to \"{}\", which holds the later step {}. Restore that first, "
+         "rewind to an earlier step, or start anew with the option fresh or in another folder.",
          step, folder, steps.back());
   }
 }
@@ -69,14 +70,17 @@ Saver::Saver(TeamState& team, std::string folder, const CheckpointOptions& optio
     : team_(team),
       folder_(std::move(folder)),
       redistribution_(redistribution),
+      options_(options),
       gpu_staging_(team.device(), options.gpu_staging_bytes),
       staging_(team, options.staging_bytes, [] { return open_host()->free_bytes(); }) {
   Monitor& monitor = team_.monitor();
   acquire_lock();
   require_shared_folder(team_.agreement(), folder_);
   team_.agreement().agree([&] {
-    if (team_.rank() == 0) retention_.emplace(folder_, options.keep);
     worker_.start();
+    if (team_.rank() != 0) return;
+    if (options.fresh) rewind_to_start(folder_);
+    survey_folder();
   });
   comm_ = monitor.comm().duplicate();
 }
@@ -96,9 +100,28 @@ void Saver::acquire_lock() {
   }
 }
 
-std::unique_ptr<TemporaryFile> Saver::lay_out(std::int64_t step, const Registry::Listing& listing) {
+void Saver::survey_folder() {
+  finish_rewind(folder_);
+  retention_.emplace(folder_, options_.keep, options_.keep_every);
+}
+
+void Saver::rewind(std::int64_t step) {
+  // The last job of a save uses `retention_`, and may outlast the commit.
+  team_.monitor().wait([&] { return worker_.idle_within(1e-3); },
+                       "the disk to free a pruned checkpoint");
+  team_.agreement().agree([&] {
+    if (team_.rank() != 0) return;
+    lock_->require_held();
+    retention_.reset();
+    rewind_to(folder_, step);
+  });
+}
+
+std::unique_ptr<TemporaryFile> Saver::lay_out(std::int64_t step, std::optional<double> score,
+                                              const Registry::Listing& listing) {
   const Tracer::Span span(team_.tracer(), "checkpoint layout");
   lock_->require_held();
+  if (!retention_) survey_folder();
   require_newest(folder_, step);
   if (!signature_) {
     require_distinct_paths(listing.arrays);
@@ -107,18 +130,20 @@ std::unique_ptr<TemporaryFile> Saver::lay_out(std::int64_t step, const Registry:
     for (const TrackedArray& array : listing.arrays) stored.push_back(array.stored);
     placements_ = layout_.emplace(stored, team_.size()).placements();
   }
-  layout_->set_step(step);
+  labels_ = retention_->label(step, score);
+  layout_->set_step(step, labels_);
   return std::make_unique<TemporaryFile>(folder_, TemporaryFile::Kind::checkpoint,
                                          layout_->file_bytes());
 }
 
-std::shared_ptr<Writer> Saver::make_writer(std::int64_t step, const Registry::Listing& listing) {
+std::shared_ptr<Writer> Saver::make_writer(std::int64_t step, std::optional<double> score,
+                                           const Registry::Listing& listing) {
   if (signature_ != listing.signature) signature_.reset();
   std::unique_ptr<TemporaryFile> temporary;
   Packer packer;
   team_.agreement().agree([&] {
     if (team_.rank() != 0) return;
-    temporary = lay_out(step, listing);
+    temporary = lay_out(step, score, listing);
     packer(temporary->name());
     if (!signature_) packer(placements_);
   });
@@ -131,8 +156,9 @@ std::shared_ptr<Writer> Saver::make_writer(std::int64_t step, const Registry::Li
   return std::make_shared<Writer>(team_, folder_, name, std::move(temporary));
 }
 
-void Saver::start(std::int64_t step, const Registry::Listing& listing) {
-  writer_ = make_writer(step, listing);
+void Saver::start(std::int64_t step, std::optional<double> score,
+                  const Registry::Listing& listing) {
+  writer_ = make_writer(step, score, listing);
   step_ = step;
   completed_ = false;
   Digests hashed;
@@ -209,6 +235,7 @@ Task Saver::complete(std::int64_t step, Worker::Result closed) {
   co_await broadcast;
   const std::string_view received = broadcast.bytes();
   if (received[0] != 0) failure_ = decode_error(received.substr(0, received.find('\0')));
+  if (!failure_) committed_ = step;
   completed_ = true;
 }
 
@@ -243,8 +270,9 @@ void Saver::commit_file(Writer& writer, std::int64_t step, std::string_view resu
 
   writer.complete_file(merged, *layout_);
   lock_->require_held();
+  retention_->keep_if_best(writer.path_to_commit(), step, labels_);
   writer.commit(step);
-  retention_->prune(step, non_finite);
+  retention_->prune(step, labels_, non_finite);
 }
 
 void Saver::poll() {
@@ -260,6 +288,11 @@ void Saver::poll_quietly() noexcept {
   } catch (...) {
     // The task keeps its error.
   }
+}
+
+std::optional<std::int64_t> Saver::take_committed() {
+  const std::int64_t step = committed_.exchange(-1);
+  return step >= 0 ? std::optional(step) : std::nullopt;
 }
 
 void Saver::await_progress() {

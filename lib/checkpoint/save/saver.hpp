@@ -22,7 +22,9 @@ class Saver {
         Redistribution& redistribution);
 
   /// Collective, after `finish`. Takes the snapshot, and leaves the rest to the writer thread.
-  void start(std::int64_t step, const Registry::Listing& listing);
+  void start(std::int64_t step, std::optional<double> score, const Registry::Listing& listing);
+  /// Collective, after `finish`. Makes `step` the folder's newest, and sets later files aside.
+  void rewind(std::int64_t step);
   /// Moves the save in flight along, and never blocks. Ranks learn the outcome at different steps,
   /// so a failure is kept for `finish`, where all can throw it together.
   void poll();
@@ -35,15 +37,21 @@ class Saver {
   void finish_at_teardown();
   /// Whether a save is in flight, and this rank does not know its outcome yet.
   [[nodiscard]] bool busy() const { return writer_ && !completed_; }
+  /// The step that this rank has learnt to be committed since the last call, if there is one.
+  [[nodiscard]] std::optional<std::int64_t> take_committed();
   /// Drops the save in flight without communicating. False if the writer thread is stuck, in which
   /// case neither this object nor the team may be destroyed.
   bool stop();
 
  private:
   void acquire_lock();
+  /// On rank 0. Finishes any rewind that was interrupted, and reads what the folder holds.
+  void survey_folder();
   /// Rank 0's part of `make_writer`.
-  std::unique_ptr<TemporaryFile> lay_out(std::int64_t step, const Registry::Listing& listing);
-  std::shared_ptr<Writer> make_writer(std::int64_t step, const Registry::Listing& listing);
+  std::unique_ptr<TemporaryFile> lay_out(std::int64_t step, std::optional<double> score,
+                                         const Registry::Listing& listing);
+  std::shared_ptr<Writer> make_writer(std::int64_t step, std::optional<double> score,
+                                      const Registry::Listing& listing);
   /// Collective. Stages all that this rank writes, and returns the digests of what it only
   /// compares.
   Digests take_snapshot(const std::vector<TrackedArray>& arrays);
@@ -60,9 +68,11 @@ class Saver {
   TeamState& team_;
   const std::string folder_;
   Redistribution& redistribution_;
-  // Only rank 0 uses these three.
+  const CheckpointOptions options_;
+  // Only rank 0 uses these four.
   std::optional<FolderLock> lock_;
-  std::optional<Retention> retention_;
+  std::optional<Retention> retention_;  ///< Empty from a rewind until the next save.
+  Labels labels_;                       ///< Of the save in flight.
   CopyCheck copy_check_;
   Comm comm_;
 
@@ -76,6 +86,7 @@ class Saver {
   std::int64_t step_ = -1;
   Task completion_;
   std::atomic<bool> completed_ = false;
+  std::atomic<std::int64_t> committed_ = -1;  ///< For `take_committed`.
   std::optional<Error> failure_;
   std::mutex polling_;
   /// From `start` to `finish`. A rank that returns from `main` waits for the commit, while the

@@ -97,9 +97,11 @@ void Writer::complete_file(const MergedResults& merged, const FileLayout& layout
   file.finish();
 }
 
-void Writer::commit(std::int64_t step) {
+const std::string& Writer::path_to_commit() const {
   if (abandoned()) fail(ErrorCode::peer_failed, "the team failed before the commit");
-  publish(path_, folder_, step);
+  return path_;
 }
+
+void Writer::commit(std::int64_t step) { publish(path_to_commit(), folder_, step); }
 
 }  // namespace lockstep::detail::inline checkpoint

@@ -34,6 +34,8 @@ class Writer {
   [[nodiscard]] std::unique_ptr<TemporaryFile> take_temporary() { return std::move(temporary_); }
   /// Adds the metadata and the results of all ranks to the file, and syncs it.
   void complete_file(const MergedResults& merged, const FileLayout& layout);
+  /// The file's path until the commit. It throws if the save has been abandoned.
+  [[nodiscard]] const std::string& path_to_commit() const;
   /// Gives the file its checkpoint's name.
   void commit(std::int64_t step);
 

@@ -4,6 +4,7 @@ dist_doc_DATA += docs/installing.md
 dist_doc_DATA += docs/architecture.md
 dist_doc_DATA += docs/precision.md
 dist_doc_DATA += docs/step.md
+dist_doc_DATA += docs/optimizers.md
 dist_doc_DATA += docs/checkpoints.md
 dist_doc_DATA += docs/exchange.md
 dist_doc_DATA += docs/api.md

@@ -5,3 +5,4 @@ include examples/inversion/local.mk
 include examples/torch/local.mk
 include examples/actor_learner/local.mk
 include examples/embedding/local.mk
+include examples/muon/local.mk

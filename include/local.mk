@@ -1,15 +1,18 @@
 pkginclude_HEADERS += \
   include/lockstep/checkpoint_file.hpp \
   include/lockstep/checkpoints.hpp \
+  include/lockstep/custom_rule.hpp \
   include/lockstep/diagnostics.hpp \
   include/lockstep/error.hpp \
   include/lockstep/exchange.hpp \
   include/lockstep/export.h \
+  include/lockstep/lbfgs.hpp \
   include/lockstep/lockstep.hpp \
   include/lockstep/optimizer.hpp \
   include/lockstep/parse.hpp \
   include/lockstep/replica.hpp \
   include/lockstep/sampler.hpp \
+  include/lockstep/schedule.hpp \
   include/lockstep/snapshots.hpp \
   include/lockstep/stop.hpp \
   include/lockstep/team.hpp \

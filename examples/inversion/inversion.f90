@@ -1,5 +1,5 @@
-! Full-waveform inversion with its own L-BFGS and line search. Lockstep deals out the shots, sums
-! their gradients, and keeps checkpoints.
+! Full-waveform inversion. Lockstep deals out the shots, sums their gradients, chooses each model to
+! try by L-BFGS, and keeps checkpoints.
 !
 !   mpirun -n 3 inversion ITERATIONS FOLDER
 !
@@ -11,19 +11,17 @@ program inversion
   use waves
   implicit none
 
-  integer, parameter :: memory = 5
   type(lockstep_team) :: team
   type(lockstep_replica) :: model
+  type(lockstep_lbfgs) :: lbfgs
   type(lockstep_sampler) :: sampler
   type(lockstep_checkpoints) :: checkpoints
   ! Lockstep keeps the addresses of these, so they must be targets.
   real(real64), target :: medium(nx, nz) = background, shot_gradient(nx, nz)
-  real(real64), target, dimension(nx, nz, memory) :: moves = 0, turns = 0  ! Newest first
-  integer, target :: iteration = 0, remembered = 0
-  real(real64) :: observed(nz, nt, shots), gradient(nx, nz), misfit
+  real(real64) :: observed(nz, nt, shots)
   character(4096) :: folder
   integer :: iterations, provided, shot
-  logical :: restored, improved
+  logical :: restored, accepted
 
   call read_arguments()
   call MPI_Init_thread(MPI_THREAD_FUNNELED, provided)
@@ -31,33 +29,35 @@ program inversion
   call model%create(team, [lockstep_parameter("medium", lockstep_array(medium), &
                                               gradient=lockstep_array(shot_gradient))], &
                     result=lockstep_sum, reproducible=.true.)
+  call lbfgs%create(model, first_move=background / 20)
+  ! The solver is unstable above 0.5.
+  call lbfgs%set_bounds(1, lower=0.1_real64, upper=0.45_real64)
   call sampler%create(team, samples=shots, batch=shots, grain=1, shuffle=.false.)
 
   call checkpoints%create(team, folder)
   call checkpoints%track(model)
-  call checkpoints%track_array("moves", lockstep_array(moves))
-  call checkpoints%track_array("turns", lockstep_array(turns))
-  call checkpoints%track_array("remembered", lockstep_array(remembered))
-  call checkpoints%track_array("iteration", lockstep_array(iteration))
+  call checkpoints%track(lbfgs)
   call checkpoints%restore(restored)
   if (.not. restored) call model%replicate()
 
   do shot = 1, shots
     observed(:, :, shot) = traces_of(true_medium(), shot)
   end do
-  call evaluate()
-  call report()
-  do while (iteration < iterations)
-    call search_line(descent(), improved)
-    if (.not. improved) exit
-    iteration = iteration + 1
-    if (mod(iteration, 5) == 0 .or. iteration == iterations) call checkpoints%save(iteration)
+  if (restored) call report()
+  do while (lbfgs%iterations() < iterations)
+    if (.not. lbfgs%next()) exit
+    call evaluate()
+    call lbfgs%step(accepted)
+    if (.not. accepted) cycle
     call report()
+    if (mod(int(lbfgs%iterations()), 5) == 0) call checkpoints%save(lbfgs%iterations())
   end do
+  if (checkpoints%step() /= lbfgs%iterations()) call checkpoints%save(lbfgs%iterations())
 
   call checkpoints%wait()
   call checkpoints%destroy()
   call sampler%destroy()
+  call lbfgs%destroy()
   call model%destroy()
   call team%destroy()
   call MPI_Finalize()
@@ -75,7 +75,7 @@ contains
     end if
   end subroutine
 
-  !> Collective. Sets `misfit` and `gradient` to their sums over all shots, the same on every rank.
+  !> Adds the misfit and the gradient of this rank's shots.
   subroutine evaluate()
     type(lockstep_grain), allocatable :: grains(:)
     real(real64) :: shot_misfit
@@ -88,65 +88,11 @@ contains
       call model%add_loss(shot_misfit)
       call model%ready(1)
     end do
-    call model%finish()
-    misfit = model%loss()
-    gradient = shot_gradient
-    call model%clear()
-  end subroutine
-
-  !> The two-loop recursion of L-BFGS. With nothing remembered, a step of at most 1%.
-  function descent() result(direction)
-    real(real64) :: direction(nx, nz), along(memory), curvature(memory)
-    integer :: i
-    direction = -gradient
-    do i = 1, remembered
-      curvature(i) = sum(moves(:, :, i) * turns(:, :, i))
-      along(i) = sum(moves(:, :, i) * direction) / curvature(i)
-      direction = direction - along(i) * turns(:, :, i)
-    end do
-    if (remembered == 0) then
-      direction = direction * background / (100 * maxval(abs(direction)))
-    else
-      direction = direction * sum(moves(:, :, 1) * turns(:, :, 1)) / sum(turns(:, :, 1)**2)
-    end if
-    do i = remembered, 1, -1
-      along(i) = along(i) - sum(turns(:, :, i) * direction) / curvature(i)
-      direction = direction + along(i) * moves(:, :, i)
-    end do
-  end function
-
-  !> Collective. Halves the step until Armijo's condition holds. All ranks take the same branches,
-  !> since they hold the same bits.
-  subroutine search_line(direction, found)
-    real(real64), intent(in) :: direction(nx, nz)
-    logical, intent(out) :: found
-    real(real64) :: start(nx, nz), start_gradient(nx, nz), start_misfit, length
-    integer :: halvings
-    start = medium
-    start_gradient = gradient
-    start_misfit = misfit
-    do halvings = 0, 20
-      length = 0.5_real64**halvings
-      medium = start + length * direction
-      call model%changed()
-      call evaluate()
-      found = misfit <= start_misfit + length * sum(start_gradient * direction) / 10000
-      if (found) exit
-    end do
-    if (found) call remember(medium - start, gradient - start_gradient)
-  end subroutine
-
-  subroutine remember(move, turn)
-    real(real64), intent(in) :: move(nx, nz), turn(nx, nz)
-    if (sum(move * turn) <= 0) return
-    moves = eoshift(moves, -1, move, dim=3)
-    turns = eoshift(turns, -1, turn, dim=3)
-    remembered = min(remembered + 1, memory)
   end subroutine
 
   subroutine report()
     if (team%rank() /= 0) return
-    print "(a, i0, a, es21.15, a, f6.4)", "iteration=", iteration, " misfit=", misfit, &
-      " error=", norm2(medium - true_medium()) / norm2(background - true_medium())
+    print "(a, i0, a, es21.15, a, f6.4)", "iteration=", lbfgs%iterations(), " misfit=", &
+      lbfgs%loss(), " error=", norm2(medium - true_medium()) / norm2(background - true_medium())
   end subroutine
 end program

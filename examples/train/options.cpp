@@ -63,6 +63,7 @@ void add_training(CLI::App& app, Options& options) {
       add_count(app, "--epochs", options.epochs, "Epochs, counted across resumes [10]", 0);
   add_count(app, "--steps", options.steps, "Steps, counted across resumes", 0)->excludes(epochs);
   add_count(app, "--batch", network.batch, "Samples in a step, over all ranks [256]", 1);
+  app.add_flag("--drop-last", options.drop_last, "Leave out an epoch's last batch if it is short");
   add_count(app, "--grain", network.grain, "Samples in a micro-batch [a rank's share]", 1);
   flags::add(
       app, "--hidden", "N,N", "Widths of the hidden layers [512,256]",
@@ -86,8 +87,21 @@ void add_training(CLI::App& app, Options& options) {
               {"sgd", RuleName::sgd}},
              "With PyTorch's defaults [adamw]");
   add_real(app, "--lr", options.lr, "RATE", "The learning rate [1e-3]", 0);
+  add_choice(app, "--schedule", options.schedule,
+             {{"constant", ScheduleName::constant},
+              {"linear", ScheduleName::linear},
+              {"cosine", ScheduleName::cosine}},
+             "How the rate falls, to 0 at the last step [constant]");
+  add_count(app, "--warmup", options.warmup, "Steps over which the rate first rises [0]", 0);
   add_real(app, "--clip", options.optimizer.clip, "NORM", "The largest norm of the gradient",
            1e-30);
+  add_real(app, "--skip-above", options.optimizer.skip_above, "NORM",
+           "Skip a step whose gradient has a larger norm", 1e-30);
+  flags::add(app, "--ema", "DECAY", "Keep a moving average of the parameters, and score it too",
+             [&decay = options.optimizer.ema](const std::string& text) {
+               if (!read_number(text, decay) || !(decay >= 0 && decay < 1))
+                 refuse(text, "a number from 0 to below 1, such as 0.999");
+             });
 }
 
 void add_modes(CLI::App& app, Options& options) {

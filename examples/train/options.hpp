@@ -12,6 +12,7 @@ namespace train {
 enum class ExitStatus : int { done = 0, error = 1, usage = 2, stopped = 75 };
 
 enum class RuleName : int { adamw, adam, amsgrad, sgd };
+enum class ScheduleName : int { constant, linear, cosine };
 
 /// `main` answers this flag before it starts MPI, so that scripts can ask before they launch.
 inline constexpr const char* libraries_flag = "--libraries";
@@ -21,10 +22,13 @@ struct Options {
   std::int64_t epochs = 10;
   std::optional<std::int64_t> steps;  ///< Takes the place of `epochs`.
   std::uint64_t seed = 0;
+  bool drop_last = false;
   NetworkOptions network;
 
   RuleName rule = RuleName::adamw;
   double lr = 1e-3;
+  ScheduleName schedule = ScheduleName::constant;
+  std::int64_t warmup = 0;
   ls::OptimizerOptions optimizer;
 
   std::string checkpoint_dir;

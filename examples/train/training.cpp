@@ -29,6 +29,15 @@ ls::Rule rule_of(const Options& options) {
   return ls::AdamW{.lr = options.lr};
 }
 
+/// A run that ends within its warm-up never gets to the fall.
+ls::Schedule schedule_of(const Options& options, std::int64_t total) {
+  if (options.schedule == ScheduleName::constant || total <= options.warmup)
+    return ls::Constant{.warmup = options.warmup};
+  if (options.schedule == ScheduleName::linear)
+    return ls::Linear{.warmup = options.warmup, .total = total};
+  return ls::Cosine{.warmup = options.warmup, .total = total};
+}
+
 class Run {
  public:
   Run(ls::Team& team, const Options& options)
@@ -41,8 +50,10 @@ class Run {
         sampler_(team, {.samples = data_.train.count(),
                         .batch = options.network.batch,
                         .grain = options.network.grain,
-                        .seed = options.seed}) {
+                        .seed = options.seed,
+                        .drop_last = options.drop_last}) {
     describe();
+    optimizer_.set_schedule(schedule_of(options, total_steps()));
     if (!options.checkpoint_dir.empty()) {
       checkpoints_.emplace(team, options.checkpoint_dir,
                            ls::CheckpointOptions{.keep = options.keep});
@@ -85,12 +96,20 @@ class Run {
   void start_or_resume() {
     if (checkpoints_ && checkpoints_->restore()) {
       optimizer_.set_lr(options_.lr);
+      optimizer_.set_schedule(schedule_of(options_, total_steps()));
       console_.line(fmt::format("resumed at step {}", optimizer_.steps()));
     } else if (!options_.init_from.empty()) {
       ls::load_parameters(team_, network_->model(), options_.init_from);
     } else {
       initialise(team_, network_->model(), options_.seed);
     }
+  }
+
+  [[nodiscard]] std::int64_t total_steps() const {
+    constexpr std::int64_t endless = std::int64_t{1} << 53;
+    const std::int64_t batches = sampler_.batches_per_epoch();
+    return std::min(options_.steps.value_or(std::min(options_.epochs, endless / batches) * batches),
+                    endless);
   }
 
   [[nodiscard]] bool complete() const {
@@ -125,8 +144,10 @@ class Run {
       console_.line(fmt::format("stopped early ({}); the same command resumes", name_of(reason)));
     }
     if (const std::int64_t skipped = network_->model().skipped_steps(); skipped > 0) {
-      console_.line(fmt::format("steps skipped for a gradient that was not finite: {}", skipped));
+      console_.line(fmt::format("steps skipped for a gradient that was not finite{}: {}",
+                                options_.optimizer.skip_above > 0 ? " or too large" : "", skipped));
     }
+    if (options_.optimizer.ema > 0 && complete()) report_average();
     console_.line(summary());
     if (complete()) return ExitStatus::done;
     if (checkpoints_) return ExitStatus::stopped;
@@ -134,21 +155,31 @@ class Run {
         "stopped early ({}), with nothing saved: pass --checkpoint-dir", name_of(reason)));
   }
 
+  /// Collective.
+  void report_average() {
+    optimizer_.use_average();
+    const auto [loss, accuracy] = evaluate();
+    optimizer_.use_average(false);
+    console_.line(fmt::format("average: loss {:.4f}, test accuracy {:.4f}", loss, accuracy));
+  }
+
   void show_progress(std::int64_t epoch) {
-    const double total = options_.steps ? static_cast<double>(*options_.steps)
-                                        : static_cast<double>(options_.epochs) *
-                                              static_cast<double>(sampler_.batches_per_epoch());
-    console_.bar(static_cast<double>(optimizer_.steps()) / total,
+    console_.bar(static_cast<double>(optimizer_.steps()) / static_cast<double>(total_steps()),
                  fmt::format("epoch {}, step {}, batch loss {:.3f}", epoch + 1, optimizer_.steps(),
                              network_->model().loss()));
   }
 
-  /// Collective. The training loss and the test accuracy, computed once for each step.
+  /// Collective. The training loss and the test accuracy.
+  Score evaluate() {
+    return {mean_score(Split::train, std::min(data_.train.count(), loss_samples)).loss,
+            mean_score(Split::test, data_.test.count()).correct};
+  }
+
+  /// Collective. The same, computed once for each step.
   Score score() {
     if (scored_step_ != optimizer_.steps()) {
       scored_step_ = optimizer_.steps();
-      score_ = {mean_score(Split::train, std::min(data_.train.count(), loss_samples)).loss,
-                mean_score(Split::test, data_.test.count()).correct};
+      score_ = evaluate();
     }
     return score_;
   }

@@ -60,6 +60,15 @@ struct Rows {
   const void* values = nullptr;           ///< One row an index: f64 for an f64 table, else f32.
 };
 
+/// The outcome of one step, for a log.
+struct StepResults {
+  std::int64_t step = 0;  ///< Counted from 1, and across resumes. 0 if no step has results yet.
+  double loss = 0;
+  double weight = 0;
+  double gradient_norm = 0;
+  std::int64_t skipped_steps = 0;  ///< Up to and including this one.
+};
+
 /// This rank's copy of a model, and the reduction of its gradients.
 ///
 /// A step is `begin`, additions to gradients and `ready` for each of this rank's grains, if it has
@@ -136,8 +145,8 @@ class LOCKSTEP_API Replica : public Trackable {
   /// Like `ready`, for a gradient that the grain has left in the caller's memory. The grain must
   /// not also add to `gradient(id)`, unless the tensor is tied. The memory is on the team's device,
   /// has the layout and the type of `gradient(id)`, and may be overwritten. It is the caller's
-  /// again after the next `begin`, `clear` or optimizer's `step`, in the order of the replica's
-  /// stream, and not yet after `finish`.
+  /// again after the next `begin`, `clear` or optimizer's `step` or `skip`, in the order of the
+  /// replica's stream, and not yet after `finish`.
   void hand_over(TensorId id, void* gradient);
   /// The same, for a gradient written on another stream.
   void hand_over(TensorId id, void* gradient, Stream stream);
@@ -148,6 +157,10 @@ class LOCKSTEP_API Replica : public Trackable {
 
   /// Collective and idempotent. Completes the reduction and leaves it, unscaled, in the gradients.
   void finish();
+  /// Collective and idempotent. Completes the reduction far enough for the results below, and sends
+  /// nothing that the optimizer's `step` would not. The gradients cannot be read. The optimizer's
+  /// `step` or `skip` follows, or `clear`.
+  void assess();
   /// Discards a finished gradient, so that the next step can begin.
   void clear();
 
@@ -158,16 +171,23 @@ class LOCKSTEP_API Replica : public Trackable {
   [[nodiscard]] double weight() const;
   /// The global L2 norm, before clipping.
   [[nodiscard]] double gradient_norm() const;
+  /// That of one parameter or table. Only between steps.
+  [[nodiscard]] double gradient_norm_of(TensorId id) const;
   /// Whether no rank had a grain of any weight. Ranks that run out of data step until it is true.
   [[nodiscard]] bool idle() const;
   /// The first tensor with a NaN or an infinity in its gradient, which skips the step; or -1.
   [[nodiscard]] TensorId nonfinite_tensor() const;
-  /// How many steps have been skipped for that reason.
+  /// How many steps have been skipped: for that reason, or by an optimizer's `skip` or
+  /// `skip_above`.
   [[nodiscard]] std::int64_t skipped_steps() const;
   /// Whether any rank made the tensor ready, or added anything but zeros to its gradient.
   [[nodiscard]] bool used(TensorId id) const;
   /// Only between `finish` and `clear`.
   [[nodiscard]] Rows rows(TensorId id) const;
+
+  /// The results of the newest step that the device has got through. It never waits, so on a GPU
+  /// that may be an earlier step than the last, and another one on each rank.
+  [[nodiscard]] StepResults latest() const;
 
  private:
   Replica(Team& team, const std::vector<Tensor>& tensors, detail::Sized<ReplicaOptions> options);

@@ -11,13 +11,14 @@ struct SamplerOptions {
   std::int64_t grain = 0;
   bool shuffle = true;
   std::uint64_t seed = 0;
+  bool drop_last = false;  ///< Leaves out an epoch's last batch if it is short.
 };
 
 /// Splits a seeded shuffle among the ranks, in constant memory. Each sample comes once an epoch, in
 /// global batches that are the same on any number of ranks.
 ///
-/// Restoring brings back its position, `seed` and `shuffle`. `batch` and `grain` may differ from
-/// the saved run's; `samples` may not.
+/// Restoring brings back its position, `seed` and `shuffle`. `batch`, `grain` and `drop_last` may
+/// differ from the saved run's; `samples` may not.
 class LOCKSTEP_API Sampler : public Trackable {
  public:
   /// Collective.

@@ -78,7 +78,7 @@ Sized<Options> sized(const Options& options) {
 
 }  // namespace detail
 
-/// What `Checkpoints::track` accepts: a `Replica`, an `Optimizer` or a `Sampler`. Move-only.
+/// What `Checkpoints::track` accepts: a `Replica`, `Optimizer`, `Lbfgs` or `Sampler`. Move-only.
 class Trackable {
  public:
   Trackable(const Trackable&) = delete;

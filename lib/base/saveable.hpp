@@ -4,7 +4,9 @@
 #include <lockstep/types.hpp>
 
 #include <functional>
+#include <numeric>
 #include <string>
+#include <string_view>
 
 namespace lockstep::detail::inline base {
 
@@ -49,7 +51,31 @@ struct SavedArray {
   /// throws to refuse the checkpoint. What `restored` throws comes too late, and fails the team.
   std::function<void(const void*)> vet = {};
   LateReader* late = nullptr;  ///< If a save may read it in the background.
+  /// For an optional array: is called on every rank, ahead of `restored`, if the file lacked it.
+  std::function<void()> if_missing = {};
 };
+
+/// The moving average. It is the one optional array that shares a group with required ones.
+inline constexpr std::string_view average_slot = "ema";
+
+/// An array, or a single number, that is the same on every rank.
+template <class T>
+SavedArray required_array(std::string group, std::string name, T* data, Shape shape = {}) {
+  const std::int64_t count =
+      std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+  return {.group = std::move(group),
+          .name = std::move(name),
+          .type = dtype_of<T>(),
+          .shape = std::move(shape),
+          .extents = {{0, count, data}}};
+}
+
+template <class T>
+SavedArray optional_array(std::string group, std::string name, T* data, Shape shape = {}) {
+  SavedArray array = required_array(std::move(group), std::move(name), data, std::move(shape));
+  array.optional = true;
+  return array;
+}
 
 class Saveable {
  public:

@@ -6,8 +6,11 @@ library_sources += \
   lib/bindings/c/exchange.cpp \
   lib/bindings/c/handles.hpp \
   lib/bindings/c/job.cpp \
+  lib/bindings/c/lbfgs.cpp \
   lib/bindings/c/optimizer.cpp \
   lib/bindings/c/replica.cpp \
+  lib/bindings/c/rules.cpp \
+  lib/bindings/c/rules.hpp \
   lib/bindings/c/snapshots.cpp \
   lib/bindings/c/team.cpp
 
@@ -19,8 +22,10 @@ c_include_HEADERS = \
   include/lockstep/c/checkpoints.h \
   include/lockstep/c/exchange.h \
   include/lockstep/c/job.h \
+  include/lockstep/c/lbfgs.h \
   include/lockstep/c/optimizer.h \
   include/lockstep/c/replica.h \
+  include/lockstep/c/schedule.h \
   include/lockstep/c/team.h \
   include/lockstep/c/types.h
 torch_include_HEADERS = \
@@ -42,9 +47,12 @@ fortran_parts = \
   lib/bindings/fortran/checkpoints.f90 \
   lib/bindings/fortran/diagnostics.f90 \
   lib/bindings/fortran/job.f90 \
+  lib/bindings/fortran/lbfgs.f90 \
   lib/bindings/fortran/optimizer.f90 \
   lib/bindings/fortran/point.inc \
   lib/bindings/fortran/replica.f90 \
+  lib/bindings/fortran/rules.f90 \
+  lib/bindings/fortran/schedules.f90 \
   lib/bindings/fortran/snapshots.f90 \
   lib/bindings/fortran/team.f90 \
   lib/bindings/fortran/team_parts.inc \

@@ -184,7 +184,8 @@ TrackedArray Registry::locate(SavedArray array, const std::string& prefix, Strea
           .has_slot = !array.slot.empty(),
           .optional = array.optional,
           .vet = std::move(array.vet),
-          .late = array.late};
+          .late = array.late,
+          .if_missing = std::move(array.if_missing)};
 }
 
 std::vector<TrackedArray> Registry::collect(Purpose purpose) {

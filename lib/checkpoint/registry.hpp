@@ -27,6 +27,7 @@ struct TrackedArray {
   bool from_caller = false;  ///< It is no part of a replica, an optimizer or a sampler.
   std::function<void(const void*)> vet;
   LateReader* late = nullptr;
+  std::function<void()> if_missing;
   std::string* text = nullptr;  ///< The caller's string, if the array stands for one.
   /// This rank's part of a decomposed array. It takes the place of `extents`.
   std::shared_ptr<const Subarray> subarray = {};

@@ -16,7 +16,7 @@ enum SeedStream : std::uint64_t { for_shuffles, for_grains };
 
 template <class T>
 SavedArray scalar(const char* name, T& value) {
-  return {.group = "sampler", .name = name, .type = dtype_of<T>(), .extents = {{0, 1, &value}}};
+  return required_array("sampler", name, &value);
 }
 
 void require_same_data(std::int64_t saved, std::int64_t samples) {
@@ -33,12 +33,15 @@ void require_same_data(std::int64_t saved, std::int64_t samples) {
 BatchSampler::BatchSampler(const SamplerOptions& options, int rank, int ranks)
     : batch_(std::min(options.batch, options.samples)),
       grain_(std::min(options.grain, batch_)),
+      smallest_batch_(options.drop_last ? batch_ : 1),
       rank_(rank),
       ranks_(ranks),
       state_{.samples = options.samples, .seed = options.seed, .shuffle = options.shuffle} {
   require(options.samples > 0, "a sampler needs at least 1 sample, not {}", options.samples);
   require(options.batch > 0, "a sampler's batch must be at least 1, not {}", options.batch);
   require(options.grain >= 0, "a sampler's grain must be 0 or more, not {}", options.grain);
+  require(!options.drop_last || options.batch <= options.samples,
+          "drop_last would leave no batch of {} among {} samples", options.batch, options.samples);
   if (options.samples > max_samples) {
     fail(ErrorCode::limit, "a sampler takes at most 2^60 samples, not {}", options.samples);
   }
@@ -48,7 +51,9 @@ BatchSampler::BatchSampler(const SamplerOptions& options, int rank, int ranks)
   indices_.reserve(grain_ == 0 ? partition(batch_).count : most_grains * grain_);
 }
 
-std::int64_t BatchSampler::batches_per_epoch() const { return divide_up(state_.samples, batch_); }
+std::int64_t BatchSampler::batches_per_epoch() const {
+  return ((state_.samples - smallest_batch_) / batch_) + 1;
+}
 
 const std::vector<Grain>& BatchSampler::next() {
   const std::int64_t size = std::min(batch_, state_.samples - state_.position);
@@ -58,11 +63,14 @@ const std::vector<Grain>& BatchSampler::next() {
 
   ++state_.batches;
   state_.position += size;
-  if (state_.position == state_.samples) {
-    state_.position = 0;
-    ++state_.epoch;
-  }
+  end_epoch_if_spent();
   return grains_;
+}
+
+void BatchSampler::end_epoch_if_spent() {
+  if (state_.samples - state_.position >= smallest_batch_) return;
+  state_.position = 0;
+  ++state_.epoch;
 }
 
 BatchSampler::Range BatchSampler::partition(std::int64_t total) const {

@@ -23,6 +23,8 @@ class BatchSampler : public Saveable {
   [[nodiscard]] std::int64_t batches_per_epoch() const;
 
   [[nodiscard]] std::vector<SavedArray> arrays() override;
+  /// The saved run may have had smaller batches, or have kept the short one.
+  void restored() override { end_epoch_if_spent(); }
 
  private:
   /// What a checkpoint holds. The position counts samples rather than batches, so that a resumed
@@ -45,11 +47,13 @@ class BatchSampler : public Saveable {
   [[nodiscard]] Range partition(std::int64_t total) const;
   /// This rank's part of a batch of `size` samples.
   [[nodiscard]] Range samples_of(std::int64_t size) const;
+  void end_epoch_if_spent();
   void draw(Range range);
   void cut_into_grains(Range range);
 
   std::int64_t batch_;
   std::int64_t grain_;
+  std::int64_t smallest_batch_;
   int rank_;
   int ranks_;
   State state_;

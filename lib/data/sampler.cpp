@@ -46,7 +46,10 @@ class SamplerState : public BatchSampler {
     }
   }
 
-  void restored() override { publish(0); }
+  void restored() override {
+    BatchSampler::restored();
+    publish(0);
+  }
   [[nodiscard]] const std::shared_ptr<SamplerProgress>& progress() const { return progress_; }
 
  private:
@@ -75,8 +78,8 @@ std::shared_ptr<SamplerState> make_sampler(const std::shared_ptr<TeamState>& own
   });
   team.agreement().require_same(
       "the sampler's options",
-      fmt::format("samples={} batch={} grain={} shuffle={} seed={}", options.samples, options.batch,
-                  options.grain, options.shuffle, options.seed),
+      fmt::format("samples={} batch={} grain={} shuffle={} seed={} drop_last={}", options.samples,
+                  options.batch, options.grain, options.shuffle, options.seed, options.drop_last),
       "Every rank passes the size of the whole data set, the global batch and the same seed.");
   SamplerCheck::watch(team, sampler->progress());
   return sampler;

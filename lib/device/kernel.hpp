@@ -8,7 +8,7 @@
 //   each(count, action)            action(i), in any order
 //   rows(count, action)            action(i, threads), with a smaller group for each i
 //   sum(count, term, array)        the sum of term(array[i]) in f64, in an order fixed by `count`
-//   reduce(count, zero, op, term)  the same for term(i), and an `op` whose order does not matter
+//   reduce(count, zero, op, term)  the same for term(i) and any `op`, in an order fixed by `count`
 //   prefetch(count, array)         a hint that those elements are needed soon
 //   leads()                        true for one member
 //

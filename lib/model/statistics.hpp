@@ -31,6 +31,7 @@ struct StepStatistics {
 
 /// What lasts from step to step.
 struct StepHistory {
+  std::int64_t steps = 0;
   std::int64_t skipped = 0;
   std::int64_t skipped_in_a_row = 0;
   std::int64_t good_at_this_scale = 0;

@@ -8,11 +8,34 @@
 namespace lockstep::detail::inline optimizer {
 namespace {
 
-void check_rule(const Hyperparameters& rule) {
-  check_rate(rule.lr);
-  require_not_negative(rule.eps, "eps");
-  require_not_negative(rule.weight_decay, "weight_decay");
-  AllRules::check(rule);
+void check_options(const OptimizerOptions& options) {
+  require_known(options.shard, Sharding::on, "choice of sharding");
+  check_clip(options.clip);
+  require_fraction(options.ema, "the decay ema");
+  require(options.skip_above >= 0, "skip_above must not be negative, but is {}",
+          options.skip_above);
+}
+
+/// Checkpoints have a slot's name as it is, beside the library's own slots.
+void check_custom_rule(const CustomRule& rule) {
+  require(rule.update != nullptr, "a custom rule needs its update function");
+  const auto is_plain = [](char c) {
+    return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+  };
+  for (const std::string& slot : rule.slots) {
+    check_name(slot);
+    require(std::ranges::all_of(slot, is_plain),
+            "a slot's name is made of letters, digits and underscores, unlike \"{}\"", slot);
+    require(slot != step_slot && slot != master_slot && slot != average_slot,
+            "the library has a slot \"{}\" itself. Choose another name.", slot);
+    require(std::ranges::count(rule.slots, slot) == 1, "the slot \"{}\" is listed twice", slot);
+  }
+}
+
+std::vector<std::string> slot_names(const RuleState& rule) {
+  if (rule.settings.rule == callers_rule) return rule.custom.slots;
+  const std::span<const char* const> names = AllRules::slots(rule.settings);
+  return {names.begin(), names.end()};
 }
 
 std::vector<int> assign_groups(const Model& model, const std::vector<Group>& groups) {
@@ -42,6 +65,12 @@ std::vector<int> assign_groups(const Model& model, const std::vector<Group>& gro
 }
 
 void check_table(const Hyperparameters& rule, std::string_view name) {
+  if (rule.rule == callers_rule) {
+    fail(ErrorCode::unsupported,
+         "the table \"{}\" and a custom rule do not compose, since that takes dense gradients. "
+         "Give the table a group of its own.",
+         name);
+  }
   const bool suits = AllRules::suits_tables(rule);
   if (suits && rule.weight_decay == 0) return;
   fail(ErrorCode::unsupported,
@@ -53,30 +82,55 @@ void check_table(const Hyperparameters& rule, std::string_view name) {
 }  // namespace
 
 Groups::Groups(const Model& model, const std::vector<Group>& groups,
-               const OptimizerOptions& options) {
-  Agreement& agreement = model.team.agreement();
-  std::vector<std::string> descriptions;
-  agreement.agree([&] {
-    require_known(options.shard, Sharding::on, "choice of sharding");
-    require(options.clip >= 0, "clip must not be negative, but is {}", options.clip);
+               const OptimizerOptions& options)
+    : first_table_(groups.size()) {
+  model.team.agreement().agree([&] {
+    check_options(options);
     require(!groups.empty(), "an optimizer needs at least one group");
     for (const Group& group : groups) {
-      check_rule(rules.emplace_back(*Access::state(group.rule)));
-      descriptions.push_back(
-          fmt::format("{} at lr {}", AllRules::describe(rules.back()), rules.back().lr));
+      const RuleState& rule = *Access::state(group.rule);
+      if (rule.settings.rule == callers_rule) check_custom_rule(rule.custom);
+      rules.push_back(rule.settings);
+      custom.push_back(rule.custom);
+      slots_.push_back(slot_names(rule));
     }
     group_of = assign_groups(model, groups);
-    for (TensorId id = 0; id < model.storage.size(); ++id) {
+    for (TensorId id = model.storage.size() - 1; id >= 0; --id) {
       if (model.storage[id].spec->kind == TensorKind::table)
-        check_table(rule_of(id), model.name(id));
+        first_table_[group_of[id]] = model.name(id);
     }
+    for (int group = 0; group < std::ssize(rules); ++group) check(group, rules[group]);
   });
+  require_same(model.team.agreement(), model, options);
+}
 
+void Groups::check(int group, const Hyperparameters& rule) const {
+  require_not_negative(rule.lr, "the learning rate lr");
+  require_not_negative(rule.eps, "eps");
+  require_not_negative(rule.weight_decay, "weight_decay");
+  if (rule.rule != callers_rule) AllRules::check(rule);
+  if (!first_table_[group].empty()) check_table(rule, first_table_[group]);
+}
+
+void Groups::require_same(Agreement& agreement, const Model& model,
+                          const OptimizerOptions& options) const {
   constexpr std::string_view remedy = "Every rank must make the same optimizer.";
   static constexpr std::array shardings = {"automatic", "off", "on"};
   agreement.require_same("the optimizer's option shard", shardings[static_cast<int>(options.shard)],
                          remedy);
-  agreement.require_same("the optimizer's option clip", fmt::format("{}", options.clip), remedy);
+  for (const auto& [name, value] : {std::pair{"clip", options.clip},
+                                    {"ema", options.ema},
+                                    {"skip_above", options.skip_above}}) {
+    agreement.require_same(fmt::format("the optimizer's option {}", name), fmt::to_string(value),
+                           remedy);
+  }
+  std::vector<std::string> descriptions;
+  for (std::size_t group = 0; group < rules.size(); ++group) {
+    std::string& text = descriptions.emplace_back(
+        fmt::format("{} at lr {}", describe_rule(rules[group]), rules[group].lr));
+    if (!custom[group].slots.empty())
+      text += fmt::format(" with the slots {}", fmt::join(custom[group].slots, ", "));
+  }
   agreement.require_same("the optimizer's rules",
                          fmt::format("{}", fmt::join(descriptions, " and ")), remedy);
   const std::vector<std::uint64_t> numbers(group_of.begin(), group_of.end());
@@ -86,30 +140,11 @@ Groups::Groups(const Model& model, const std::vector<Group>& groups,
   }
 }
 
-std::vector<Groups::Settings> Groups::settings() const {
-  std::vector<Settings> rows;
-  rows.reserve(rules.size());
-  for (const Hyperparameters& rule : rules) {
-    rows.push_back({rule.beta1, rule.beta2, rule.eps, rule.weight_decay, rule.decoupled ? 1.0 : 0.0,
-                    rule.nesterov ? 1.0 : 0.0});
-  }
-  return rows;
+std::string describe_rule(const Hyperparameters& rule) {
+  return rule.rule == callers_rule ? fmt::format("CustomRule(weight_decay {})", rule.weight_decay)
+                                   : AllRules::describe(rule);
 }
 
-void Groups::warn_of_changes(const void* saved) const {
-  const std::vector<Settings> rows = settings();
-  for (std::size_t group = 0; group < rows.size(); ++group) {
-    Settings row;
-    std::memcpy(row.data(), advance(saved, group * sizeof row), sizeof row);
-    if (row == rows[group]) continue;
-    Hyperparameters before = rules[group];
-    before.beta1 = row[0], before.beta2 = row[1], before.eps = row[2], before.weight_decay = row[3];
-    before.decoupled = row[4] != 0, before.nesterov = row[5] != 0;
-    warn(fmt::format("the optimizer's group {} was saved as {}, and goes on as {}", group,
-                     AllRules::describe(before), AllRules::describe(rules[group])));
-  }
-}
-
-void check_rate(double lr) { require_not_negative(lr, "the learning rate lr"); }
+void check_clip(double clip) { require(clip >= 0, "clip must not be negative, but is {}", clip); }
 
 }  // namespace lockstep::detail::inline optimizer

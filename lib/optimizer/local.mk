@@ -1,10 +1,32 @@
 library_sources += \
+  lib/optimizer/attachment.cpp \
+  lib/optimizer/attachment.hpp \
+  lib/optimizer/average.hpp \
+  lib/optimizer/average_kernels.hpp \
+  lib/optimizer/custom/custom_update.cpp \
+  lib/optimizer/custom/custom_update.hpp \
+  lib/optimizer/custom/owners.cpp \
+  lib/optimizer/custom/owners.hpp \
   lib/optimizer/groups.cpp \
   lib/optimizer/groups.hpp \
   lib/optimizer/late_reads.hpp \
+  lib/optimizer/lbfgs/history.cpp \
+  lib/optimizer/lbfgs/history.hpp \
+  lib/optimizer/lbfgs/lbfgs.cpp \
+  lib/optimizer/lbfgs/lbfgs_state.cpp \
+  lib/optimizer/lbfgs/lbfgs_state.hpp \
+  lib/optimizer/lbfgs/line_search.cpp \
+  lib/optimizer/lbfgs/line_search.hpp \
+  lib/optimizer/lbfgs/vector_kernels.hpp \
+  lib/optimizer/lbfgs/vector_space.cpp \
+  lib/optimizer/lbfgs/vector_space.hpp \
   lib/optimizer/optimizer.cpp \
   lib/optimizer/optimizer_state.cpp \
   lib/optimizer/optimizer_state.hpp \
+  lib/optimizer/plateau.cpp \
+  lib/optimizer/plateau.hpp \
+  lib/optimizer/rate_curve.cpp \
+  lib/optimizer/rate_curve.hpp \
   lib/optimizer/rules/adagrad.hpp \
   lib/optimizer/rules/adam.hpp \
   lib/optimizer/rules/all.hpp \
@@ -14,4 +36,11 @@ library_sources += \
   lib/optimizer/rules/sgd.hpp \
   lib/optimizer/shard.cpp \
   lib/optimizer/shard.hpp \
-  lib/optimizer/update_kernels.hpp
+  lib/optimizer/slots.cpp \
+  lib/optimizer/take_gradient_kernels.hpp \
+  lib/optimizer/tensor_states.hpp \
+  lib/optimizer/tuning.cpp \
+  lib/optimizer/tuning.hpp \
+  lib/optimizer/update_kernels.hpp \
+  lib/optimizer/whole_array.cpp \
+  lib/optimizer/whole_array.hpp

@@ -1,30 +1,23 @@
 #include "optimizer/optimizer_state.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include "base/hash.hpp"
+#include "base/access.hpp"
+#include "base/floating_point.hpp"
+#include "optimizer/attachment.hpp"
+#include "optimizer/custom/owners.hpp"
 
 namespace lockstep::detail::inline optimizer {
 namespace {
 
-const Model& enter_construction(ReplicaState& replica) {
-  const Model& model = replica.model();
-  model.team.collectives().enter(fmt::format("making an Optimizer for replica {}", model.number));
-  model.team.agreement().agree([&] {
-    if (replica.masters() == nullptr) return;
-    fail(ErrorCode::invalid_state,
-         "the replica already has an optimizer. Give one optimizer several groups instead.");
-  });
-  return model;
-}
-
 /// Returns whether the optimizer is sharded. This comes before its state is allocated, since
 /// sharding frees some of the reduction's memory.
-bool arrange_reduction(Pipeline& pipeline, Sharding wanted) {
+bool arrange_reduction(const Model& model, Pipeline& pipeline, const Groups& groups,
+                       Sharding wanted) {
   Reducers& reducers = pipeline.reducers();
-  reducers.set_sharded(wanted == Sharding::automatic ? reducers.favour_sharding()
-                                                     : wanted == Sharding::on);
+  const bool is_faster =
+      reducers.favour_sharding() || (groups.any_custom() && model.team.size() > 1);
+  reducers.set_sharded(wanted == Sharding::automatic ? is_faster : wanted == Sharding::on);
   pipeline.expect_updates();
   return reducers.sharded();
 }
@@ -34,68 +27,59 @@ bool arrange_reduction(Pipeline& pipeline, Sharding wanted) {
 OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
                                const std::vector<Group>& groups, const OptimizerOptions& options)
     : replica_(std::move(replica)),
-      model_(enter_construction(*replica_)),
+      model_(enter_construction(*replica_, "making an Optimizer")),
       groups_(model_, groups, options),
-      max_norm_(options.clip),
-      sharded_(arrange_reduction(replica_->pipeline(), options.shard)),
-      shard_(model_, groups_, sharded_),
-      saved_settings_(groups_.settings()) {
-  std::vector<TensorState> states;
-  states.reserve(model_.storage.size());
-  for (TensorId id = 0; id < model_.storage.size(); ++id) {
-    states.push_back({.group = groups_.group_of[id], .lazy = !model_.storage[id].spec->dense()});
-  }
-  for (const Hyperparameters& rule : groups_.rules) rates_.push_back(rule.lr);
+      decay_(options.ema),
+      sharded_(arrange_reduction(model_, replica_->pipeline(), groups_, options.shard)),
+      owners_(sharded_ ? deal_out_tensors(model_, groups_) : std::vector<int>()),
+      shard_(model_, groups_, keeper(), decay_ > 0),
+      tuning_(model_, groups_, options),
+      states_(model_, groups_) {
   if (sharded_) distribution_.emplace(model_);
+  if (groups_.any_custom()) custom_.emplace(model_, groups_, shard_, owners_);
   model_.team.agreement().agree([&] {
-    rules_ = {model_.device(), groups_.rules, "bookkeeping"};
-    states_ = {model_.device(), states, "bookkeeping"};
+    const auto has_master = [&](TensorId id) {
+      return is_16_bit_float(model_.storage[id].spec->type);
+    };
+    mastered_ = {model_.device(), shard_.pieces(has_master), "bookkeeping"};
+    if (decay_ > 0) average_.emplace(model_, groups_, shard_, states_.data());
     late_reads_.emplace(model_);
     align_masters(MasterFlow::from_values);
   });
   replica_->set_masters(this);
+  replica_->judge().set_norm_limit(options.skip_above);
 }
 
-OptimizerState::~OptimizerState() { replica_->set_masters(nullptr); }
-
-void OptimizerState::check_group(int group) const {
-  require(group >= 0 && group < std::ssize(rates_), "there is no group {}: the optimizer has {}",
-          group, rates_.size());
+OptimizerState::~OptimizerState() {
+  replica_->set_masters(nullptr);
+  replica_->judge().set_norm_limit(0);
 }
 
-double OptimizerState::rate(int group) const {
-  check_group(group);
-  return rates_[group];
-}
-
-void OptimizerState::set_rate(std::optional<int> group, double lr) {
-  check_rate(lr);
-  if (group) check_group(*group);
-  const int count = group ? 1 : static_cast<int>(rates_.size());
-  std::fill_n(rates_.begin() + group.value_or(0), count, lr);
-  write_rates(group.value_or(0), count);
-}
-
-void OptimizerState::write_rates(int first, int count) {
-  for (int group = first; group < first + count; ++group) groups_.rules[group].lr = rates_[group];
-  model_.kernels().write(rules_.data() + first, &groups_.rules[first],
-                         count * std::int64_t{sizeof(Hyperparameters)}, stream());
+Shard::Keeper OptimizerState::keeper() const {
+  if (!sharded_) return {};
+  return [this](const Block& block) {
+    return owners_[block.tensor] == any_owner ? block.owner : owners_[block.tensor];
+  };
 }
 
 std::string OptimizerState::describe_call(std::string_view name) const {
-  constexpr std::size_t max_shown = 4;
-  if (rates_.size() <= max_shown) {
-    return fmt::format("{}({}, lr {})", name, model_.title(), fmt::join(rates_, " and "));
+  return fmt::format("{}({}, {})", name, model_.title(), tuning_.describe());
+}
+
+void OptimizerState::require_steppable() const {
+  require_trained_values("optimizer.step");
+  if (custom_ && model_.device().capturing(stream())) {
+    fail(ErrorCode::unsupported,
+         "a step with a custom rule cannot be captured in a graph, since it waits for the stream");
   }
-  return fmt::format("{}({}, lr hashed to {:x})", name, model_.title(),
-                     hash_text(bytes_of<double>(rates_)));
 }
 
 // A whole step. Each stage hands the next a plain value, and none calls back.
 void OptimizerState::step() {
   const Tracer::Span span(model_.team.tracer(), "step");
   const std::string call = describe_call("optimizer.step");
-  if (replica_->finished()) return step_after_finish(call);
+  require_steppable();
+  if (replica_->finished()) return step_after_verdict(call);
   replica_->start_step(call);
 
   const Contribution own = replica_->grains().accumulate();
@@ -108,11 +92,16 @@ void OptimizerState::step() {
   replica_->end_step();
 }
 
-// `Replica::finish` has run the first three stages, and has counted the step.
-void OptimizerState::step_after_finish(const std::string& call) {
-  const Reduced reduced = replica_->take_back(call + " after finish");
+// `Replica::finish` or `assess` has run the first three stages, and has counted the step.
+void OptimizerState::step_after_verdict(const std::string& call) {
+  const Reduced reduced = replica_->take_reduced(call);
   update(reduced, replica_->judge().latest());
   distribute();
+}
+
+void OptimizerState::skip() {
+  replica_->discard(describe_call("optimizer.skip"));
+  count_step();
 }
 
 void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
@@ -120,29 +109,20 @@ void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
   const Tracer::StreamSpan span(model_.team.tracer(), "update", stream());
   const PrepareUpdate prepare{.states = states_.data(),
                               .tensors = states_.size(),
-                              .groups = rules_.data(),
+                              .groups = tuning_.rules_on_device(),
+                              .common = tuning_.common_on_device(),
                               .verdict = verdict.verdict,
                               .used = verdict.used,
-                              .max_norm = max_norm_,
+                              .blend = average_ ? add_by_default(1, -decay_) : 0,
                               .unscaled = reduced.state.unscaled};
   model_.kernels().launch(prepare, jobs_for(prepare.tensors, PrepareUpdate::tensors_a_job),
                           stream());
   for (const Shard::Run& run : shard_.runs()) update_blocks(run, reduced.sums);
-  if (sharded_ && !reduced.state.others_cleared) {
-    model_.launch_on_blocks(ClearGradients{model_.blocks.data(), reduced.sums, model_.team.rank()},
-                            stream());
-  }
-  for (const TableSum& table : reduced.tables->all()) {
-    const Rows rows = table.rows();
-    const UpdateRows update{shard_.table(table.id()),
-                            table.merged(),
-                            states_.data(),
-                            rows.indices,
-                            rows.count,
-                            model_.storage[table.id()].spec->width()};
-    model_.kernels().launch(update, jobs_for(rows.count, rows_a_job), stream());
-  }
-  reduced.tables->clear();
+  if (sharded_) clear_others_gradients(model_, reduced);
+  if (average_) average_->before_update();
+  update_tables(*reduced.tables);
+  update_custom(reduced, verdict);
+  if (average_) average_->after_update();
 }
 
 void OptimizerState::update_blocks(const Shard::Run& run, const Sums& sums) {
@@ -168,8 +148,36 @@ void OptimizerState::update_blocks(const Shard::Run& run, const Sums& sums) {
       });
 }
 
+void OptimizerState::update_tables(Tables& tables) {
+  for (const TableSum& table : tables.all()) {
+    const Rows rows = table.rows();
+    const UpdateRows update{shard_.table(table.id()),
+                            table.merged(),
+                            states_.data(),
+                            rows.indices,
+                            rows.count,
+                            model_.storage[table.id()].spec->width()};
+    model_.kernels().launch(update, jobs_for(rows.count, rows_a_job), stream());
+  }
+  tables.clear();
+}
+
+void OptimizerState::update_custom(const Reduced& reduced, DeviceVerdict verdict) {
+  if (!custom_) return;
+  custom_->take_gradients(reduced, verdict, tuning_);
+  const std::span<const TensorState> fetched = states_.fetch();
+  // The caller's rule may ask for something that fetches them again.
+  const std::vector<TensorState> states(fetched.begin(), fetched.end());
+  custom_->apply(states, tuning_);
+  custom_->publish(states, distribution_ ? distribution_->mirrors() : Mirrors());
+}
+
 void OptimizerState::distribute() {
   if (distribution_) distribution_->distribute();
+  count_step();
+}
+
+void OptimizerState::count_step() {
   if (!model_.device().capturing(stream())) ++steps_;
   replica_->updated();
 }
@@ -179,79 +187,38 @@ void OptimizerState::replayed() {
     fail(ErrorCode::invalid_state, "replayed belongs after a graph's launch, not in its capture");
   }
   model_.team.collectives().require_no_open_step("replayed");
+  if (using_average()) {
+    // The graph has trained the average already.
+    const Error error(ErrorCode::invalid_state,
+                      "a graph took a step while the replica held the average. Call "
+                      "use_average(false) before the launch.");
+    model_.team.monitor().give_up(error);
+    throw Error(error);
+  }
   replica_->count_replay(describe_call("optimizer.replayed"));
   ++steps_;
   replica_->end_step();
 }
 
-void OptimizerState::align_masters(MasterFlow flow) {
-  const DeviceArray<Piece>& pieces = shard_.mastered();
-  model_.kernels().launch(AlignMasters{pieces.data(), flow}, pieces.size(), stream());
+double OptimizerState::scheduled_rate(int group) {
+  const double lr = tuning_.rule(group).lr;
+  const std::int64_t done = updates();
+  const DefaultArithmetic scope;
+  return tuning_.schedule().rate(lr, done);
 }
 
-// Ranks whose values differed may have kept different masters, and would then drift apart.
-void OptimizerState::broadcast(int root) {
-  const std::vector<Range> masters = shard_.replicated_masters(root);
-  if (masters.empty()) return;
-  model_.team.collectives().run(
-      "the broadcast of masters", model_.device().space(), stream(),
-      [&](Stream on) { return model_.team.transport().broadcast(masters, on); });
-}
-
-void OptimizerState::restore_values() {
-  align_masters(MasterFlow::to_values);
-  const auto has_master = [&](TensorId id) {
-    return is_16_bit_float(model_.storage[id].spec->type);
-  };
-  if (distribution_ && std::ranges::any_of(model_.storage.parameters(), has_master)) {
-    distribution_->allgather_all();
-  }
-}
-
-void OptimizerState::substitute(TensorId id, SavedArray& array) const {
-  if (is_16_bit_float(array.type)) shard_.describe(id, Shard::master, array);
-}
-
-std::vector<SavedArray> OptimizerState::arrays() {
-  late_reads_->fence();  // A restore may follow.
-  const auto groups = std::ssize(rates_);
-  std::vector<SavedArray> arrays = {
-      {.group = "schedule", .name = "steps", .type = i64, .extents = {{0, 1, &steps_}}},
-      {.group = "schedule",
-       .name = "lr",
-       .type = f64,
-       .shape = {groups},
-       .extents = {{0, groups, rates_.data()}}}};
-  constexpr std::int64_t columns = std::tuple_size_v<Groups::Settings>;
-  arrays.push_back({.group = "hyperparameters",
-                    .name = "groups",
-                    .type = f64,
-                    .shape = {groups, columns},
-                    .extents = {{0, groups * columns, saved_settings_.data()}},
-                    .optional = true,
-                    .vet = [this](const void* saved) { groups_.warn_of_changes(saved); }});
-  for (TensorId id = 0; id < model_.storage.size(); ++id) {
-    const TensorSpec& spec = *model_.storage[id].spec;
-    if (!spec.trained()) continue;
-    arrays.push_back({.group = "optimizer",
-                      .name = spec.name,
-                      .slot = "step",
-                      .type = i64,
-                      .extents = {{0, 1, &states_.data()[id].step}}});
-    int array = Shard::first_slot;
-    for (const char* slot : AllRules::slots(groups_.rule_of(id))) {
-      arrays.push_back(
-          {.group = "optimizer", .name = spec.name, .slot = slot, .shape = spec.shape});
-      shard_.describe(id, array++, arrays.back());
-      arrays.back().late = &*late_reads_;
-    }
-  }
-  return arrays;
-}
-
-void OptimizerState::restored() {
-  std::ranges::copy(groups_.settings(), saved_settings_.begin());
-  write_rates(0, static_cast<int>(rates_.size()));
+bool OptimizerState::reduce_on_plateau(double score, Sized<PlateauOptions> given) {
+  model_.team.collectives().enter(fmt::format("reduce_on_plateau(replica {})", model_.number));
+  Agreement& agreement = model_.team.agreement();
+  PlateauOptions options;
+  agreement.agree([&] { Plateau::check(options = unpack(given)); });
+  agreement.require_same(
+      "the arguments of reduce_on_plateau",
+      fmt::format("score {}, factor {}, patience {}, threshold {}, cooldown {}, min_lr {}", score,
+                  options.factor, options.patience, options.threshold, options.cooldown,
+                  options.min_lr),
+      "Every rank must pass the same, so sum the score over the ranks first.");
+  return plateau_.reached(score, options) && tuning_.reduce_rates(options.factor, options.min_lr);
 }
 
 }  // namespace lockstep::detail::inline optimizer

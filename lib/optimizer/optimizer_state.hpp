@@ -1,9 +1,13 @@
-// What stands behind an `Optimizer`.
+// What stands behind an `Optimizer`. optimizer_state.cpp has its step, and slots.cpp the ways in
+// and out of its state.
 #pragma once
 
+#include "optimizer/average.hpp"
+#include "optimizer/custom/custom_update.hpp"
 #include "optimizer/late_reads.hpp"
-#include "optimizer/shard.hpp"
-#include "reduce/distribution.hpp"
+#include "optimizer/plateau.hpp"
+#include "optimizer/tensor_states.hpp"
+#include "optimizer/whole_array.hpp"
 #include "step/replica_state.hpp"
 
 namespace lockstep::detail::inline optimizer {
@@ -16,15 +20,25 @@ class OptimizerState final : public Saveable, private Masters {
   ~OptimizerState() override;
 
   void step();
+  void skip();
   void replayed();
   [[nodiscard]] std::int64_t steps() const { return steps_; }
+  [[nodiscard]] std::int64_t updates() { return states_.fetch().front().run.updates; }
   [[nodiscard]] bool sharded() const { return sharded_; }
-  [[nodiscard]] double rate(int group) const;
-  /// Of every group, if `group` is empty.
-  void set_rate(std::optional<int> group, double lr);
+  [[nodiscard]] Tuning& tuning() { return tuning_; }
+  [[nodiscard]] double scheduled_rate(int group);
+  bool reduce_on_plateau(double score, Sized<PlateauOptions> given);
+
+  void use_average(bool use);
+  [[nodiscard]] bool using_average() const { return average_ && average_->swapped(); }
+  [[nodiscard]] std::vector<std::string> slot_names(TensorId id) const;
+  void read_slot(TensorId id, const std::string& name, void* to, std::int64_t count, DType type);
+  void write_slot(TensorId id, const std::string& name, const CallersArray& from);
+  void set_steps(std::int64_t steps);
 
   std::vector<SavedArray> arrays() override;
   [[nodiscard]] Stream stream() const override { return model_.stream(); }
+  void check_before_save() override;
   void restored() override;
 
  private:
@@ -33,31 +47,49 @@ class OptimizerState final : public Saveable, private Masters {
   void restore_values() override;
   void substitute(TensorId id, SavedArray& array) const override;
 
-  void check_group(int group) const;
+  [[nodiscard]] Shard::Keeper keeper() const;
   void align_masters(MasterFlow flow);
-  /// Sends the rates of `count` groups from `first` on to the device.
-  void write_rates(int first, int count);
+  /// Collective. Rounds the masters to the values, and gives those to every rank.
+  void spread_masters();
+  /// Refuses `call` while the replica holds the average.
+  void require_trained_values(std::string_view call) const;
+
   /// What must match on all ranks in a step.
   [[nodiscard]] std::string describe_call(std::string_view name) const;
-  void step_after_finish(const std::string& call);
+  void require_steppable() const;
+  void step_after_verdict(const std::string& call);
   /// Updates this rank's blocks and the tables, and leaves every gradient zero.
   void update(const Reduced& reduced, DeviceVerdict verdict);
   void update_blocks(const Shard::Run& run, const Sums& sums);
+  void update_tables(Tables& tables);
+  void update_custom(const Reduced& reduced, DeviceVerdict verdict);
   void distribute();
+  void count_step();
+
+  /// All of a tensor's slots, as a checkpoint would have them, with its master first if it has one.
+  [[nodiscard]] std::vector<SavedArray> slots(TensorId id) const;
+  /// Collective. Starts `call` on a slot, for which the caller has an array of that size and type.
+  SavedArray enter_slot_call(std::string_view call, TensorId id, const std::string& name,
+                             const CallersArray& given);
 
   std::shared_ptr<ReplicaState> replica_;
   const Model& model_;
-  Groups groups_;
-  const double max_norm_;
+  const Groups groups_;
+  const double decay_;  ///< Of the average, or 0.
   const bool sharded_;
+  /// If sharded, the rank that updates each tensor with a custom rule.
+  const std::vector<int> owners_;
   Shard shard_;
+  Tuning tuning_;
+  TensorStates states_;
+  DeviceArray<Piece> mastered_;
   std::optional<LateReads> late_reads_;
-  DeviceArray<Hyperparameters> rules_;
-  DeviceArray<TensorState> states_;
+  std::optional<Average> average_;
+  std::optional<CustomUpdate> custom_;
   std::optional<ValueDistribution> distribution_;  ///< If sharded.
-  std::vector<double> rates_;
-  std::vector<Groups::Settings> saved_settings_;  ///< For the record: a restore changes none.
+  Plateau plateau_;
   std::int64_t steps_ = 0;
+  bool restored_without_progress_ = false, restored_without_average_ = false;
 };
 
 }  // namespace lockstep::detail::inline optimizer

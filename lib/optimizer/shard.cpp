@@ -1,25 +1,29 @@
 #include "optimizer/shard.hpp"
 
-#include "base/text.hpp"
+#include "optimizer/attachment.hpp"
 
 namespace lockstep::detail::inline optimizer {
 
-Shard::Shard(const Model& model, const Groups& groups, bool sharded)
-    : model_(model), sharded_(sharded), spans_(model.storage.size()) {
-  find_spans();
-  const std::int64_t bytes = lay_out(groups);
+Shard::Shard(const Model& model, const Groups& groups, const Keeper& keeper, bool averages)
+    : model_(model), sharded_(keeper != nullptr), spans_(model.storage.size()) {
+  find_spans(keeper);
+  const std::int64_t bytes = lay_out(groups, averages);
   Agreement& agreement = model.team.agreement();
-  agreement.agree([&] { require_room(bytes); });
+  agreement.agree([&] {
+    require_room(model, bytes,
+                 "Plain SGD keeps none, and sharding divides that of dense parameters among the "
+                 "ranks.");
+  });
   agreement.agree([&] {
     memory_ = model.device().allocate(bytes, "optimizer state");
-    cut_pieces(groups);
+    cut_blocks(groups);
   });
 }
 
-void Shard::find_spans() {
+void Shard::find_spans(const Keeper& keeper) {
   const std::vector<Block>& blocks = model_.layout.blocks();
   for (std::int64_t index = 0; index < std::ssize(blocks); ++index) {
-    if (sharded_ && blocks[index].owner != model_.team.rank()) continue;
+    if (sharded_ && keeper(blocks[index]) != model_.team.rank()) continue;
     std::vector<Span>& spans = spans_[blocks[index].tensor];
     const std::int64_t first = blocks[index].first;
     if (spans.empty() || spans.back().first + spans.back().count != first)
@@ -32,7 +36,7 @@ void Shard::find_spans() {
   }
 }
 
-std::int64_t Shard::lay_out(const Groups& groups) {
+std::int64_t Shard::lay_out(const Groups& groups, bool averages) {
   std::int64_t end = 0;
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     const DType type = model_.storage[id].spec->type;
@@ -44,22 +48,11 @@ std::int64_t Shard::lay_out(const Groups& groups) {
         end = span.offsets.back() + bytes;
       };
       is_16_bit_float(type) ? place() : span.offsets.push_back(-1);
-      for (std::size_t slot = 0; slot < AllRules::slots(groups.rule_of(id)).size(); ++slot) place();
+      averages ? place() : span.offsets.push_back(-1);
+      for (std::size_t slot = 0; slot < groups.slots_of(id).size(); ++slot) place();
     }
   }
   return end;
-}
-
-// The host would hand out more memory than it has, and kill the job once training had touched it.
-void Shard::require_room(std::int64_t bytes) const {
-  Device& device = model_.device();
-  const int sharers = device.space() == Space::host ? model_.team.topology().node.size() : 1;
-  const std::int64_t room = device.free_bytes() / sharers;
-  if (bytes <= room) return;
-  fail(ErrorCode::out_of_memory,
-       "the optimizer state needs {} on this rank, and {} is free. Plain SGD keeps none, and "
-       "sharding divides that of dense parameters among the ranks.",
-       describe_bytes(bytes), describe_bytes(room));
 }
 
 void Shard::sort_into_runs(const Groups& groups) {
@@ -77,38 +70,52 @@ void Shard::sort_into_runs(const Groups& groups) {
   }
 }
 
-void Shard::cut_pieces(const Groups& groups) {
-  std::vector<Piece> mastered;
-  for (TensorId id = 0; id < model_.storage.size(); ++id) {
-    const TensorSpec& spec = *model_.storage[id].spec;
-    const bool has_master = is_16_bit_float(spec.type);
-    if (!spec.dense() && !has_master) continue;
-    for (const Span& span : spans_[id]) {
-      for (std::int64_t skip = 0; skip < span.count; skip += block_elements) {
-        const Piece piece = piece_of(id, span, skip, std::min(block_elements, span.count - skip));
-        if (spec.dense()) blocks_.push_back({piece, model_.layout.block_at(id, span.first + skip)});
-        if (has_master) mastered.push_back(piece);
-      }
-    }
+void Shard::cut_blocks(const Groups& groups) {
+  const auto is_fused = [&](TensorId id) {
+    return model_.storage[id].spec->dense() && !groups.is_custom(id);
+  };
+  for (const Piece& piece : pieces(is_fused)) {
+    const std::int64_t first =
+        (advance(piece.values, 0) - advance(model_.storage[piece.tensor].values, 0)) /
+        size_of(piece.type);
+    blocks_.push_back({piece, model_.layout.block_at(piece.tensor, first)});
   }
   sort_into_runs(groups);
   device_blocks_ = {model_.device(), blocks_, "bookkeeping"};
-  mastered_ = {model_.device(), mastered, "bookkeeping"};
+}
+
+std::vector<Piece> Shard::pieces(const std::function<bool(TensorId)>& wanted) const {
+  std::vector<Piece> result;
+  for (TensorId id = 0; id < model_.storage.size(); ++id) {
+    if (!wanted(id)) continue;
+    for (const Span& span : spans_[id]) {
+      for (std::int64_t skip = 0; skip < span.count; skip += block_elements)
+        result.push_back(piece_of(id, span, skip, std::min(block_elements, span.count - skip)));
+    }
+  }
+  return result;
+}
+
+void* Shard::locate(TensorId id, const Span& span, std::size_t array) const {
+  if (array < span.offsets.size() && span.offsets[array] >= 0)
+    return memory_.get() + span.offsets[array];
+  const Stored& tensor = model_.storage[id];
+  return array == master ? advance(tensor.values, span.first * size_of(tensor.spec->type))
+                         : nullptr;
 }
 
 Piece Shard::piece_of(TensorId id, const Span& span, std::int64_t skip, std::int64_t count) const {
   const Stored& tensor = model_.storage[id];
   const DType type = tensor.spec->type;
-  const std::int64_t wide = size_of(wide_type(type));
-  const auto state = [&](std::size_t array) {
-    return memory_.get() + span.offsets[array] + (skip * wide);
+  const auto state = [&](std::size_t array) -> void* {
+    void* const start = locate(id, span, array);
+    return start == nullptr ? nullptr : advance(start, skip * size_of(wide_type(type)));
   };
   std::array<void*, AllRules::max_slots> slots{};
-  for (std::size_t array = first_slot; array < span.offsets.size(); ++array)
-    slots[array - first_slot] = state(array);
-  void* const values = advance(tensor.values, (span.first + skip) * size_of(type));
-  return {.values = values,
-          .master = is_16_bit_float(type) ? state(master) : values,
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) slots[slot] = state(first_slot + slot);
+  return {.values = advance(tensor.values, (span.first + skip) * size_of(type)),
+          .master = state(master),
+          .average = state(average),
           .slots = slots,
           .count = count,
           .tensor = id,
@@ -133,9 +140,8 @@ void Shard::describe(TensorId id, int array, SavedArray& saved) const {
   saved.type = wide_type(tensor.spec->type);
   saved.distribution = divided ? Distribution::sharded : Distribution::replicated;
   saved.extents.clear();
-  for (const Span& span : spans_[id]) {
-    saved.extents.push_back({span.first, span.count, memory_.get() + span.offsets[array]});
-  }
+  for (const Span& span : spans_[id])
+    saved.extents.push_back({span.first, span.count, locate(id, span, array)});
   if (!divided && saved.extents.empty()) saved.extents.emplace_back();
 }
 

@@ -6,12 +6,14 @@
 
 namespace lockstep::detail::inline optimizer {
 
-/// The masters and slots that this rank keeps: those of the blocks that it owns if the optimizer
-/// is sharded, otherwise all. Tables are whole on every rank.
+/// The masters, averages and slots that this rank keeps. Tables are whole on every rank.
 class Shard {
  public:
+  /// The rank that keeps the state of a block. It is empty if every rank keeps all.
+  using Keeper = std::function<int(const Block&)>;
+
   /// Collective. Refuses state that does not fit the device.
-  Shard(const Model& model, const Groups& groups, bool sharded);
+  Shard(const Model& model, const Groups& groups, const Keeper& keeper, bool averages);
 
   /// Consecutive `blocks` that one kernel can update, since they have the same rule and types.
   struct Run {
@@ -20,11 +22,12 @@ class Shard {
   };
 
   [[nodiscard]] const std::vector<Run>& runs() const { return runs_; }
-  /// One for each block. Each run has its last first, since the norm has left those in cache.
+  /// One for each block that a rule of the library's updates. Each run has its last first, since
+  /// the norm has left those in cache.
   [[nodiscard]] const std::vector<DensePiece>& blocks() const { return blocks_; }
   [[nodiscard]] const DeviceArray<DensePiece>& device_blocks() const { return device_blocks_; }
-  /// The pieces of blocks and tables that have a master.
-  [[nodiscard]] const DeviceArray<Piece>& mastered() const { return mastered_; }
+  /// All that this rank keeps of some tensors, in pieces of at most a block.
+  [[nodiscard]] std::vector<Piece> pieces(const std::function<bool(TensorId)>& wanted) const;
   /// The masters that every rank has a copy of, for a broadcast from `root`.
   [[nodiscard]] std::vector<Range> replicated_masters(int root) const;
   /// The whole of a table.
@@ -32,8 +35,13 @@ class Shard {
     return piece_of(id, spans_[id].front(), 0, spans_[id].front().count);
   }
 
-  /// A tensor's arrays are numbered: first its master, and then its rule's slots.
-  static constexpr int master = 0, first_slot = 1;
+  /// A tensor's arrays are numbered. Its rule's slots come last.
+  static constexpr int master = 0, average = 1, first_slot = 2;
+  /// One of the arrays of a tensor that this rank keeps whole. A tensor of the wide type is its own
+  /// master.
+  [[nodiscard]] void* whole(TensorId id, int array) const {
+    return locate(id, spans_[id].front(), array);
+  }
   /// Fills in the type, the distribution and the extents of one of a tensor's arrays.
   void describe(TensorId id, int array, SavedArray& saved) const;
 
@@ -42,14 +50,15 @@ class Shard {
   struct Span {
     std::int64_t first;
     std::int64_t count;
-    std::vector<std::int64_t> offsets = {};  ///< Of each array in `memory_`; -1 for no master.
+    std::vector<std::int64_t> offsets =
+        {};  ///< Of each array in `memory_`; -1 for one that it lacks.
   };
 
-  void find_spans();
-  std::int64_t lay_out(const Groups& groups);
-  void require_room(std::int64_t bytes) const;
-  void cut_pieces(const Groups& groups);
+  void find_spans(const Keeper& keeper);
+  std::int64_t lay_out(const Groups& groups, bool averages);
+  void cut_blocks(const Groups& groups);
   void sort_into_runs(const Groups& groups);
+  [[nodiscard]] void* locate(TensorId id, const Span& span, std::size_t array) const;
   [[nodiscard]] Piece piece_of(TensorId id, const Span& span, std::int64_t skip,
                                std::int64_t count) const;
 
@@ -60,7 +69,6 @@ class Shard {
   std::vector<DensePiece> blocks_;
   std::vector<Run> runs_;
   DeviceArray<DensePiece> device_blocks_;
-  DeviceArray<Piece> mastered_;
 };
 
 }  // namespace lockstep::detail::inline optimizer

@@ -1,19 +1,36 @@
 // The optimizer's kernels.
 #pragma once
 
+#include "optimizer/rate_curve.hpp"
 #include "optimizer/rules/all.hpp"
 #include "reduce/table_kernels.hpp"
 #include "step/verdict_kernels.hpp"
 
 namespace lockstep::detail::inline optimizer {
 
+/// The settings that all groups share, and that can change between steps.
+struct CommonSettings {
+  double max_norm = 0;  ///< 0 for no clipping.
+  RateCurve schedule = {};
+};
+
+/// How far the optimizer has come.
+struct RunProgress {
+  std::int64_t updates = 0;    ///< Steps that were not skipped.
+  std::uint8_t averaging = 0;  ///< Whether the average has left the parameters behind.
+};
+
 /// One tensor's part in the optimizer.
 struct TensorState {
   std::int64_t step = 0;  ///< Its updates so far.
   int group = -1;         ///< -1 for a tensor that is not trained.
   bool lazy = false;
+  /// Each tensor advances its own copy, so that no kernel reads what another job is writing.
+  RunProgress run = {};
   // The rest holds for the current step.
   bool active = false;
+  bool starts_average = false;
+  double blend = 0;  ///< How far the average moves towards the new value; 0 in a skipped step.
   int rule = 0;
   Coefficients<double> exact = {};
   Coefficients<float> rounded = {};
@@ -34,28 +51,38 @@ struct PrepareUpdate {
   TensorState* states;
   std::int64_t tensors;
   const Hyperparameters* groups;
+  const CommonSettings* common;
   const Verdict* verdict;
   const bool* used;
-  double max_norm;  ///< 0 for no clipping.
-  bool unscaled;    ///< Whether the sums have been unscaled already.
+  double blend;   ///< 1 - the average's decay, or 0 if there is no average.
+  bool unscaled;  ///< Whether the sums have been unscaled already.
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Stretch part(job, tensors, tensors_a_job);
     threads.each(part.count, [&](std::int64_t offset) {
       TensorState& state = states[part.first + offset];
       state.active = verdict->applies && state.group >= 0 && used[part.first + offset];
-      if (!state.active) return;
-      const double clip = max_norm > 0 ? std::fmin(max_norm / (verdict->norm + 1e-6), 1.0) : 1;
-      const Hyperparameters& group = groups[state.group];
-      state.rule = group.rule;
-      ++state.step;
-      AllRules::with(group.rule,
-                     [&]<class R>() { state.exact = R::prepare(group, state.step, state.lazy); });
-      state.exact.unscale = unscaled ? 1 : verdict->unscale;
-      state.exact.clip = clip;
-      state.exact.decay = group.decoupled ? 0 : group.weight_decay;
-      state.rounded = state.exact.to<float>();
+      if (state.active) set_coefficients(state);
+      state.blend = verdict->applies ? blend : 0;
+      state.starts_average = state.blend > 0 && state.run.averaging == 0;
+      if (state.starts_average) state.run.averaging = 1;
+      if (verdict->applies) ++state.run.updates;
     });
+  }
+
+ private:
+  LOCKSTEP_HOST_DEVICE void set_coefficients(TensorState& state) const {
+    Hyperparameters group = groups[state.group];
+    group.lr = common->schedule.rate(group.lr, state.run.updates);
+    state.rule = group.rule;
+    ++state.step;
+    state.exact = {.step_size = group.lr};  // That is all for a rule of the caller's.
+    AllRules::with(group.rule,
+                   [&]<class R>() { state.exact = R::prepare(group, state.step, state.lazy); });
+    state.exact.unscale = unscaled ? 1 : verdict->unscale;
+    state.exact.clip = verdict->clip_factor(common->max_norm);
+    state.exact.decay = group.decoupled ? 0 : group.weight_decay;
+    state.rounded = state.exact.to<float>();
   }
 };
 LOCKSTEP_KERNEL(PrepareUpdate);
@@ -63,7 +90,8 @@ LOCKSTEP_KERNEL(PrepareUpdate);
 /// Consecutive elements of one tensor, with their state. All but `values` have the wide type.
 struct Piece {
   void* values;
-  void* master;  ///< The values themselves, unless they have 16 bits.
+  void* master;   ///< The values themselves, unless they have 16 bits.
+  void* average;  ///< Null if there is none.
   std::array<void*, AllRules::max_slots> slots;
   std::int64_t count;
   int tensor;
@@ -75,6 +103,22 @@ struct DensePiece {
   Piece piece;
   Block block;
 };
+
+template <class W>
+LOCKSTEP_HOST_DEVICE void start_average(const auto& threads, const Piece& piece) {
+  threads.map(
+      piece.count, [](W& average, const W& master) { average = master; },
+      write_only<W>(piece.average), as_const<W>(piece.master));
+}
+
+/// In this form, the average of a value that does not change stays exactly that value.
+template <class W>
+LOCKSTEP_HOST_DEVICE void advance_average(const auto& threads, const Piece& piece, double blend) {
+  threads.map(
+      piece.count,
+      [part = W(blend)](W& average, const W& master) { average += part * (master - average); },
+      as<W>(piece.average), as_const<W>(piece.master));
+}
 
 /// Applies the rule R to `count` elements of a piece from `first` on, in one pass, which also
 /// clears their `sums` if those ask for it. The values have type T, and the sums type S. `Slots`
@@ -106,7 +150,8 @@ LOCKSTEP_HOST_DEVICE void apply_rule(const auto& threads, const Coefficients<Wid
 template <class R>
 using SlotsOf = std::make_index_sequence<std::tuple_size_v<decltype(R::slots)>>;
 
-/// The fused dense update by the rule R: one piece a job.
+/// The fused dense update by the rule R: one piece a job. The average takes the new masters while
+/// they are in cache, in a loop of its own, so that it costs the rule's loop no registers.
 /// Each combination is a kernel of its own, which then needs far fewer registers than one for all.
 template <class R, DType ValueType, DType SumType>
 struct Update {
@@ -121,9 +166,15 @@ struct Update {
   Sums sums;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
-    const Piece piece = blocks[job].piece;
-    const Addend sum = sums.of(blocks[job].block);
-    const TensorState& state = states[piece.tensor];
+    const TensorState& state = states[blocks[job].piece.tensor];
+    if (state.starts_average) start_average<Wide<T>>(threads, blocks[job].piece);
+    update(threads, blocks[job].piece, sums.of(blocks[job].block), state);
+    if (state.blend > 0) advance_average<Wide<T>>(threads, blocks[job].piece, state.blend);
+  }
+
+ private:
+  LOCKSTEP_HOST_DEVICE static void update(const auto& threads, const Piece piece, const Addend sum,
+                                          const TensorState& state) {
     if (state.active) {
       apply_rule<R, T, S>(threads, state.coefficients_as<Wide<T>>(), piece, 0, piece.count, sum,
                           SlotsOf<R>());

@@ -111,6 +111,7 @@ void Replica::add_rows(TensorId id, const std::int64_t* indices, const void* val
 }
 
 void Replica::finish() { state_of(*this).finish(); }
+void Replica::assess() { state_of(*this).assess(); }
 void Replica::clear() { state_of(*this).clear(); }
 
 double Replica::loss() const { return verdict_of(*this).loss; }
@@ -120,6 +121,15 @@ bool Replica::idle() const { return verdict_of(*this).idle; }
 TensorId Replica::nonfinite_tensor() const { return verdict_of(*this).nonfinite_tensor; }
 std::int64_t Replica::skipped_steps() const { return verdict_of(*this).skipped; }
 
+StepResults Replica::latest() const { return state_of(*this).judge().latest_results(); }
+
+double Replica::gradient_norm_of(TensorId id) const {
+  const TensorSpec& spec = *model_of(*this).at(id).spec;
+  require(spec.trained(), "\"{}\" is not trained, so it has no gradient", spec.name);
+  state_of(*this).grains().require_between_steps("gradient_norm_of");
+  return state_of(*this).judge().norm_of(id);
+}
+
 bool Replica::used(TensorId id) const {
   std::ignore = model_of(*this).at(id);
   return state_of(*this).judge().was_used(id);
@@ -127,7 +137,7 @@ bool Replica::used(TensorId id) const {
 
 Rows Replica::rows(TensorId id) const {
   const TableSum& table = state_of(*this).tables().at(id);
-  if (!state_of(*this).finished()) {
+  if (!state_of(*this).finished() || state_of(*this).assessed()) {
     fail(ErrorCode::invalid_state, "a table's rows are there only between finish and clear");
   }
   model_of(*this).team.streams().wait_for(stream());

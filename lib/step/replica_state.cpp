@@ -15,7 +15,8 @@ ReplicaState::ReplicaState(std::shared_ptr<TeamState> team, const std::vector<Te
 void ReplicaState::begin(const Grain& grain) {
   if (finished()) {
     fail(ErrorCode::invalid_state,
-         "begin came while the last step's gradient was still there. Call clear after finish.");
+         "begin came while the last step's gradient was still there. Call clear after finish, "
+         "and the optimizer's step or skip after assess.");
   }
   grains_.begin(grain);
 }
@@ -54,23 +55,49 @@ void ReplicaState::count_replay(std::string_view call) {
   judge_.replayed();
 }
 
-void ReplicaState::finish() {
-  if (finished()) return;
-  const std::string call = fmt::format("finish({})", model().title());
+void ReplicaState::reach_verdict(Goal goal, std::string_view call) {
   start_step(call);
-  const Reduced reduced = pipeline_.finish(grains_.accumulate(), Goal::gradients, call);
+  const Reduced reduced = pipeline_.finish(grains_.accumulate(), goal, call);
   judge_.decide(reduced);
   finished_ = reduced;
+  exposed_ = goal == Goal::gradients;
   end_step();
 }
 
-Reduced ReplicaState::take_back(std::string_view call) {
-  pipeline_.require_finishable(call);
-  announce(ReplicaEvent::access);
-  pipeline_.compare(call);
-  const Reduced reduced = pipeline_.take_back(finished_.value_or(Reduced{}));
-  finished_.reset();
-  return reduced;
+Goal ReplicaState::goal_for_update() {
+  return pipeline_.reducers().sharded() ? Goal::shard : Goal::sums;
+}
+
+void ReplicaState::finish() {
+  if (assessed()) {
+    fail(ErrorCode::invalid_state,
+         "finish came after assess, which does not keep the gradients for the caller. Call finish "
+         "in place of assess: it gives the loss and the norm too.");
+  }
+  if (!finished()) reach_verdict(Goal::gradients, fmt::format("finish({})", model().title()));
+}
+
+void ReplicaState::assess() {
+  if (!finished()) reach_verdict(goal_for_update(), fmt::format("assess({})", model().title()));
+}
+
+Reduced ReplicaState::take_reduced(std::string_view call) {
+  if (finished()) {
+    const std::string later = fmt::format("{} after {}", call, exposed_ ? "finish" : "assess");
+    pipeline_.require_finishable(later);
+    announce(ReplicaEvent::access);
+    pipeline_.compare(later);
+  } else {
+    reach_verdict(goal_for_update(), call);
+  }
+  const Reduced reduced = std::exchange(finished_, {}).value_or(Reduced{});
+  return exposed_ ? pipeline_.take_back(reduced) : reduced;
+}
+
+void ReplicaState::discard(std::string_view call) {
+  std::ignore = take_reduced(call);
+  judge_.veto();
+  pipeline_.clear();
 }
 
 void ReplicaState::clear() {

@@ -30,11 +30,16 @@ class ReplicaState final : public ModelState {
   void begin(const Grain& grain);
   /// Collective. Takes a step as far as the verdict, and shows the caller the reduced gradients.
   void finish();
-  /// Whether those gradients are still there.
+  /// Collective. Takes a step as far as the verdict, and leaves the sums as an update needs them.
+  void assess();
+  /// Whether the result of either is still there.
   [[nodiscard]] bool finished() const { return finished_.has_value(); }
-  /// Collective. Returns the gradients that `finish` exposed, with the caller's changes, for an
-  /// update.
-  Reduced take_back(std::string_view call);
+  [[nodiscard]] bool assessed() const { return finished_ && !exposed_; }
+  /// Collective. Returns the step's sums for an update, and reduces them first if need be. After
+  /// `finish`, they have the caller's changes.
+  Reduced take_reduced(std::string_view call);
+  /// Collective. Skips the step, whether or not it has a verdict yet.
+  void discard(std::string_view call);
   void clear();
   void freeze(TensorId id, bool frozen);
 
@@ -42,6 +47,10 @@ class ReplicaState final : public ModelState {
   void restored() override;
 
  private:
+  /// Collective. The first three stages, for a step whose update comes later or never.
+  void reach_verdict(Goal goal, std::string_view call);
+  [[nodiscard]] Goal goal_for_update();
+
   SumMemory sums_;
   Accumulator accumulator_;
   Tables tables_;
@@ -49,6 +58,7 @@ class ReplicaState final : public ModelState {
   Grains grains_;
   Judge judge_;
   std::optional<Reduced> finished_;
+  bool exposed_ = false;  ///< Whether `finished_` is in the gradients, for the caller to read.
   std::optional<Error> skipping_;
   std::int64_t steps_ = 0;
   std::atomic<std::int64_t> gradient_requests_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <functional>
 
 #include "device/kernel.hpp"
@@ -9,12 +10,32 @@ namespace lockstep::detail::inline step {
 
 /// The outcome of a step, the same on every rank.
 struct Verdict {
+  /// What clipping to `max_norm` multiplies the gradient by. 0 means no clipping.
+  [[nodiscard]] LOCKSTEP_HOST_DEVICE double clip_factor(double max_norm) const {
+    return max_norm > 0 ? std::fmin(max_norm / (norm + 1e-6), 1.0) : 1;
+  }
+
+  /// The host may read a verdict while a GPU is writing the next. It then finds a `seal` that is
+  /// not this hash of the step's results.
+  [[nodiscard]] LOCKSTEP_HOST_DEVICE std::uint64_t hash() const {
+    auto result = static_cast<std::uint64_t>(step);
+    const auto mix = [&](const auto& field) {
+      std::uint64_t bits = 0;
+      std::memcpy(&bits, &field, sizeof bits);
+      result = (result ^ (result >> 29)) * 0x9e3779b97f4a7c15 + bits;
+    };
+    mix(loss), mix(weight), mix(norm), mix(skipped);
+    return result;
+  }
+
+  std::int64_t step = 0;
   double loss = 0;
   double weight = 0;
   double norm = 0;
   double unscale = 0;  ///< Turns a sum into the gradient.
   std::int64_t skipped = 0;
   std::int64_t skipped_in_a_row = 0;
+  std::uint64_t seal = 0;
   int nonfinite_tensor = -1;
   bool idle = false;
   bool applies = false;  ///< Whether there is to be an update.
@@ -32,6 +53,7 @@ struct DecideVerdict {
   int tensors;
   std::int64_t growth_interval;  ///< 0 for a fixed scale.
   double max_unscale;  ///< Past it, as with a tiny total weight, unscaling itself overflows.
+  double norm_limit;   ///< Past it the step is skipped. 0 for none.
   Verdict* verdict;
   Verdict* host_copy;
 
@@ -73,18 +95,23 @@ struct DecideVerdict {
     const bool overflows = std::fabs(result.unscale) > max_unscale && square_count > 0;
     if (culprit < 0 && overflows) culprit = tensor_of_square[0];
     result.nonfinite_tensor = culprit;
-    result.applies = weighed && !result.idle && culprit < 0;
+    const bool spikes = norm_limit > 0 && result.norm > norm_limit;
+    result.applies = weighed && !result.idle && culprit < 0 && !spikes;
 
     StepHistory& history = *scaling.history;
     if (culprit >= 0) {
       ++history.skipped, ++history.skipped_in_a_row;
       rescale(history, 0.5F);
+    } else if (spikes) {
+      ++history.skipped, ++history.skipped_in_a_row;
     } else if (!result.idle) {
       history.skipped_in_a_row = 0;
       if (++history.good_at_this_scale >= growth_interval) rescale(history, 2);
     }
+    result.step = ++history.steps;
     result.skipped = history.skipped;
     result.skipped_in_a_row = history.skipped_in_a_row;
+    result.seal = result.hash();
     *verdict = *host_copy = result;
     statistics.weight() = statistics.loss() = statistics.grains() = 0;
   }
@@ -96,5 +123,23 @@ struct DecideVerdict {
   }
 };
 LOCKSTEP_KERNEL(DecideVerdict);
+
+/// Counts the last step as skipped, unless it was to update nothing anyway. One job.
+struct Veto {
+  StepHistory* history;
+  Verdict* verdict;
+  Verdict* host_copy;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t /*job*/) const {
+    if (!threads.leads() || !verdict->applies) return;
+    Verdict result = *verdict;
+    result.applies = false;
+    result.skipped = ++history->skipped;
+    ++history->skipped_in_a_row;  // By this, error feedback drops the step's residuals.
+    result.seal = result.hash();
+    *verdict = *host_copy = result;
+  }
+};
+LOCKSTEP_KERNEL(Veto);
 
 }  // namespace lockstep::detail::inline step

@@ -13,7 +13,7 @@ SCRIPTS = launch.SCRIPTS / "tools" / "bench" / "scripts"
 TINY = ("--shrink", 500, "--seconds", 0)
 CASES = {
     "allreduce": {"gradients", "buffer_1KiB", "buffer_2MiB"},
-    "update": {"resnet50"},
+    "update": {"average", "resnet50"},
     "gradients": {"bf16_means", "f32_handed_over", "grain_in_place", "reproducible_3", "threads"},
     "step": {"network"},
     "replicate": {"gpt2"},

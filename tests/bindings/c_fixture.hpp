@@ -33,6 +33,8 @@ struct Handles {
   lockstep_replica* model = nullptr;
   lockstep_snapshots* snapshots = nullptr;
   lockstep_optimizer* optimizer = nullptr;
+  lockstep_replica* fitted = nullptr;  ///< That of `lbfgs`.
+  lockstep_lbfgs* lbfgs = nullptr;
   lockstep_sampler* sampler = nullptr;
   lockstep_stop* stop = nullptr;
   lockstep_checkpoints* checkpoints = nullptr;
@@ -53,6 +55,9 @@ struct Handles {
     groups[1].tensors = tables;
     groups[1].count = 1;
     OK(lockstep_optimizer_create(model, groups, 2, nullptr, &optimizer));
+    const lockstep_tensor unknown = lockstep_parameter("x", LOCKSTEP_F64, 0, nullptr);
+    OK(lockstep_replica_create(team, &unknown, 1, nullptr, &fitted));
+    OK(lockstep_lbfgs_create(fitted, nullptr, &lbfgs));
     lockstep_sampler_options batches = lockstep_sampler_defaults(10, 7);
     batches.grain = 2;
     batches.shuffle = false;
@@ -74,6 +79,8 @@ struct Handles {
     lockstep_replica_destroy(&model);
     lockstep_snapshots_destroy(&snapshots);
     lockstep_optimizer_destroy(&optimizer);
+    lockstep_replica_destroy(&fitted);
+    lockstep_lbfgs_destroy(&lbfgs);
     lockstep_sampler_destroy(&sampler);
     lockstep_stop_destroy(&stop);
     lockstep_checkpoints_destroy(&checkpoints);
@@ -86,7 +93,7 @@ struct Handles {
   template <class Handle>
   [[nodiscard]] Handle* of_kind() const {
     return std::get<std::remove_const_t<Handle>*>(
-        std::tuple(team, model, snapshots, optimizer, sampler, stop, checkpoints, file));
+        std::tuple(team, model, snapshots, optimizer, lbfgs, sampler, stop, checkpoints, file));
   }
 };
 

@@ -22,6 +22,14 @@
   X(snapshots_bytes) X(snapshots_offset) X(snapshots_publish) X(snapshots_read) \
   X(optimizer_create) X(optimizer_step) X(optimizer_replayed) X(optimizer_steps) \
   X(optimizer_set_lr) X(optimizer_set_group_lr) X(optimizer_lr) X(optimizer_sharded) \
+  X(optimizer_skip) X(optimizer_updates) X(optimizer_set_weight_decay) X(optimizer_set_betas) \
+  X(optimizer_set_group_weight_decay) X(optimizer_set_group_betas) X(optimizer_set_clip) \
+  X(optimizer_set_schedule) X(optimizer_scheduled_lr) X(optimizer_reduce_on_plateau) \
+  X(optimizer_use_average) X(optimizer_using_average) X(optimizer_slots) X(optimizer_read_slot) \
+  X(optimizer_write_slot) X(optimizer_set_steps) X(replica_assess) X(replica_latest) \
+  X(replica_gradient_norm_of) X(lbfgs_create) X(lbfgs_set_bounds) X(lbfgs_set_element_bounds) \
+  X(lbfgs_next) X(lbfgs_step) X(lbfgs_restart) X(lbfgs_status) X(lbfgs_loss) X(lbfgs_iterations) \
+  X(lbfgs_evaluations) X(checkpoints_track_lbfgs) \
   X(sampler_create) X(sampler_next) X(sampler_epoch) X(sampler_batches) \
   X(sampler_batches_per_epoch) X(stop_create) X(stop_requested) X(stop_request) X(stop_reason) \
   X(checkpoints_create) X(checkpoints_track_replica) X(checkpoints_track_optimizer) \

@@ -42,6 +42,13 @@ tests_bindings_fortran_arguments_test_FCFLAGS = $(fortran_flags)
 tests_bindings_fortran_arguments_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_arguments_test_OBJECTS): $(fortran_test_needs)
 
+check_PROGRAMS += tests/bindings/fortran-optimizer-test
+tests_bindings_fortran_optimizer_test_SOURCES = tests/bindings/fortran/optimizer_test.f90
+tests_bindings_fortran_optimizer_test_FCFLAGS = $(fortran_flags) $(FC_MODOUT)$(abs_builddir)/tests/bindings
+CLEANFILES += tests/bindings/row_rule.$(FC_MODEXT)
+tests_bindings_fortran_optimizer_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_optimizer_test_OBJECTS): $(fortran_test_needs)
+
 check_PROGRAMS += tests/bindings/fortran-threads-test
 tests_bindings_fortran_threads_test_SOURCES = tests/bindings/fortran/threads_test.f90
 tests_bindings_fortran_threads_test_FCFLAGS = $(fortran_flags) -pthread

@@ -24,6 +24,7 @@ FUNCTIONS_IN_C = {
     "Rule::Rule": "sgd",
     "export_checkpoint": "checkpoint_file_export",
     "export_parameters": "replica_export",
+    "Schedule::Schedule": "cosine",
     "load_parameters": "replica_load",
     "name_of": "dtype_name",
     "size_of": "dtype_size",
@@ -38,10 +39,13 @@ TENSOR_IN_C = {
 }
 STRUCTS_IN_C = {
     "Versions": "version_info",
-    **dict.fromkeys(["SGD", "Adam", "AdamW", "Adagrad", "Group"], "group"),
+    **dict.fromkeys(["SGD", "Adam", "AdamW", "Adagrad", "CustomRule", "Group"], "group"),
+    **dict.fromkeys(["Constant", "Linear", "Cosine", "StepDecay"], "schedule"),
 }
 #: They cross with their size, or are records that C reads through a pointer.
-CAN_GROW = r"\w+Options|SGD|Adam|AdamW|Adagrad|lockstep_(?!grain)\w+"
+CAN_GROW = (
+    r"\w+Options|SGD|Adam|AdamW|Adagrad|Constant|Linear|Cosine|StepDecay|lockstep_(?!grain)\w+"
+)
 
 
 def source(folder, pattern, comment):
@@ -169,7 +173,9 @@ def test_fortran_takes_every_option_of_c(c, fortran):
     arguments = " ".join(re.findall(r"(?:subroutine|function) \w+\((.*?)\)", fortran))
     for name, members in c_structs(c).items():
         if name.endswith("_options") or name == "group":
-            assert set(members) - {"size", "count"} <= set(re.findall(r"\w+", arguments)), name
+            assert set(members) - {"size", "count", "context"} <= set(
+                re.findall(r"\w+", arguments)
+            ), name
 
 
 def test_fortran_counters_are_those_of_c(c, fortran):

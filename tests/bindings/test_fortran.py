@@ -17,6 +17,11 @@ def test_wrong_arguments_are_refused(mpirun, tmp_path, ranks):
     assert mpirun(ranks, "fortran-arguments-test", cwd=tmp_path).stdout == "passed\n"
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_every_control_of_the_optimizers_arrives(mpirun, ranks):
+    assert mpirun(ranks, "fortran-optimizer-test").stdout == "passed\n"
+
+
 def test_threads_do_not_disturb_each_other(run):
     assert run("fortran-threads-test").stdout == "passed\n"
 

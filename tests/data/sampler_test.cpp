@@ -123,6 +123,32 @@ double unevenness(const std::map<Outcome, int>& counts, int outcomes, int draws)
 
 BOOST_AUTO_TEST_SUITE(sampler)
 
+BOOST_AUTO_TEST_CASE(drop_last_leaves_out_only_each_epochs_short_batch) {
+  for (const std::int64_t samples : {4, 8, 11}) {
+    SimulatedTeam dropping({.samples = samples, .batch = 4, .grain = 3, .drop_last = true}, 3);
+    SimulatedTeam keeping({.samples = samples, .batch = 4, .grain = 3}, 3);
+    BOOST_TEST(dropping.first().batches_per_epoch() == samples / 4);
+    for (int epoch = 1; epoch <= 3; ++epoch) {
+      for (int batch = 0; batch < samples / 4; ++batch)
+        BOOST_TEST(dropping.next().front().samples == keeping.next().front().samples);
+      if (samples % 4 != 0) keeping.next();
+      BOOST_TEST(dropping.first().epoch() == epoch);
+    }
+  }
+  CHECK_ERROR(SimulatedTeam({.samples = 3, .batch = 4, .drop_last = true}, 1), invalid_argument,
+              "drop_last");
+}
+
+BOOST_AUTO_TEST_CASE(drop_last_ends_an_epoch_that_is_restored_at_its_short_batch) {
+  BatchSampler sampler({.samples = 11, .batch = 4, .drop_last = true}, 0, 1);
+  const std::vector<detail::SavedArray> arrays = sampler.arrays();
+  const auto position = std::ranges::find(arrays, "position", &detail::SavedArray::name);
+  *static_cast<std::int64_t*>(position->extents[0].data) = 8;
+  sampler.restored();
+  BOOST_TEST(sampler.epoch() == 1);
+  BOOST_TEST(sampler.next().front().count == 4);
+}
+
 BOOST_AUTO_TEST_CASE(every_epoch_has_each_sample_once) {
   for (int trial = 0; trial < 150; ++trial) {
     Dice dice(trial, rank(), size());

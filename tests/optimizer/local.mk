@@ -27,6 +27,17 @@ tests_optimizer_optimizer_test_SOURCES = \
   tests/optimizer/training_test.cpp
 tests_optimizer_optimizer_test_LDADD = tests/optimizer/libscenario.la $(test_libs)
 
+test_programs += tests/optimizer/controls_test
+tests_optimizer_controls_test_SOURCES = \
+  tests/optimizer/controls/average_test.cpp \
+  tests/optimizer/controls/custom_rule_test.cpp \
+  tests/optimizer/controls/lbfgs_test.cpp \
+  tests/optimizer/controls/schedule_test.cpp \
+  tests/optimizer/controls/slots_test.cpp \
+  tests/optimizer/controls/toy.hpp \
+  tests/optimizer/controls/veto_test.cpp
+tests_optimizer_controls_test_LDADD = $(test_libs)
+
 test_programs += tests/optimizer/streams_test
 tests_optimizer_streams_test_SOURCES = tests/optimizer/streams_test.cpp
 tests_optimizer_streams_test_LDADD = $(test_libs)

@@ -158,7 +158,8 @@ BOOST_AUTO_TEST_CASE(a_captured_step_replays_as_if_it_were_called) {
   constexpr float gradient = 0x1p125F;
   const auto run = [](bool captured, Sharding shard, Compression compress) {
     DenseModel dense({.compress = compress, .loss_scale = 1, .loss_scale_interval = 1});
-    Optimizer optimizer(dense.model, Adam{}, {.shard = shard, .clip = 1});
+    Optimizer optimizer(dense.model, Adam{}, {.shard = shard, .clip = 1, .ema = 0.5});
+    optimizer.set_schedule(Cosine{.warmup = 1, .total = 5});
     const std::function<void()> step = [&] {
       dense.backward(gradient);
       optimizer.step();
@@ -178,6 +179,8 @@ BOOST_AUTO_TEST_CASE(a_captured_step_replays_as_if_it_were_called) {
     BOOST_TEST(history[2] == 2);
     BOOST_TEST(optimizer.steps() == 6);
     BOOST_TEST(dense.model.skipped_steps() > 0);
+    optimizer.use_average();
+    history.push_back(dense.tensors.values(0).back());
     return history;
   };
   for (const auto& [shard, compress] : {std::pair{Sharding::off, Compression::none},

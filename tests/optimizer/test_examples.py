@@ -1,8 +1,9 @@
-"""examples/embedding against NumPy, and examples/actor_learner against control theory."""
+"""The examples embedding and muon against NumPy, and actor_learner against control theory."""
 
 import math
 import re
 
+import h5py
 import numpy as np
 import pytest
 
@@ -68,3 +69,32 @@ def test_actors_and_learner_find_the_optimal_controller(mpirun, ranks):
     assert int(snapshot) > 0
     assert float(cost) == pytest.approx(math.sqrt(2) * velocity_gain, rel=0.02)
     assert gains == pytest.approx([position_gain, velocity_gain], abs=0.1)
+
+
+def muon_reference(index, shape, steps):
+    """The example's Muon in fp64, with the polynomial applied to the singular values."""
+    i = np.arange(math.prod(shape))
+    target = (((i + index) % 1009 * (i % 997)) % 101 - 50).reshape(shape) / 1000
+    values, momentum = np.zeros(shape), np.zeros(shape)
+    for _ in range(steps):
+        gradient = values - target
+        momentum = 0.95 * momentum + gradient
+        u, s, v = np.linalg.svd(gradient + 0.95 * momentum, full_matrices=False)
+        s /= np.linalg.norm(s)
+        for _ in range(5):
+            s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+        values = 0.998 * values - 0.02 * max(1, shape[0] / shape[1]) ** 0.5 * (u * s) @ v
+    return values, momentum
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_muon_follows_numpy_sharded_or_not(mpirun, tmp_path, ranks):
+    flags = ("--width", 80, "--layers", 1, "--steps", 4, "--save", tmp_path)
+    whole, sharded = re.findall(r"loss=(\S+)", mpirun(ranks, "muon", *flags).stdout)
+    assert whole == sharded
+    with h5py.File(tmp_path / "step-000000004.h5") as file:
+        for index, name in enumerate(["0.attention", "0.projection", "0.up", "0.down"]):
+            saved = file["parameters"][name]
+            values, momentum = muon_reference(index, saved.shape, 4)
+            np.testing.assert_allclose(saved, values, atol=1e-5)
+            np.testing.assert_allclose(file["optimizer"][name]["momentum"], momentum, atol=1e-4)

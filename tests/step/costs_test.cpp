@@ -95,7 +95,10 @@ double held_by(Team& team) {
   return static_cast<double>(bytes);
 }
 
-Costs measure(Team& team, const Mode& mode) {
+using Ending = std::function<void(Replica&, Optimizer&)>;
+void plain_step(Replica& /*model*/, Optimizer& optimizer) { optimizer.step(); }
+
+Costs measure(Team& team, const Mode& mode, const Ending& end_step = plain_step) {
   const double held_before = held_by(team);
   const std::int64_t reduced_before = team.counters().reduced_bytes;
   Replica model(team, {parameter("w", mode.type, {parameters})}, mode.options);
@@ -107,7 +110,7 @@ Costs measure(Team& team, const Mode& mode) {
                  .last = grain + 1 == mode.grains});
     model.ready(0);
   }
-  optimizer.step();
+  end_step(model, optimizer);
 
   std::array<double, 4> totals = {
       held_by(team) - held_before,
@@ -142,6 +145,26 @@ BOOST_AUTO_TEST_CASE(each_mode_holds_and_sends_what_the_manual_says) {
       BOOST_TEST(costs.reduced == mode.reduced);
       if (team.transport() == TransportKind::mpi && team.nodes() == 1)
         BOOST_TEST(within_2_percent(costs.sent, mode.sent * (size() - 1) / size()));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_step_that_is_assessed_or_skipped_sends_no_more_than_a_plain_one) {
+  if (size() == 1 || world().transport() != TransportKind::mpi)
+    return skip("counts what MPI sends");
+  const auto assessed = [](bool skips) {
+    return [skips](Replica& model, Optimizer& optimizer) {
+      model.assess();
+      skips ? optimizer.skip() : optimizer.step();
+    };
+  };
+  for (const Mode& mode : {modes[1], modes[4], modes[9]}) {
+    BOOST_TEST_CONTEXT(mode.name) {
+      const Costs plain = measure(world(), mode);
+      const Costs taken = measure(world(), mode, assessed(false));
+      BOOST_TEST(near({taken.sent, taken.held}, {plain.sent, plain.held}, 1e-3));
+      BOOST_TEST(measure(world(), mode, assessed(true)).sent <=
+                 (mode.shard == sharded ? 0.51 : 1.001) * plain.sent);
     }
   }
 }

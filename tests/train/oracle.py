@@ -53,10 +53,11 @@ def shuffled(count, seed, epoch):
     return [place(position) for position in range(count)]
 
 
-def batches(count, batch, seed):
+def batches(count, batch, seed, drop_last=False):
+    end = count - count % batch if drop_last else count
     for epoch in itertools.count():
         order = shuffled(count, seed, epoch)
-        yield from (order[first : first + batch] for first in range(0, count, batch))
+        yield from (order[first : first + batch] for first in range(0, end, batch))
 
 
 class Oracle:
@@ -94,25 +95,33 @@ class Oracle:
         guesses = self.model(self.data["test/x"]).argmax(1)
         return (guesses == self.data["test/y"]).double().mean().item()
 
-    def train(self, steps, batch, seed, optimizer, lr, clip=None):
+    def train(
+        self, steps, batch, seed, optimizer, lr, clip=None, schedule=None, ema=0, drop_last=False
+    ):
         relus = [layer for layer in self.model if isinstance(layer, torch.nn.ReLU)]
         checks = [relu.register_forward_pre_hook(require_off_kink) for relu in relus]
         rule = OPTIMIZERS[optimizer](self.model.parameters(), lr=lr)
-        for samples in itertools.islice(batches(len(self.data["train/y"]), batch, seed), steps):
+        scheduler = torch.optim.lr_scheduler.LambdaLR(rule, schedule or (lambda _: 1))
+        self.average = self.parameters()
+        order = batches(len(self.data["train/y"]), batch, seed, drop_last)
+        for samples in itertools.islice(order, steps):
             rule.zero_grad()
             self.loss(samples).backward()
             if clip:
                 assert torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip) > clip
             rule.step()
+            scheduler.step()
+            for name, values in self.parameters().items():
+                self.average[name] = ema * self.average[name] + (1 - ema) * values
         for check in checks:
             check.remove()
 
 
-def trained_off_the_kink(images, hidden, *training):
+def trained_off_the_kink(images, hidden, *training, **options):
     """The oracle after `train(*training)`, from the first start that keeps clear of every kink."""
     for seed in range(200):
         oracle = Oracle(images, hidden, seed)
         with contextlib.suppress(NearKink):
-            oracle.train(*training)
+            oracle.train(*training, **options)
             return oracle
     raise NearKink("from every start: use fewer samples or steps")

@@ -19,10 +19,18 @@ def compare(train, images, tmp_path):
     """Checks each tensor's error, relative to how far it has moved, and returns the largest."""
 
     def run(
-        ranks, optimizer, *flags, within=ROUNDING, arrays=images, batch=25, clip=None, env=None
+        ranks,
+        optimizer,
+        *flags,
+        within=ROUNDING,
+        arrays=images,
+        batch=25,
+        clip=None,
+        env=None,
+        **more,
     ):
         oracle = trained_off_the_kink(
-            arrays, (33, 9), 20, batch, 11, optimizer, RATES[optimizer], clip
+            arrays, (33, 9), 20, batch, 11, optimizer, RATES[optimizer], clip, **more
         )
         start = oracle.start
         result = train(
@@ -42,6 +50,10 @@ def compare(train, images, tmp_path):
             for name, expected in oracle.parameters().items()
         }
         assert all(error < within for error in errors.values()), errors
+
+        for name, expected in oracle.average.items() if "ema" in more else ():
+            error = np.linalg.norm(saved[f"optimizer/{name}/ema"] - expected)
+            assert error < within * np.linalg.norm(expected - start[name])
 
         step, loss, accuracy = trainer.last_line(result.stdout)
         assert step == 20
@@ -72,6 +84,21 @@ def test_amsgrad(compare, tmp_path):
     saved = trainer.saved_state(tmp_path / "run")
     largest, latest = (saved[f"optimizer/fc1.weight/{s}exp_avg_sq"] for s in ("max_", ""))
     assert (largest > latest * 1.001).any()  # Otherwise Adam would pass too.
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("ranks", "name", "fall"),
+    [(1, "linear", lambda x: 1 - x), (3, "cosine", lambda x: (1 + np.cos(np.pi * x)) / 2)],
+    ids=["linear", "cosine"],
+)
+def test_a_schedule_an_average_and_whole_batches(compare, ranks, name, fall):
+    flags = ("--schedule", name, "--warmup", 4, "--ema", 0.8, "--drop-last")
+
+    def schedule(t):
+        return (t + 1) / 4 if t < 4 else fall((t - 4) / 16)
+
+    compare(ranks, "adamw", *flags, schedule=schedule, ema=0.8, drop_last=True)
 
 
 def test_more_ranks_than_samples(compare):

@@ -24,11 +24,11 @@ double mean_gradient_norm(int ranks, std::int64_t count) {
 
 class LibraryUpdate {
  public:
-  LibraryUpdate(Context& context, const Shapes& shapes, double clip)
+  LibraryUpdate(Context& context, const Shapes& shapes, const OptimizerOptions& options)
       : context_(context),
         model_(context, shapes),
-        optimizer_(model_.replica(), rule, {.clip = clip}),
-        clip_(clip) {
+        optimizer_(model_.replica(), rule, options),
+        clip_(options.clip) {
     model_.initialise();
     model_.replica().changed();
   }
@@ -117,7 +117,7 @@ class MpiUpdate {
 };
 
 void update_against_mpi(Context& context) {
-  LibraryUpdate ours(context, resnet50_shapes(context), 0);
+  LibraryUpdate ours(context, resnet50_shapes(context), {});
   MpiUpdate theirs(context, ours.count());
   const std::int64_t piece = best_piece(context, ours.count() / 2);
   const auto ms = context.race({[&] { return ours.time(); }, [&] { return theirs.time(whole); },
@@ -135,7 +135,7 @@ void update_against_copy(Context& context, const std::string& name, const Shapes
   // The norm reads 4 bytes a parameter; the update reads 16 and writes 16.
   constexpr std::int64_t traffic = 36;
   Device& device = context.device();
-  LibraryUpdate ours(context, shapes, 1);
+  LibraryUpdate ours(context, shapes, {.clip = 1});
   const std::int64_t copied = ours.count() * traffic / 2;
   const auto from = device.array<float>(copied / float_bytes + 1);
   const auto to = device.allocate(copied);
@@ -152,9 +152,21 @@ void update_against_copy(Context& context, const std::string& name, const Shapes
   context.report({name, ours.count() * float_bytes, ms[0], {{"device_copy", ms[1]}}});
 }
 
+/// The average adds 8 bytes a parameter to the 36 that a step moves.
+void average_against_plain(Context& context) {
+  if (!context.wants("average")) return;
+  const Shapes shapes = context.on_gpu() ? gpt2_shapes(context) : resnet50_shapes(context);
+  LibraryUpdate averaged(context, shapes, {.clip = 1, .ema = 0.999});
+  LibraryUpdate plain(context, shapes, {.clip = 1});
+  const auto ms = context.race({[&] { return averaged.time(); }, [&] { return plain.time(); }});
+  averaged.check();
+  context.report({"average", plain.count() * float_bytes, ms[0], {{"no_average", ms[1]}}});
+}
+
 }  // namespace
 
 void update_suite(Context& context) {
+  average_against_plain(context);
   if (!context.on_gpu()) return update_against_mpi(context);
   update_against_copy(context, "gpt2", gpt2_shapes(context));
   update_against_copy(context, "resnet50", resnet50_shapes(context));

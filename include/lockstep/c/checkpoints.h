@@ -4,6 +4,7 @@
 
 #include <lockstep/c/checkpoint_file.h>
 #include <lockstep/c/job.h>
+#include <lockstep/c/lbfgs.h>
 #include <lockstep/c/optimizer.h>
 
 #ifdef __cplusplus
@@ -57,6 +58,9 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_track_replica(lockstep_checkpo
 LOCKSTEP_API lockstep_status lockstep_checkpoints_track_optimizer(lockstep_checkpoints* checkpoints,
                                                                   const char* prefix,
                                                                   lockstep_optimizer* optimizer);
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_lbfgs(lockstep_checkpoints* checkpoints,
+                                                              const char* prefix,
+                                                              lockstep_lbfgs* lbfgs);
 LOCKSTEP_API lockstep_status lockstep_checkpoints_track_sampler(lockstep_checkpoints* checkpoints,
                                                                 const char* prefix,
                                                                 lockstep_sampler* sampler);

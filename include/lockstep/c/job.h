@@ -20,10 +20,11 @@ typedef struct lockstep_sampler_options {
   int64_t grain;   /**< Samples in a grain. 0 gives each rank one grain. */
   bool shuffle;
   uint64_t seed;
+  bool drop_last; /**< Leaves out an epoch's last batch if it is short. */
 } lockstep_sampler_options;
 
 static inline lockstep_sampler_options lockstep_sampler_defaults(int64_t samples, int64_t batch) {
-  const lockstep_sampler_options options = {sizeof options, samples, batch, 0, true, 0};
+  const lockstep_sampler_options options = {sizeof options, samples, batch, 0, true, 0, false};
   return options;
 }
 

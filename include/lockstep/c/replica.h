@@ -208,8 +208,23 @@ LOCKSTEP_API lockstep_status lockstep_replica_add_rows(lockstep_replica* model, 
                                                        int64_t count, int64_t first_row);
 /** Collective and idempotent. Completes the reduction and leaves it, unscaled, in the gradients. */
 LOCKSTEP_API lockstep_status lockstep_replica_finish(lockstep_replica* model);
+/** Collective and idempotent. Completes the reduction far enough for the results below. The
+ *  gradients cannot be read. The optimizer's step or skip follows, or `_clear`. */
+LOCKSTEP_API lockstep_status lockstep_replica_assess(lockstep_replica* model);
 /** Discards a finished gradient, so that the next step can begin. */
 LOCKSTEP_API lockstep_status lockstep_replica_clear(lockstep_replica* model);
+
+typedef struct lockstep_step_results {
+  int64_t step; /**< Counted from 1, and across resumes. 0 if no step has results yet. */
+  double loss;
+  double weight;
+  double gradient_norm;
+  int64_t skipped_steps;
+} lockstep_step_results;
+
+/** The results of the newest step that the device has got through, valid until the next call. It
+ *  never waits. */
+LOCKSTEP_API const lockstep_step_results* lockstep_replica_latest(lockstep_replica* model);
 
 /* Results of the last finished step, the same on every rank. Each waits for the replica's stream,
  * and so can report a failed reduction. */
@@ -220,6 +235,9 @@ LOCKSTEP_API lockstep_status lockstep_replica_weight(const lockstep_replica* mod
 /** The global L2 norm, before clipping. */
 LOCKSTEP_API lockstep_status lockstep_replica_gradient_norm(const lockstep_replica* model,
                                                             double* norm);
+/** That of one parameter or table. Only between steps. */
+LOCKSTEP_API lockstep_status lockstep_replica_gradient_norm_of(const lockstep_replica* model,
+                                                               int id, double* norm);
 /** Whether no rank had a grain. */
 LOCKSTEP_API lockstep_status lockstep_replica_idle(const lockstep_replica* model, bool* idle);
 /** Whether any rank had a gradient for a tensor. */

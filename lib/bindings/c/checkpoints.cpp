@@ -89,6 +89,11 @@ lockstep_status lockstep_checkpoints_track_optimizer(lockstep_checkpoints* check
   return call(__func__, [&] { track(checkpoints, prefix, open(optimizer).optimizer); });
 }
 
+lockstep_status lockstep_checkpoints_track_lbfgs(lockstep_checkpoints* checkpoints,
+                                                 const char* prefix, lockstep_lbfgs* lbfgs) {
+  return call(__func__, [&] { track(checkpoints, prefix, open(lbfgs).lbfgs); });
+}
+
 lockstep_status lockstep_checkpoints_track_sampler(lockstep_checkpoints* checkpoints,
                                                    const char* prefix, lockstep_sampler* sampler) {
   return call(__func__, [&] { track(checkpoints, prefix, open(sampler).sampler); });

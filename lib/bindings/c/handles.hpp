@@ -26,6 +26,7 @@ struct lockstep_replica : lockstep::detail::c::Handle<lockstep_replica> {
   /// Their names and shapes point into `model`.
   std::vector<lockstep_tensor> tensors;
   std::vector<std::shared_ptr<void>> observers;
+  lockstep_step_results latest = {};
 };
 
 struct lockstep_snapshots : lockstep::detail::c::Handle<lockstep_snapshots> {
@@ -35,7 +36,14 @@ struct lockstep_snapshots : lockstep::detail::c::Handle<lockstep_snapshots> {
 
 struct lockstep_optimizer : lockstep::detail::c::Handle<lockstep_optimizer> {
   static constexpr const char* name = "optimizer";
+  std::shared_ptr<lockstep::Team> team;
   lockstep::Optimizer optimizer;
+  std::string slots = {};
+};
+
+struct lockstep_lbfgs : lockstep::detail::c::Handle<lockstep_lbfgs> {
+  static constexpr const char* name = "lbfgs";
+  lockstep::Lbfgs lbfgs;
 };
 
 struct lockstep_sampler : lockstep::detail::c::Handle<lockstep_sampler> {

@@ -19,7 +19,8 @@ SamplerOptions convert(const lockstep_sampler_options* options) {
           .batch = given.batch,
           .grain = given.grain,
           .shuffle = given.shuffle,
-          .seed = given.seed};
+          .seed = given.seed,
+          .drop_last = given.drop_last};
 }
 
 StopOptions convert(const lockstep_stop_options* options) {

@@ -230,6 +230,17 @@ lockstep_status lockstep_replica_finish(lockstep_replica* model) {
   return call(__func__, [&] { open(model).model.finish(); });
 }
 
+lockstep_status lockstep_replica_assess(lockstep_replica* model) {
+  return call(__func__, [&] { open(model).model.assess(); });
+}
+
+const lockstep_step_results* lockstep_replica_latest(lockstep_replica* model) {
+  return get(__func__, [&]() -> const lockstep_step_results* {
+    const auto [step, loss, weight, norm, skipped] = open(model).model.latest();
+    return &(model->latest = {step, loss, weight, norm, skipped});
+  });
+}
+
 lockstep_status lockstep_replica_clear(lockstep_replica* model) {
   return call(__func__, [&] { open(model).model.clear(); });
 }
@@ -244,6 +255,11 @@ lockstep_status lockstep_replica_weight(const lockstep_replica* model, double* w
 
 lockstep_status lockstep_replica_gradient_norm(const lockstep_replica* model, double* norm) {
   return deliver(__func__, norm, "norm", [&] { return open(model).model.gradient_norm(); });
+}
+
+lockstep_status lockstep_replica_gradient_norm_of(const lockstep_replica* model, int id,
+                                                  double* norm) {
+  return deliver(__func__, norm, "norm", [&] { return open(model).model.gradient_norm_of(id); });
 }
 
 lockstep_status lockstep_replica_idle(const lockstep_replica* model, bool* idle) {

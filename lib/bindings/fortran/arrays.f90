@@ -6,7 +6,7 @@ module lockstep_arrays_m
   implicit none
   private
   public :: lockstep_array, array_of, lockstep_f_pointer, from_row_major, row_major, elements, &
-      bytes, require_usable, unusable
+      bytes, require_usable, unusable, count_unless
 
   integer, parameter, public :: max_dimensions = 16
 
@@ -199,6 +199,14 @@ contains
     end select
     call require(.false., argument // " " // text, complaint)
   end subroutine
+
+  !> The count to give a collective call. After a complaint it is one that the library refuses, and
+  !> so the other ranks fail too, instead of pairing their call with this rank's next one.
+  integer(c_int64_t) function count_unless(complaint, array) result(count)
+    character(*), intent(in) :: complaint
+    type(lockstep_array), intent(in) :: array
+    count = merge(elements(array), -1_c_int64_t, complaint == "")
+  end function
 
   !> Whether an argument has a flaw, which it then reports.
   logical function unusable(array, argument, stat)

@@ -19,7 +19,9 @@ BEGIN {
 
 END {
   gsub(/\/\*([^*]|\*+[^*\/])*\*+\/|const /, "", text)
+  gsub(/const\*/, "*", text)
   each("typedef int [^;]*", "alias")
+  each("typedef [a-z_]* [(][*][^;]*", "callback")
   print "module lockstep_constants_m\n  implicit none"
   each("enum [{][^}]*", "enumeration")
   print "end module\nmodule lockstep_c_m\n  use, intrinsic :: iso_c_binding\n  implicit none"
@@ -40,6 +42,7 @@ function each(pattern, what,    rest, found) {
     gsub(/[][(){},;*]/, " & ", found)
     words = split(found, word)
     if (what == "alias") add_alias()
+    else if (what == "callback") kind[word[4]] = "type(c_funptr)"
     else if (what == "enumeration") print_enumeration()
     else if (what == "struct") print_struct()
     else print_function()

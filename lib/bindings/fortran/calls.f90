@@ -31,6 +31,16 @@ module lockstep_calls_m
     type(c_export_options) function lockstep_fortran_export_defaults() bind(c)
       import
     end function
+    type(c_plateau_options) function lockstep_fortran_plateau_defaults() bind(c)
+      import
+    end function
+    type(c_lbfgs_options) function lockstep_fortran_lbfgs_defaults() bind(c)
+      import
+    end function
+    type(c_schedule) function lockstep_fortran_schedule_defaults(kind) bind(c)
+      import
+      integer(c_int), value :: kind
+    end function
     type(c_group) function lockstep_fortran_group_defaults(rule, lr) bind(c)
       import
       integer(c_int), value :: rule

@@ -6,6 +6,7 @@ module lockstep_checkpoints_m
   use lockstep_team_m
   use lockstep_replica_m
   use lockstep_optimizer_m
+  use lockstep_lbfgs_m
   use lockstep_job_m
   use lockstep_checkpoint_file_m
   implicit none
@@ -38,9 +39,9 @@ module lockstep_checkpoints_m
     procedure :: poll => checkpoints_poll
     procedure :: step => checkpoints_step
     procedure :: restored_ranks => checkpoints_restored_ranks
-    procedure, private :: track_replica, track_optimizer, track_sampler
+    procedure, private :: track_replica, track_optimizer, track_lbfgs, track_sampler
     !> Under `prefix`, if given: a sub-group that keeps two models apart.
-    generic :: track => track_replica, track_optimizer, track_sampler
+    generic :: track => track_replica, track_optimizer, track_lbfgs, track_sampler
   end type
 
 contains
@@ -100,6 +101,14 @@ contains
     integer, intent(out), optional :: stat
     call check(c_checkpoints_track_optimizer(checkpoints%handle, under(prefix), &
         optimizer%handle), stat)
+  end subroutine
+
+  subroutine track_lbfgs(checkpoints, lbfgs, prefix, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_lbfgs), intent(in) :: lbfgs
+    character(*), intent(in), optional :: prefix
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_track_lbfgs(checkpoints%handle, under(prefix), lbfgs%handle), stat)
   end subroutine
 
   subroutine track_sampler(checkpoints, sampler, prefix, stat)

@@ -125,7 +125,21 @@ lockstep_checkpoint_options lockstep_fortran_checkpoint_defaults(void) {
   return lockstep_checkpoint_defaults();
 }
 
+lockstep_plateau_options lockstep_fortran_plateau_defaults(void) {
+  return lockstep_plateau_defaults();
+}
+
+lockstep_lbfgs_options lockstep_fortran_lbfgs_defaults(void) { return lockstep_lbfgs_defaults(); }
+
+lockstep_schedule lockstep_fortran_schedule_defaults(lockstep_schedule_kind kind) {
+  lockstep_schedule schedule =
+      kind == LOCKSTEP_SCHEDULE_STEP_DECAY ? lockstep_step_decay(0, 0) : lockstep_constant(0);
+  schedule.kind = kind;
+  return schedule;
+}
+
 lockstep_group lockstep_fortran_group_defaults(lockstep_rule rule, double lr) {
+  if (rule == LOCKSTEP_RULE_CUSTOM) return lockstep_custom_rule(lr, NULL, NULL);
   if (rule == LOCKSTEP_RULE_ADAM) return lockstep_adam(lr);
   if (rule == LOCKSTEP_RULE_ADAMW) return lockstep_adamw(lr);
   return rule == LOCKSTEP_RULE_ADAGRAD ? lockstep_adagrad(lr) : lockstep_sgd(lr);

@@ -37,21 +37,22 @@ module lockstep_job_m
 contains
 
   !> Collective.
-  subroutine sampler_create(sampler, team, samples, batch, grain, shuffle, seed, stat)
+  subroutine sampler_create(sampler, team, samples, batch, grain, shuffle, seed, stat, drop_last)
     class(lockstep_sampler), intent(out) :: sampler
     type(lockstep_team), intent(in) :: team
     class(*), intent(in) :: samples, batch
     class(*), intent(in), optional :: grain, seed
-    logical, intent(in), optional :: shuffle
+    logical, intent(in), optional :: shuffle, drop_last
     integer, intent(out), optional :: stat
     type(c_sampler_options) :: options
     character(complaint_length) :: complaint
     complaint = ""
-    options = c_sampler_options(c_sizeof(options), 0, 0, 0, .true., 0)
+    options = c_sampler_options(c_sizeof(options), 0, 0, 0, .true., 0, .false.)
     call take(options%samples, samples, "samples", complaint)
     call take(options%batch, batch, "batch", complaint)
     call take(options%grain, grain, "grain", complaint)
     if (present(shuffle)) options%shuffle = shuffle
+    if (present(drop_last)) options%drop_last = drop_last
     call take(options%seed, seed, "seed", complaint)
     if (refused_by_any(team, complaint, stat)) return
     call check(c_sampler_create(team%handle, options, sampler%handle), stat)

@@ -14,7 +14,10 @@ include "team.f90"
 include "tensors.f90"
 include "replica.f90"
 include "snapshots.f90"
+include "rules.f90"
+include "schedules.f90"
 include "optimizer.f90"
+include "lbfgs.f90"
 include "job.f90"
 include "checkpoint_file.f90"
 include "checkpoints.f90"
@@ -30,14 +33,22 @@ module lockstep
   use lockstep_team_m, only: lockstep_team
   use lockstep_tensors_m, only: lockstep_tensor, lockstep_parameter, lockstep_buffer, &
                                 lockstep_table, lockstep_rank_state
-  use lockstep_replica_m, only: lockstep_replica, lockstep_grain
+  use lockstep_replica_m, only: lockstep_replica, lockstep_grain, lockstep_step_results
   use lockstep_snapshots_m
+  use lockstep_rules_m, only: lockstep_group, lockstep_sgd, lockstep_adam, lockstep_adamw, &
+                              lockstep_adagrad, lockstep_custom_rule, lockstep_owned_tensor, &
+                              lockstep_update_procedure, lockstep_cost_procedure
+  use lockstep_schedules_m, only: lockstep_schedule, lockstep_constant, lockstep_linear, &
+                                  lockstep_cosine, lockstep_step_decay
   use lockstep_optimizer_m
+  use lockstep_lbfgs_m
   use lockstep_job_m
   use lockstep_checkpoint_file_m, only: lockstep_checkpoint_file, lockstep_array_info, &
                                         lockstep_path, lockstep_encode_name, &
                                         lockstep_list_checkpoints
   use lockstep_checkpoints_m
   implicit none
-  private :: lockstep_rule_sgd, lockstep_rule_adam, lockstep_rule_adamw, lockstep_rule_adagrad
+  private :: lockstep_rule_sgd, lockstep_rule_adam, lockstep_rule_adamw, lockstep_rule_adagrad, &
+             lockstep_rule_custom, lockstep_schedule_constant, lockstep_schedule_linear, &
+             lockstep_schedule_cosine, lockstep_schedule_step_decay
 end module

@@ -8,7 +8,7 @@ module lockstep_replica_m
   use lockstep_tensors_m
   implicit none
   private
-  public :: lockstep_replica, lockstep_grain, require_id
+  public :: lockstep_replica, lockstep_grain, lockstep_step_results, require_id
 
   !> A micro-batch. A sampler fills in every component; a caller without one sets the first three.
   type :: lockstep_grain
@@ -17,6 +17,13 @@ module lockstep_replica_m
     logical :: last = .true.  !< Whether it is this rank's last grain of the step.
     integer(c_int64_t) :: seed = 0
     integer(c_int64_t), allocatable :: samples(:)
+  end type
+
+  !> The outcome of one step, for a log.
+  type :: lockstep_step_results
+    integer(c_int64_t) :: step = 0  !< Counted across resumes. 0 if no step has results yet.
+    real(c_double) :: loss = 0, weight = 0, gradient_norm = 0
+    integer(c_int64_t) :: skipped_steps = 0
   end type
 
   !> A tensor's id is its place in the array that the replica was made from.
@@ -53,10 +60,13 @@ module lockstep_replica_m
     procedure :: hand_over => replica_hand_over
     procedure :: add_rows => replica_add_rows
     procedure :: finish => replica_finish
+    procedure :: assess => replica_assess
     procedure :: clear => replica_clear
     procedure :: loss => replica_loss
     procedure :: weight => replica_weight
     procedure :: gradient_norm => replica_gradient_norm
+    procedure :: gradient_norm_of => replica_gradient_norm_of
+    procedure :: latest => replica_latest
     procedure :: idle => replica_idle
     procedure :: used => replica_used
     procedure :: nonfinite_tensor => replica_nonfinite_tensor
@@ -470,6 +480,13 @@ contains
     call check(c_replica_finish(model%handle), stat)
   end subroutine
 
+  !> Collective. Gives the loss and the norm, for a choice between the optimizer's step and skip.
+  subroutine replica_assess(model, stat)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    call check(c_replica_assess(model%handle), stat)
+  end subroutine
+
   subroutine replica_clear(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -500,6 +517,26 @@ contains
     logical(c_bool) :: answer
     call check(c_replica_idle(model%handle, answer), stat)
     replica_idle = answer
+  end function
+
+  real(c_double) function replica_gradient_norm_of(model, id, stat) result(norm)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(in) :: id
+    integer, intent(out), optional :: stat
+    norm = -1
+    if (unknown(model, id, stat)) return
+    call check(c_replica_gradient_norm_of(model%handle, id - 1, norm), stat)
+  end function
+
+  !> The results of the newest step that the device has got through. It never waits.
+  type(lockstep_step_results) function replica_latest(model, stat) result(results)
+    class(lockstep_replica), intent(in) :: model
+    integer, intent(out), optional :: stat
+    type(c_step_results), pointer :: record
+    call c_f_pointer(c_replica_latest(model%handle), record)
+    if (failed(stat)) return
+    results = lockstep_step_results(record%step, record%loss, record%weight, &
+        record%gradient_norm, record%skipped_steps)
   end function
 
   logical function replica_used(model, id, stat)

@@ -180,14 +180,6 @@ contains
     call check_last(stat)
   end function
 
-  !> The count to give a collective call. After a complaint it is one that the library refuses, and
-  !> so the other ranks fail too, instead of pairing their call with this rank's next one.
-  integer(c_int64_t) function count_unless(complaint, array) result(count)
-    character(*), intent(in) :: complaint
-    type(lockstep_array), intent(in) :: array
-    count = merge(elements(array), -1_c_int64_t, complaint == "")
-  end function
-
   !> Collective.
   subroutine team_broadcast(team, data, root, stream, stat)
     class(lockstep_team), intent(in) :: team

@@ -35,7 +35,9 @@ class Scopes {
   }
 
   [[nodiscard]] bool contain(std::string_view path) const {
-    return plain_.contains(parent(path)) || with_slots_.contains(parent(parent(path)));
+    const bool is_average = path.substr(path.rfind('/') + 1) == average_slot;
+    return plain_.contains(parent(path)) ||
+           (with_slots_.contains(parent(parent(path))) && !is_average);
   }
 
  private:
@@ -57,7 +59,7 @@ std::vector<ReadItem> match_paths(const Source& source, const std::vector<Tracke
     tracked.insert(found);
     if (found != nullptr && fits_exactly(*found, array)) {
       items.push_back({found, &array});
-    } else if (found != nullptr && !array.optional) {
+    } else if (found != nullptr && (!array.optional || array.has_slot)) {
       differences.add_unlike(*found, array.stored);
       if (array.from_caller && array.distribution == Distribution::per_rank) {
         differences.add(

@@ -96,6 +96,9 @@ NonFinite load_checkpoint(TeamState& team, const Reader& reader,
   ragged->resize();
   loader.load([&] {
     for (auto& [array, text] : texts) *array.text = std::move(text);
+    for (const TrackedArray& array : arrays) {
+      if (array.if_missing && reader.find(array.stored.path) == nullptr) array.if_missing();
+    }
     registry.notify_restored();
   });
   if (team.rank() == 0) ragged->warn_of_other_ranks();

@@ -2,7 +2,7 @@
 #include <lockstep/optimizer.hpp>
 
 #include "base/access.hpp"
-#include "optimizer/rules/all.hpp"
+#include "optimizer/groups.hpp"
 
 namespace lockstep {
 namespace detail::inline optimizer {
@@ -35,9 +35,14 @@ Hyperparameters settings_of(const Adagrad& rule) {
           .weight_decay = rule.weight_decay};
 }
 
+auto state_of_rule(const CustomRule& rule) {
+  return std::make_shared<RuleState>(
+      RuleState{{.rule = callers_rule, .lr = rule.lr, .weight_decay = rule.weight_decay}, rule});
+}
+
 template <class PublicRule>
 auto state_of_rule(Sized<PublicRule> rule) {
-  return std::make_shared<Hyperparameters>(settings_of(unpack(rule)));
+  return std::make_shared<RuleState>(RuleState{settings_of(unpack(rule))});
 }
 
 }  // namespace
@@ -61,6 +66,7 @@ std::string describe_numbers(std::string_view format, std::array<double, 4> numb
 
 }  // namespace detail::inline optimizer
 
+Rule::Rule(const CustomRule& rule) : state_(detail::state_of_rule(rule)) {}
 Rule::Rule(detail::Sized<SGD> rule) : state_(detail::state_of_rule(rule)) {}
 Rule::Rule(detail::Sized<Adam> rule) : state_(detail::state_of_rule(rule)) {}
 Rule::Rule(detail::Sized<AdamW> rule) : state_(detail::state_of_rule(rule)) {}

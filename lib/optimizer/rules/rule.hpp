@@ -3,9 +3,8 @@
 // - `slots`: the names of the arrays that it keeps for each tensor.
 // - `suits_tables`: whether an element with no gradient can be left alone.
 // - `check(settings)` refuses what only this rule restricts, and `describe(settings)` names it.
-// - `prepare(settings, step, lazy)`: the `Coefficients` of a tensor's update `step`, counted
-// from 1.
-//   `lazy` is true for a table.
+// - `prepare(settings, step, lazy)`: the `Coefficients` of a tensor's update `step`, which counts
+//   from 1. `lazy` is true for a table.
 // - `apply(c, gradient, value, slots...)`: the update of one element, as PyTorch defines it.
 //
 // all.hpp lists the rules.
@@ -20,9 +19,12 @@
 
 namespace lockstep::detail::inline optimizer {
 
+/// Stands for a `CustomRule`, which has no kernel here.
+inline constexpr int callers_rule = -1;
+
 /// A group's settings.
 struct Hyperparameters {
-  int rule = 0;  ///< Its place in `AllRules`.
+  int rule = 0;  ///< Its place in `AllRules`, or `callers_rule`.
   bool nesterov = false;
   bool decoupled = false;  ///< Whether decay shrinks the value (AdamW), or joins the gradient.
   double lr = 0;

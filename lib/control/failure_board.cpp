@@ -11,7 +11,7 @@ struct FailureBoard::Slot {
   /// A robust mutex, which the kernel marks when its holder ends. Unlike a process ID, it also
   /// works between containers.
   pthread_mutex_t life;
-  std::atomic<bool> entered, retired;
+  std::atomic<bool> entered, retired, dead;
   std::array<char, 320> who;
   std::atomic<std::size_t> error_bytes;
   std::array<char, 3000> error;
@@ -64,9 +64,11 @@ std::optional<Error> FailureBoard::posted() const {
 std::optional<Error> FailureBoard::find_dead() const {
   for (Slot* peer : peers_) {
     if (!peer->entered) continue;
+    // The mutex reliably tells of a death only once, so whoever learns of it notes it for all.
     const int status = pthread_mutex_trylock(&peer->life);
+    if (status == EOWNERDEAD) peer->dead = true;
     if (status == 0 || status == EOWNERDEAD) pthread_mutex_unlock(&peer->life);
-    if ((status == EOWNERDEAD || status == ENOTRECOVERABLE) && !peer->retired) {
+    if (peer->dead && !peer->retired) {
       return Error(ErrorCode::peer_failed,
                    fmt::format("{} has died. Look for its own message, or the launcher's.",
                                peer->who.data()));

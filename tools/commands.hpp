@@ -17,5 +17,7 @@ int verify(const std::string& path);
 /// Compares all arrays, or those at or under the paths in `only`. A folder stands for its newest
 /// checkpoint.
 int diff(const std::string& first, const std::string& second, const std::vector<std::string>& only);
+/// Prints "HOST CAUSE" for each host that a failure report names.
+int blame(const std::string& path);
 
 }  // namespace lockstep::tools

@@ -1,6 +1,7 @@
 bin_PROGRAMS += tools/lockstep
 tools_lockstep_SOURCES = \
   tools/array_text.hpp \
+  tools/blame.cpp \
   tools/checkpoint_commands.cpp \
   tools/commands.hpp \
   tools/diff.cpp \

@@ -105,6 +105,13 @@ void add_rewind(CLI::App& app, int& status) {
   command->callback([=, &status] { status = rewind(*folder, *step); });
 }
 
+void add_blame(CLI::App& app, int& status) {
+  CLI::App* command =
+      app.add_subcommand("blame", "Print each host that a failure report names, and the cause");
+  const auto path = require_path(*command, "REPORT", "The file that LOCKSTEP_FAILURE_REPORT named");
+  command->callback([=, &status] { status = blame(*path); });
+}
+
 void add_bench(CLI::App& app) {
   CLI::App* command = app.add_subcommand("bench", "Time the library against its baselines");
   const auto options = std::make_shared<bench::Options>();
@@ -148,6 +155,7 @@ int run(int argc, char** argv) {
   add_diff(app, status);
   add_export(app);
   add_rewind(app, status);
+  add_blame(app, status);
   add_bench(app);
   try {
     flags::parse(app, argc, argv);

@@ -60,6 +60,13 @@ std::optional<bool> as_switch(std::string_view text) {
   }
 }
 
+/// A path, or "off" for none, or "on" for `usual_name`.
+std::string switchable_path(std::string_view text, std::string_view usual_name) {
+  const std::optional<bool> wanted = as_switch(text);
+  if (!wanted) return absolute_path(text);
+  return *wanted ? absolute_path(usual_name) : "";
+}
+
 /// Returns false if there is no setting of that name.
 bool apply(Settings& settings, std::string_view key, std::string_view text) {
   // Variables may have spaces anywhere, as in "1 000 000".
@@ -98,6 +105,8 @@ bool apply(Settings& settings, std::string_view key, std::string_view text) {
     settings.time_limit = positive_seconds(value);
   } else if (key == "trace") {
     settings.trace = trace_path(text);
+  } else if (key == "failure_report") {
+    settings.failure_report = switchable_path(text, "lockstep-failure.json");
   } else if (key == "trace_events") {
     settings.trace_events = parse_count(value);
   } else {
@@ -118,9 +127,7 @@ std::string absolute_path(std::string_view text) {
 }
 
 std::string trace_path(std::string_view text) {
-  const std::optional<bool> wanted = as_switch(text);
-  if (!wanted) return absolute_path(text);
-  return *wanted ? absolute_path("lockstep-trace.json") : "";
+  return switchable_path(text, "lockstep-trace.json");
 }
 
 Settings parse_settings(const std::vector<std::string_view>& environment) {

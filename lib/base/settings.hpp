@@ -31,6 +31,7 @@ struct Settings {
   double time_limit = 0;
   std::string trace;
   std::int64_t trace_events = 200'000;  ///< The most that a rank keeps.
+  std::string failure_report;           ///< Absolute or empty.
 
   std::vector<std::string> unknown_names;
 };

@@ -12,15 +12,17 @@ struct FailureBoard::Slot {
   /// works between containers.
   pthread_mutex_t life;
   std::atomic<bool> entered, retired, dead;
+  int team_rank;
   std::array<char, 320> who;
   std::atomic<std::size_t> error_bytes;
   std::array<char, 3000> error;
 };
 
-Task FailureBoard::open(std::string who) {
+Task FailureBoard::open(std::string who, int team_rank) {
   co_await memory_.allocate(own_, sizeof(Slot), "bookkeeping");
   if (!own_) co_return;
   Slot& own = *data_of<Slot>(own_);
+  own.team_rank = team_rank;
   who.copy(own.who.data(), own.who.size() - 1);
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
@@ -61,7 +63,7 @@ std::optional<Error> FailureBoard::posted() const {
   return {};
 }
 
-std::optional<Error> FailureBoard::find_dead() const {
+std::optional<FailureBoard::Death> FailureBoard::find_dead() const {
   for (Slot* peer : peers_) {
     if (!peer->entered) continue;
     // The mutex reliably tells of a death only once, so whoever learns of it notes it for all.
@@ -69,9 +71,10 @@ std::optional<Error> FailureBoard::find_dead() const {
     if (status == EOWNERDEAD) peer->dead = true;
     if (status == 0 || status == EOWNERDEAD) pthread_mutex_unlock(&peer->life);
     if (peer->dead && !peer->retired) {
-      return Error(ErrorCode::peer_failed,
-                   fmt::format("{} has died. Look for its own message, or the launcher's.",
-                               peer->who.data()));
+      return Death{peer->team_rank,
+                   Error(ErrorCode::peer_failed,
+                         fmt::format("{} has died. Look for its own message, or the launcher's.",
+                                     peer->who.data()))};
     }
   }
   return {};

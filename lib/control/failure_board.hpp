@@ -17,8 +17,9 @@ class FailureBoard {
  public:
   explicit FailureBoard(const Comm& node) : memory_(node.duplicate(), tracker_) {}
 
-  /// Collective over the node. `who` names this rank. Without shared memory the board stays blank.
-  Task open(std::string who);
+  /// Collective over the node. `who` names this rank, and `team_rank` is its number in the team.
+  /// Without shared memory the board stays blank.
+  Task open(std::string who, int team_rank);
   [[nodiscard]] bool blank() const { return !own_; }
 
   /// The rank counts as dead if the thread that has called `enter` ends before it calls `leave`.
@@ -30,8 +31,12 @@ class FailureBoard {
   void post(const Error& error);
   /// What another rank has posted, if any has.
   [[nodiscard]] std::optional<Error> posted() const;
+  struct Death {
+    int rank;  ///< In the team.
+    Error error;
+  };
   /// Names a rank that has died, if any has.
-  [[nodiscard]] std::optional<Error> find_dead() const;
+  [[nodiscard]] std::optional<Death> find_dead() const;
 
  private:
   struct Slot;

@@ -5,6 +5,8 @@ library_sources += \
   lib/control/call_log.hpp \
   lib/control/failure_board.cpp \
   lib/control/failure_board.hpp \
+  lib/control/failure_report.cpp \
+  lib/control/failure_report.hpp \
   lib/control/first_contact.cpp \
   lib/control/first_contact.hpp \
   lib/control/monitor.cpp \

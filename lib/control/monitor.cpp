@@ -46,7 +46,8 @@ Monitor::Monitor(MPI_Comm comm, const Settings& settings)
       hosts_(gather_hosts(comm_, settings)),
       who_(describe_ranks(std::array{rank()}, hosts_)),
       grace_(settings.abort ? std::optional(settings.grace) : std::nullopt),
-      watchdog_(who_, settings, comm_.blocking_calls()),
+      failure_report_(settings.failure_report, rank(), hosts_),
+      watchdog_(who_, settings, comm_.blocking_calls(), failure_report_),
       calls_(comm_.duplicate()),
       roll_call_(std::make_shared<RollCall>(comm_.duplicate())) {}
 
@@ -75,6 +76,8 @@ void Monitor::check_collective() {
 
 void Monitor::give_up(const Error& error) noexcept {
   if (failed()) return;
+  // The report comes first, since a launcher kills every rank once one that is told has exited.
+  if (!announced_) failure_report_.write_own(error);
   // Aborting NCCL takes a while, and makes the others fail without knowing why.
   announce(error);
   watchdog_.fail(error);
@@ -98,10 +101,12 @@ std::function<void()> Monitor::leave() {
   comm_.abandon();
   close();
   if (!failed()) {
-    watchdog_.fail({ErrorCode::peer_failed,
-                    fmt::format("{} left the team without closing it, as when an exception ends "
-                                "its life. Look for that rank's own message.",
-                                who_)});
+    const Error error(ErrorCode::peer_failed,
+                      fmt::format("{} left the team without closing it, as when an exception ends "
+                                  "its life. Look for that rank's own message.",
+                                  who_));
+    failure_report_.write_own(error);
+    watchdog_.fail(error);
   }
   return [roll_call = roll_call_, known = announced(), news = as_news(watchdog_.failure(), who_),
           grace = grace_] {
@@ -219,9 +224,12 @@ void Monitor::wait_slowly(const std::function<bool()>& done, std::string_view wh
     } else if (!last_roll && waited > timeout - ((2 - turn()) * roll_seconds())) {
       if (seconds_since_asked() > 3 * roll_seconds()) last_roll = ask();
     } else if (last_roll && waited > timeout) {
-      fail(ErrorCode::timeout,
-           "{} If the wait is expected, raise LOCKSTEP_TIMEOUT or use a Patience scope.",
-           report(*last_roll));
+      const Error error(
+          ErrorCode::timeout,
+          report(*last_roll) +
+              " If the wait is expected, raise LOCKSTEP_TIMEOUT or use a Patience scope.");
+      if (!last_roll->empty()) report_missing(error);
+      throw Error(error);
     }
   } while (unfinished());
 }
@@ -259,10 +267,17 @@ void Monitor::throw_failure() {
     error = take_news().value_or(
         Error(error.code(), fmt::format("{}, after {} steps. {}", error.message(), calls_.steps(),
                                         describe_roll(answers, hosts_))));
+    report_missing(error);
     watchdog_.fail(error);
   }
   announce(error);
   throw Error(error);
+}
+
+void Monitor::report_missing(const Error& error) {
+  const std::scoped_lock lock(roll_mutex_);
+  if (roll_call_->news()) return;
+  failure_report_.write(error, {Blame::Cause::missing, silent_ranks(roll_call_->answers())});
 }
 
 Error Monitor::explain_disagreement(std::int64_t number) {

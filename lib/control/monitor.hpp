@@ -88,6 +88,9 @@ class Monitor {
   [[noreturn]] void escalate();
   [[noreturn]] void throw_failure();
   void announce(const Error& error) noexcept;
+  /// Blames the ranks that did not answer the last roll call, unless another rank has reported a
+  /// failure, which may have cut that call short.
+  void report_missing(const Error& error);
   /// Finds out how the ranks differ in call `number`.
   [[nodiscard]] Error explain_disagreement(std::int64_t number);
   /// Asks every rank about call `number`, for at most `seconds` and while `go_on` is true.
@@ -109,6 +112,7 @@ class Monitor {
   std::vector<std::string> hosts_;
   std::string who_;
   const std::optional<double> grace_;  ///< Before the job is aborted, if it may be.
+  FailureReport failure_report_;
   Watchdog watchdog_;
   CallLog calls_;
   std::recursive_mutex roll_mutex_;

@@ -120,15 +120,19 @@ Error as_news(const Error& error, std::string_view who) {
   return {peer_failed, fmt::format("{} failed: {}", who, error.message())};
 }
 
+std::vector<int> silent_ranks(std::span<const std::string> answers) {
+  std::vector<int> silent;
+  for (int rank = 0; rank < std::ssize(answers); ++rank) {
+    if (answers[rank].empty()) silent.push_back(rank);
+  }
+  return silent;
+}
+
 std::string describe_roll(std::span<const std::string> answers,
                           std::span<const std::string> hosts) {
-  std::vector<int> silent;
+  const std::vector<int> silent = silent_ranks(answers);
   std::vector<std::string> places(answers.begin(), answers.end());
-  for (int rank = 0; rank < std::ssize(places); ++rank) {
-    if (!places[rank].empty()) continue;
-    silent.push_back(rank);
-    places[rank] = "no answer";
-  }
+  for (const int rank : silent) places[rank] = "no answer";
   std::string roll = fmt::format("Roll call: {}.", describe_by_rank(places, hosts));
   if (silent.empty()) return roll;
   return fmt::format("Missing: {}, stopped, dead or busy outside the library. {}",

@@ -68,6 +68,9 @@ class RollCall {
 /// unchanged.
 Error as_news(const Error& error, std::string_view who);
 
+/// The ranks that did not answer a roll call.
+std::vector<int> silent_ranks(std::span<const std::string> answers);
+
 /// Says who is missing and where the others are, from the answers to a roll call.
 std::string describe_roll(std::span<const std::string> answers, std::span<const std::string> hosts);
 

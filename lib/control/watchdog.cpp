@@ -10,12 +10,13 @@
 namespace lockstep::detail::inline control {
 
 Watchdog::Watchdog(std::string who, const Settings& settings,
-                   std::shared_ptr<BlockingCalls> blocking_calls)
+                   std::shared_ptr<BlockingCalls> blocking_calls, FailureReport& report)
     : who_(std::move(who)),
       grace_(settings.grace),
       may_abort_(settings.abort),
       timeout_(settings.timeout),
-      blocking_calls_(std::move(blocking_calls)) {
+      blocking_calls_(std::move(blocking_calls)),
+      report_(report) {
   try {
     thread_ = start_thread("the watchdog", [this] { patrol(); });
   } catch (const Error&) {
@@ -172,11 +173,13 @@ void Watchdog::patrol() {
 
 void Watchdog::check_board(std::unique_lock<std::mutex>& lock) {
   std::optional<Error> news = board_.load()->posted();
-  if (!news) news = board_.load()->find_dead();
+  const std::optional<FailureBoard::Death> death = news ? std::nullopt : board_.load()->find_dead();
+  if (death) news = death->error;
   if (!news) return;
   // A rank that has left a call may fail before this one has noticed that the call is complete.
   if (!board_news_since_) board_news_since_ = now();
   if (now() - *board_news_since_ < 0.1) return;
+  if (death) report_.write(death->error, {Blame::Cause::died, {death->rank}});
   // A caller with nothing on the GPU is not stuck, however long it stays outside the library.
   if (oldest_.call != 0 || blocking_calls_->oldest()) unheeded_since_ = running_time();
   if (news->code() == ErrorCode::timeout) stuck_call_ = oldest_.call;
@@ -226,8 +229,10 @@ void Watchdog::check_blocking_calls() {
 void Watchdog::raise(std::unique_lock<std::mutex>& lock, ErrorCode code,
                      const std::string& message) {
   warn(message);
+  const Error error(code, message);
+  report_.write_own(error);
   unheeded_since_ = running_time();
-  fail_with_node(lock, Error(code, message));
+  fail_with_node(lock, error);
 }
 
 void Watchdog::end_process_if_stuck() {

@@ -8,6 +8,7 @@
 
 #include "base/settings.hpp"
 #include "control/failure_board.hpp"
+#include "control/failure_report.hpp"
 
 namespace lockstep::detail::inline control {
 
@@ -16,9 +17,10 @@ namespace lockstep::detail::inline control {
 /// no MPI call. Thread-safe.
 class Watchdog {
  public:
-  /// `who` names this rank in reports. The calls in `blocking_calls` get the deadline too.
-  Watchdog(std::string who, const Settings& settings,
-           std::shared_ptr<BlockingCalls> blocking_calls);
+  /// `who` names this rank in reports. The calls in `blocking_calls` get the deadline too. The
+  /// failures that the thread finds go to `report`, which must outlive it.
+  Watchdog(std::string who, const Settings& settings, std::shared_ptr<BlockingCalls> blocking_calls,
+           FailureReport& report);
   ~Watchdog();
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -100,6 +102,7 @@ class Watchdog {
   std::optional<double> board_news_since_;
 
   const std::shared_ptr<BlockingCalls> blocking_calls_;
+  FailureReport& report_;
   std::function<std::string()> open_step_;
   double open_step_since_ = 0;
 

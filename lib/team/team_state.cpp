@@ -66,7 +66,7 @@ void TeamState::set_up(const TeamOptions& options) {
 
 void TeamState::watch_nccl() {
   auto board = std::make_unique<FailureBoard>(topology_.node);
-  monitor_->run(board->open(monitor_->who()));
+  monitor_->run(board->open(monitor_->who(), rank()));
   if (board->blank() && topology_.node.size() > 1 && topology_.node.rank() == 0) {
     warn(
         "/dev/shm has no room, so this node's ranks will notice each other's failures only at the "

@@ -1,12 +1,16 @@
 // Faults that every rank survives, to check its own message. The rest are in test_faults.py.
 #include <fmt/format.h>
 
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "base/access.hpp"
 #include "support/checks.hpp"
+#include "support/standard_error.hpp"
 #include "support/test.hpp"
 #include "team/team_state.hpp"
+#include "team/variable.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -62,6 +66,22 @@ class StuckTransport final : public detail::Transport {
   std::atomic<bool> aborted = false;
 };
 
+/// Asks the teams that are made during its life for a failure report.
+struct Reporting {
+  [[nodiscard]] std::string text() const {
+    std::string line;
+    std::getline(std::ifstream(path), line);
+    return line;
+  }
+  [[nodiscard]] Verdict blames(const std::string& cause, int culprit_rank) const {
+    return mentions(text(), {fmt::format(R"("cause":"{}")", cause),
+                             fmt::format(R"("ranks":[{}])", culprit_rank)});
+  }
+
+  std::string path = scratch() / "report.json";
+  ScopedVariable variable{"LOCKSTEP_FAILURE_REPORT", path.c_str()};
+};
+
 }  // namespace
 
 BOOST_AUTO_TEST_CASE(different_calls_are_named_on_every_rank_before_data_moves) {
@@ -110,11 +130,12 @@ BOOST_AUTO_TEST_CASE(patience_outlasts_the_deadline) {
   BOOST_TEST(detail::Access::state(team)->monitor().watchdog().timeout() == 1);
 }
 
-BOOST_AUTO_TEST_CASE(a_rank_that_gives_up_tells_the_others_why) {
+BOOST_FIXTURE_TEST_CASE(a_rank_that_gives_up_tells_the_others_why, Reporting) {
   Team team(MPI_COMM_WORLD);
   if (is_culprit()) team.fail("the mesh {} is tangled");
   BOOST_CHECK(refused(ErrorCode::peer_failed, {culprit(), "gave up: the mesh {} is tangled"},
                       [&] { team.barrier(); }));
+  BOOST_CHECK(blames("failed", size() - 1));
 }
 
 BOOST_AUTO_TEST_CASE(a_transfer_that_is_cut_off_never_writes_later) {
@@ -129,7 +150,8 @@ BOOST_AUTO_TEST_CASE(a_transfer_that_is_cut_off_never_writes_later) {
   BOOST_TEST(value[0] == rank());
 }
 
-BOOST_AUTO_TEST_CASE(the_watchdog_frees_a_blocked_caller_who_then_names_the_missing_rank) {
+BOOST_FIXTURE_TEST_CASE(the_watchdog_frees_a_blocked_caller_who_then_names_the_missing_rank,
+                        Reporting) {
   Team team = hasty_team(1);
   detail::TeamState& state = *detail::Access::state(team);
   if (!is_culprit()) {
@@ -138,10 +160,11 @@ BOOST_AUTO_TEST_CASE(the_watchdog_frees_a_blocked_caller_who_then_names_the_miss
                         [&] { team.wait(); }));
   }
   MPI_Barrier(MPI_COMM_WORLD);
+  BOOST_CHECK(blames("missing", size() - 1));
   if (is_culprit()) team.fail("the case is over");
 }
 
-BOOST_AUTO_TEST_CASE(a_background_error_reaches_every_rank) {
+BOOST_FIXTURE_TEST_CASE(a_background_error_reaches_every_rank, Reporting) {
   Team team(MPI_COMM_WORLD);
   detail::TeamState& state = *detail::Access::state(team);
   if (is_culprit()) {
@@ -152,6 +175,47 @@ BOOST_AUTO_TEST_CASE(a_background_error_reaches_every_rank) {
   BOOST_CHECK(refused(is_culprit() ? ErrorCode::transport : ErrorCode::peer_failed,
                       {culprit(), "the link is down"},
                       [&] { state.monitor().wait([] { return false; }); }));
+  // The rank that notices a broken link need not be the one at fault.
+  BOOST_CHECK(mentions(text(), {R"("error":"transport")", R"("ranks":[])"}));
+}
+
+BOOST_FIXTURE_TEST_CASE(the_report_names_a_rank_whose_node_saw_it_die, Reporting) {
+  Team team(MPI_COMM_WORLD);
+  detail::TeamState& state = *detail::Access::state(team);
+  auto board = std::make_unique<detail::FailureBoard>(state.topology().node);
+  state.monitor().run(board->open(state.monitor().who(), rank()));
+  if (is_culprit()) {
+    std::thread([&] { board->enter(); }).join();  // To the board, this is the rank's death.
+  } else {
+    state.monitor().watchdog().use_board(std::move(board));
+    if (state.monitor().hosts()[rank()] == state.monitor().hosts().back())
+      StuckTransport(state.device()).block(state.monitor());
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (std::ranges::count(state.monitor().hosts(), state.monitor().hosts().back()) > 1)
+    BOOST_CHECK(blames("died", size() - 1));
+  team.fail("the case is over");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_report_that_names_the_fewest_ranks_stays, Reporting) {
+  if (rank() != 0) return;
+  const std::vector<std::string> hosts = {"a", "b \"\xff", "b \"\xff", "c"};
+  const auto offer = [&](const std::string& to, const std::vector<int>& missing) {
+    detail::FailureReport(to, 3, hosts)
+        .write({ErrorCode::timeout, "late"}, {detail::Blame::Cause::missing, missing});
+    return text();
+  };
+  BOOST_CHECK(mentions(offer(path, {}), {R"("cause":"unknown")"}));
+  BOOST_CHECK(mentions(offer(path, {0, 1, 2}), {R"("ranks":[0,1,2])"}));
+  const std::string best = offer(path, {1, 2});
+  BOOST_CHECK(mentions(best, {R"("ranks":[1,2])", "\"hosts\":[\"b \\\"\uFFFD\"]"}));
+  for (const std::vector<int>& no_better : {std::vector<int>{}, {0, 3}, {0, 1, 2}})
+    BOOST_TEST(offer(path, no_better) == best);
+
+  const std::string link = path + ".link";
+  std::filesystem::create_symlink(path, link);
+  BOOST_CHECK(mentions(standard_error_of([&] { offer(link, {1}); }), {"not a regular file"}));
+  BOOST_TEST(std::filesystem::is_symlink(link));
 }
 
 }  // namespace lockstep::test

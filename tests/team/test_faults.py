@@ -90,6 +90,50 @@ def test_a_stopped_rank_is_named_with_its_host_within_the_timeout(scenario):
         assert re.search(r"has waited 3(\.\d+)? s", message)
 
 
+def blame_in(path):
+    report = json.loads(path.read_text(encoding="utf-8"))
+    return report["error"], report["cause"], report["ranks"]
+
+
+def test_the_failure_report_names_a_stopped_rank_and_its_host(scenario, run, tmp_path):
+    path = tmp_path / 'un "été" {}.json'
+    path.write_text('{"ranks": [0], "message": "of an earlier job"}')
+    result = scenario("stopped", ranks=4, status=1, two_hosts=True, timeout=2, failure_report=path)
+    assert blame_in(path) == ("timeout", "missing", [3])
+    report = json.loads(path.read_text(encoding="utf-8"))
+    assert (report["hosts"], report["team_size"]) == (["node2"], 4)
+    assert report["message"] in errors(result)
+    assert run("lockstep", "blame", path).stdout == "node2 missing\n"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "blame"),
+    [
+        pytest.param("throws_and_finalizes", ("peer_failed", "failed", [2]), marks=pytest.mark.gpu),
+        pytest.param("different_counts", ("mismatch", "unknown", []), marks=pytest.mark.gpu),
+        pytest.param("blocked_on_stream", ("timeout", "missing", [2]), marks=pytest.mark.gpu_only),
+    ],
+)
+def test_the_failure_report_blames_only_the_rank_at_fault(scenario, tmp_path, name, blame):
+    scenario(name, status=1, timeout=8, failure_report="on")
+    assert blame_in(tmp_path / "lockstep-failure.json") == blame
+
+
+def test_the_watchdog_reports_before_it_ends_the_process(scenario, tmp_path):
+    scenario("stuck_for_good", ranks=1, status=1, timeout=0.5, grace=0.2, failure_report="on")
+    assert blame_in(tmp_path / "lockstep-failure.json") == ("timeout", "unknown", [])
+
+
+def test_a_healthy_job_leaves_no_report_and_warns_if_it_could_not(scenario, run, tmp_path):
+    (tmp_path / "report").write_text("not JSON")
+    assert "not a failure report" in run("lockstep", "blame", tmp_path / "report", status=1).stderr
+    assert "lockstep" not in scenario("healthy", failure_report="report").stderr
+    assert list(tmp_path.iterdir()) == []
+    warnings = scenario("healthy", failure_report="missing/report").stderr
+    assert warnings.count("cannot write the failure report") == 1
+
+
 @pytest.mark.gpu_only
 def test_a_caller_blocked_on_its_stream_is_freed(scenario):
     (message,) = errors(scenario("blocked_on_stream", ranks=2, status=1, timeout=8))

@@ -10,11 +10,13 @@ python_tests += \
   tests/train/test_sources.py
 test_files += \
   examples/slurm/mpirun.sbatch \
+  examples/slurm/resilient.sbatch \
   examples/slurm/srun.sbatch \
   tests/train/accuracy.py \
   tests/train/conftest.py \
   tests/train/interrupt-array \
   tests/train/interrupt-job \
+  tests/train/lose-node \
   tests/train/oracle.py \
   tests/train/trainer.py
 

@@ -174,11 +174,12 @@ bool is_within(const std::string& path, const Groups& groups) {
 std::string_view excuse(const CheckpointFile& a, const CheckpointFile& b, const std::string& path) {
   constexpr std::array per_rank = {"byte_counts", "error_feedback", "rank_bytes", "rank_state",
                                    "row_counts"};
-  constexpr std::array optional = {"error_feedback", "frozen", "hyperparameters", "loss_scale",
-                                   "skipped_steps"};
+  // The other groups are the library's records, which come and go with its options and releases.
+  constexpr std::array results = {"arrays",     "buffers",    "optimizer", "parameters",
+                                  "rank_bytes", "rank_state", "sampler",   "text"};
   if (a.ranks() != b.ranks() && is_within(path, per_rank)) return "the teams differ in size";
   const bool in_both = a.find(path) != nullptr && b.find(path) != nullptr;
-  return !in_both && is_within(path, optional) ? "it is optional" : "";
+  return in_both || is_within(path, results) ? "" : "it is bookkeeping";
 }
 
 std::set<std::string> paths_to_compare(const CheckpointFile& a, const CheckpointFile& b,

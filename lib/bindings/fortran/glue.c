@@ -3,7 +3,6 @@
 #include <ISO_Fortran_binding.h>
 #include <lockstep/lockstep.h>
 
-#include <stddef.h>
 #include <string.h>
 
 enum { max_dimensions = 16 };
@@ -31,9 +30,9 @@ static lockstep_dtype element_type(CFI_type_t type) {
   return type == CFI_type_Bool ? LOCKSTEP_U8 : -1;
 }
 
-static int flaw_of(const CFI_cdesc_t* data) {
+static int flaw_of(const CFI_cdesc_t* data, lockstep_dtype type) {
   if (data->type == CFI_type_cptr) return BARE_POINTER;
-  if (element_type(data->type) < 0) return NOT_NUMERIC;
+  if (type < 0) return NOT_NUMERIC;
   if (data->attribute == CFI_attribute_pointer && data->base_addr == NULL) return NOT_ALLOCATED;
   CFI_index_t stride = (CFI_index_t)data->elem_len;
   bool has_gaps = false;
@@ -50,8 +49,8 @@ static int flaw_of(const CFI_cdesc_t* data) {
 }
 
 /* Never reads an array's elements, which may be on a GPU. */
-array lockstep_fortran_describe(const CFI_cdesc_t* data) {
-  array result = {array_mark, data->base_addr, element_type(data->type), 0, flaw_of(data), {0}};
+static array describe_as(const CFI_cdesc_t* data, lockstep_dtype type) {
+  array result = {array_mark, data->base_addr, type, 0, flaw_of(data, type), {0}};
   if (data->type == CFI_type_struct && data->rank == 0 && data->elem_len == sizeof result &&
       data->base_addr != NULL && memcmp(data->base_addr, &array_mark, sizeof array_mark) == 0) {
     memcpy(&result, data->base_addr, sizeof result);
@@ -62,14 +61,14 @@ array lockstep_fortran_describe(const CFI_cdesc_t* data) {
   return result;
 }
 
+array lockstep_fortran_describe(const CFI_cdesc_t* data) {
+  return describe_as(data, element_type(data->type));
+}
+
 /* C has no name for most kinds of logical, so they count as integers of their width. */
 array lockstep_fortran_describe_logical(const CFI_cdesc_t* data) {
-  CFI_CDESC_T(CFI_MAX_RANK) integers;
-  memcpy(&integers, data, offsetof(CFI_cdesc_t, dim) + (data->rank * sizeof(CFI_dim_t)));
-  integers.type = CFI_type_int32_t;
-  if (data->elem_len == sizeof(int16_t)) integers.type = CFI_type_int16_t;
-  if (data->elem_len == sizeof(int64_t)) integers.type = CFI_type_int64_t;
-  return lockstep_fortran_describe((const CFI_cdesc_t*)&integers);
+  if (data->elem_len == sizeof(int16_t)) return describe_as(data, LOCKSTEP_I16);
+  return describe_as(data, data->elem_len == sizeof(int64_t) ? LOCKSTEP_I64 : LOCKSTEP_I32);
 }
 
 /* Fortran needs a function of its own for each type that it passes as a pointer. */

@@ -1,6 +1,8 @@
 // A global array that the ranks hold in blocks is saved whole, and comes back under any other cut.
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
@@ -254,6 +256,25 @@ BOOST_AUTO_TEST_CASE(a_failed_write_or_a_damaged_file_leaves_the_step_before) {
   }
   CHECK_ERROR(checkpoints.restore(), corrupt, "/arrays/field");
   BOOST_TEST(field.holds(9, 0));
+}
+
+BOOST_AUTO_TEST_CASE(a_read_that_fails_amid_the_exchange_leaves_no_rank_waiting) {
+  if (size() == 1) return skip("needs 2 ranks");
+  Team team = split_world(0);
+  const Field field(team, u8, slice_along(1, {2 * size(), block}), Dice());
+  Checkpoints checkpoints(team, folder(), {.staging_bytes = 1});
+  field.track(checkpoints);
+  field.fill(1, 0);
+  checkpoints.save(1);
+  checkpoints.wait();
+  // The last rank reads its two blocks to verify them, and then again, one in each round.
+  const Intercept disk([bytes = std::int64_t{0}](const FileCall& call) mutable {
+    if (!is_last_rank() || call.name != "pread" || !call.on_checkpoint()) return 0;
+    return (bytes += call.bytes) > 3 * block ? EIO : 0;
+  });
+  BOOST_CHECK_EXCEPTION(checkpoints.restore(), Error, [](const Error& error) {
+    return bool(mentions(error.what(), {"stopped halfway", "Input/output error"}));
+  });
 }
 
 BOOST_AUTO_TEST_CASE(another_global_shape_is_a_mismatch) {

@@ -51,6 +51,9 @@ struct RowCopy {
   std::int64_t from_pitch;
   std::int64_t row_bytes;
   std::int64_t rows;
+  /// Whether `to` is read again at once. If not, the host writes it past the cache, which is
+  /// quicker.
+  bool read_soon;
 };
 
 /// Every method works from any thread, opens no other context, leaves the thread's current device

@@ -83,7 +83,7 @@ std::int64_t offset_of(const Shape& index, const Shape& strides) {
 }
 
 BoxMemory packed(void* data, const Shape& count, ElementRange part) {
-  return {.data = data, .strides = strides_of(count), .offset = -part.begin};
+  return {.data = data, .strides = strides_of(count), .offset = -part.begin, .read_soon = true};
 }
 
 void copy_box(Device& device, const BoxMemory& to, const BoxMemory& from, const Shape& count,
@@ -108,7 +108,8 @@ void copy_box(Device& device, const BoxMemory& to, const BoxMemory& from, const 
                       .from = advance(from.data, from_offset * width),
                       .from_pitch = axes[1].from_stride * width,
                       .row_bytes = length * width,
-                      .rows = rows},
+                      .rows = rows,
+                      .read_soon = to.read_soon},
                      stream);
     position += rows * length;
   }

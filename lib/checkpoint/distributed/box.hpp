@@ -38,9 +38,10 @@ struct BoxMemory {
   void* data = nullptr;
   Shape strides;
   std::int64_t offset = 0;
+  bool read_soon = false;  ///< Whether it is a small buffer that should stay in the cache.
 };
 
-/// The memory that holds `part` of a box and nothing else.
+/// A buffer that holds `part` of a box and nothing else.
 BoxMemory packed(void* data, const Shape& count, ElementRange part);
 
 /// Copies `part` of a box with `count` elements of `width` bytes on each axis.

@@ -63,6 +63,14 @@ void Subarray::unpack(void* from, ElementRange part, Stream stream) const {
            stream);
 }
 
+void Subarray::gather(void* to, ElementRange range, Stream stream) const {
+  const Shape& count = decomposition_.box(rank_).count;
+  const ElementRange part = decomposition_.part(rank_, range);
+  BoxMemory snapshot = packed(to, count, part);
+  snapshot.read_soon = false;
+  copy_box(device_, snapshot, memory_, count, part, decomposition_.width(), stream);
+}
+
 Box box_of(const Subdomain& subdomain, const Shape& shape, std::string_view what) {
   require_one_for_each_axis(subdomain, shape, what);
   element_count(shape);

@@ -35,9 +35,7 @@ class Subarray final : public ScatteredElements {
 
   // These do the same for a `range` of the array that lies wholly in the box.
 
-  void gather(void* to, ElementRange range, Stream stream) const override {
-    pack(to, decomposition_.part(rank_, range), stream);
-  }
+  void gather(void* to, ElementRange range, Stream stream) const override;
   void scatter(void* from, ElementRange range, Stream stream) const {
     unpack(from, decomposition_.part(rank_, range), stream);
   }

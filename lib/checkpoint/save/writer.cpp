@@ -59,23 +59,31 @@ void Writer::open_file() {
   }
 }
 
+// The write, the hash and the search for NaN each read the data. In pieces that fit the cache, only
+// the first of them waits for memory.
 void Writer::write_item(const WriteItem& item) {
-  using Action = WriteItem::Action;
-  if (item.action == Action::write) {
-    open_file();
-    file_.write(item.data, item.bytes, item.offset);
-    if (item.bytes >= mib) file_.start_writeback(item.bytes, item.offset);
-  }
-  const std::vector<std::uint64_t> checksums = checksums_of(item);
-  if (item.compared) add_to_digest(digests_, item, checksums);
-  if (item.action == Action::hash) return;
+  constexpr std::int64_t piece_bytes = 8 * checksum_block_bytes;
+  for (WriteItem rest = item; rest.bytes > 0;)
+    write_piece(rest.take_front(std::min(rest.bytes, piece_bytes)));
+  if (item.action == WriteItem::Action::write && item.bytes >= mib)
+    file_.start_writeback(item.bytes, item.offset);
+}
 
-  if (item.action == Action::send) {
-    results_.add_fragment(item.checksum, item.offset, bytes_of(std::span(item.data, item.bytes)));
+void Writer::write_piece(const WriteItem& piece) {
+  using Action = WriteItem::Action;
+  const std::vector<std::uint64_t> checksums = checksums_of(piece);
+  if (piece.compared) add_to_digest(digests_, piece, checksums);
+  if (piece.action == Action::hash) return;
+  if (!all_finite(piece.data, piece.bytes, piece.type)) results_.add_non_finite(piece.array);
+
+  if (piece.action == Action::send) {
+    results_.add_fragment(piece.checksum, piece.offset,
+                          bytes_of(std::span(piece.data, piece.bytes)));
   } else {
-    results_.add_checksums(item.checksum, checksums);
+    results_.add_checksums(piece.checksum, checksums);
+    open_file();
+    file_.write(piece.data, piece.bytes, piece.offset);
   }
-  if (!all_finite(item.data, item.bytes, item.type)) results_.add_non_finite(item.array);
 }
 
 void Writer::close(const Digests& hashed) {

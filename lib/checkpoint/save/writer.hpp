@@ -43,6 +43,7 @@ class Writer {
   void attempt(const std::function<void()>& action);
   void await_copies(const StagedBatch& batch) const;
   void write_item(const WriteItem& item);
+  void write_piece(const WriteItem& piece);
   void open_file();
   [[nodiscard]] bool abandoned() const { return cancelled_ || team_.monitor().failed(); }
 

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "device/device.hpp"
+#include "device/host/copy_past_cache.hpp"
 #include "device/host/host_launcher.hpp"
 #include "device/host/host_memory.hpp"
 
@@ -21,6 +22,8 @@ constexpr std::int64_t least_mapped_bytes = std::int64_t{128} << 10;
 constexpr std::int64_t least_checked_bytes = std::int64_t{1} << 20;
 /// What a thread takes of a copy at a time.
 constexpr std::int64_t copy_chunk_bytes = std::int64_t{256} << 10;
+/// Shorter rows have too few whole cache lines to gain from being written past the cache.
+constexpr std::int64_t least_bytes_past_cache = 256;
 
 class HostEvent final : public Event {
  public:
@@ -71,9 +74,11 @@ class HostDevice final : public Device {
     });
   }
   void copy_rows(const RowCopy& rows, Stream stream) override {
-    if (rows.rows == 1) return copy(rows.to, rows.from, rows.row_bytes, stream);
+    if (rows.rows == 1 && rows.row_bytes > copy_chunk_bytes) return copy_long_row(rows, stream);
+    const bool past_cache = !rows.read_soon && rows.row_bytes >= least_bytes_past_cache;
     const std::int64_t chunk = divide_up(copy_chunk_bytes, rows.row_bytes);
     kernels_.for_jobs(rows.rows, chunk, [&](std::int64_t first, std::int64_t end) {
+      if (past_cache) return copy_rows_past_cache(rows, first, end);
       for (std::int64_t row = first; row < end; ++row) {
         std::memcpy(advance(rows.to, row * rows.to_pitch),
                     advance(rows.from, row * rows.from_pitch), rows.row_bytes);
@@ -101,6 +106,14 @@ class HostDevice final : public Device {
   }
 
  private:
+  /// Cuts a single row into shorter ones, which the threads can share.
+  void copy_long_row(const RowCopy& row, Stream stream) {
+    constexpr std::int64_t length = copy_chunk_bytes;
+    const std::int64_t count = row.row_bytes / length, done = count * length;
+    copy_rows({row.to, length, row.from, length, length, count, row.read_soon}, stream);
+    copy(advance(row.to, done), advance(row.from, done), row.row_bytes - done, stream);
+  }
+
   [[nodiscard]] std::optional<MemoryLimit> limit_for(std::int64_t bytes) const {
     return bytes < least_checked_bytes ? std::nullopt : host_memory_.job_limit();
   }

@@ -5,6 +5,7 @@
 #include <lockstep/checkpoint_file.hpp>
 #include <lockstep/error.hpp>
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 
@@ -29,20 +30,24 @@ bool was_pruned(const std::string& path) {
 }
 
 Json summary_json(const CheckpointFile& file) {
-  return {{"path", file.path()},
-          {"format", "lockstep"},
-          {"format_version", file.format_version()},
-          {"step", file.step()},
-          {"ranks", file.ranks()},
-          {"library_version", file.library_version()},
-          {"created", file.created()},
-          {"bytes", file.bytes()}};
+  Json json = {{"path", file.path()},
+               {"format", "lockstep"},
+               {"format_version", file.format_version()},
+               {"step", file.step()},
+               {"ranks", file.ranks()},
+               {"library_version", file.library_version()},
+               {"created", file.created()},
+               {"bytes", file.bytes()}};
+  if (std::isfinite(file.score())) json["score"] = file.score();
+  return json;
 }
 
 std::string summary_line(const CheckpointFile& file) {
-  return fmt::format("{}: step {}, {} arrays, {:.1f} MB, saved {} by a team of {}", file.path(),
-                     file.step(), file.arrays().size(), static_cast<double>(file.bytes()) / 1e6,
-                     file.created(), file.ranks());
+  const std::string score =
+      std::isnan(file.score()) ? "" : fmt::format(", score {:.6g}", file.score());
+  return fmt::format("{}: step {}{}, {} arrays, {:.1f} MB, saved {} by a team of {}", file.path(),
+                     file.step(), score, file.arrays().size(),
+                     static_cast<double>(file.bytes()) / 1e6, file.created(), file.ranks());
 }
 
 void print(const Json& json) {

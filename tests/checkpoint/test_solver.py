@@ -71,6 +71,8 @@ def test_the_command_rewinds_and_deletes_nothing(run, mpirun, used):
     before = files_in(used)
     assert "set-aside-1" in run("lockstep", "rewind", used, 2).stderr
     run("lockstep", "rewind", used, 2)
+    assert "step 2, score 1," in run("lockstep", "inspect", used / "best").stdout
+    assert '"score": 1.0' in run("lockstep", "inspect", used, "--json").stdout
     second = before.pop("step-000000002.h5")
     aside = {f"set-aside-1/{name}": contents for name, contents in before.items()}
     assert files_in(used) == {

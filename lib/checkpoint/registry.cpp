@@ -86,7 +86,7 @@ void Registry::add_distributed(const std::string& name, void* data, DType type, 
   Agreement& agreement = team_.agreement();
   const std::string what = fmt::format("the distributed array \"{}\"", name);
   TrackedArray array;
-  Box box;
+  IndexBox box;
   agreement.agree([&] {
     check_name(name);
     size_of(type);

@@ -9,7 +9,7 @@ namespace lockstep::detail::inline checkpoint {
 namespace {
 
 /// The number of elements of `box` that come before element `position` of the array.
-std::int64_t elements_before(const Box& box, const Shape& global, std::int64_t position) {
+std::int64_t elements_before(const IndexBox& box, const Shape& global, std::int64_t position) {
   std::int64_t in_box = volume(box);
   if (in_box == 0) return 0;
   std::int64_t in_array = element_count(global);
@@ -52,12 +52,12 @@ std::vector<CopyAxis> merged_axes(const BoxMemory& to, const BoxMemory& from, co
 
 }  // namespace
 
-std::int64_t volume(const Box& box) {
+std::int64_t volume(const IndexBox& box) {
   return std::accumulate(box.count.begin(), box.count.end(), std::int64_t{1}, std::multiplies<>());
 }
 
-Box intersection(const Box& a, const Box& b) {
-  Box common = a;
+IndexBox intersection(const IndexBox& a, const IndexBox& b) {
+  IndexBox common = a;
   for (std::size_t axis = 0; axis < a.first.size(); ++axis) {
     const std::int64_t end = std::min(a.first[axis] + a.count[axis], b.first[axis] + b.count[axis]);
     common.first[axis] = std::max(a.first[axis], b.first[axis]);
@@ -66,7 +66,7 @@ Box intersection(const Box& a, const Box& b) {
   return common;
 }
 
-ElementRange part_in_range(const Box& box, const Shape& global, ElementRange range) {
+ElementRange part_in_range(const IndexBox& box, const Shape& global, ElementRange range) {
   if (range.size() == 0) return {};
   return {elements_before(box, global, range.begin), elements_before(box, global, range.end)};
 }

@@ -14,18 +14,18 @@ struct ElementRange {
 };
 
 /// The elements of an array whose index on each axis is one of the `count` from `first`.
-struct Box {
+struct IndexBox {
   Shape first;
   Shape count;
 };
 
-std::int64_t volume(const Box& box);
+std::int64_t volume(const IndexBox& box);
 /// The elements that both boxes have. If there are none, some `count` is 0.
-Box intersection(const Box& a, const Box& b);
+IndexBox intersection(const IndexBox& a, const IndexBox& b);
 
 /// The elements of `box` that lie in `range` of an array of shape `global`. A box has the same
 /// order as its array, so they are consecutive among the box's own, and the result counts those.
-ElementRange part_in_range(const Box& box, const Shape& global, ElementRange range);
+ElementRange part_in_range(const IndexBox& box, const Shape& global, ElementRange range);
 
 /// For each axis of a row-major array, the number of elements from one index to the next.
 Shape strides_of(const Shape& shape);

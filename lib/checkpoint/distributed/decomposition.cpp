@@ -18,7 +18,7 @@ constexpr std::string_view tiling_rule =
     "with the slowest axis first.";
 
 /// Such as "[0:4,8:16]", as Python writes slices.
-std::string describe_box(const Box& box) {
+std::string describe_box(const IndexBox& box) {
   std::vector<std::string> axes(box.first.size());
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
     axes[axis] = fmt::format("{}:{}", box.first[axis], box.first[axis] + box.count[axis]);
@@ -27,7 +27,7 @@ std::string describe_box(const Box& box) {
 }
 
 /// The number of steps along the axes from the element at `index` to a box that is not empty.
-std::int64_t steps_to_box(const Shape& index, const Box& box) {
+std::int64_t steps_to_box(const Shape& index, const IndexBox& box) {
   std::int64_t steps = 0;
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     const std::int64_t last = box.first[axis] + box.count[axis] - 1;
@@ -36,7 +36,7 @@ std::int64_t steps_to_box(const Shape& index, const Box& box) {
   return steps;
 }
 
-std::vector<int> ranks_nearest_to(const Shape& index, const std::vector<Box>& boxes) {
+std::vector<int> ranks_nearest_to(const Shape& index, const std::vector<IndexBox>& boxes) {
   std::vector<int> nearest;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   for (int rank = 0; rank < std::ssize(boxes); ++rank) {
@@ -51,17 +51,17 @@ std::vector<int> ranks_nearest_to(const Shape& index, const std::vector<Box>& bo
 
 }  // namespace
 
-Decomposition::Decomposition(Shape global, std::vector<Box> boxes, std::int64_t width)
+Decomposition::Decomposition(Shape global, std::vector<IndexBox> boxes, std::int64_t width)
     : global_(std::move(global)),
       boxes_(std::move(boxes)),
       width_(width),
       direct_(boxes_.size()),
       exchanged_(boxes_.size()) {
-  const auto is_one_run = [&](const Box& box) { return span_of(box).size() == volume(box); };
+  const auto is_one_run = [&](const IndexBox& box) { return span_of(box).size() == volume(box); };
   std::ranges::all_of(boxes_, is_one_run) ? follow_boxes() : divide_evenly();
 }
 
-ElementRange Decomposition::span_of(const Box& box) const {
+ElementRange Decomposition::span_of(const IndexBox& box) const {
   if (volume(box) == 0) return {};
   const Shape strides = strides_of(global_);
   Shape last = box.first;
@@ -102,7 +102,7 @@ std::int64_t Decomposition::most_exchanged() const {
 void Decomposition::require_no_overlap(int rank, std::string_view what,
                                        std::span<const std::string> hosts) const {
   for (int other = rank + 1; other < std::ssize(boxes_); ++other) {
-    const Box common = intersection(boxes_[rank], boxes_[other]);
+    const IndexBox common = intersection(boxes_[rank], boxes_[other]);
     if (volume(common) == 0) continue;
     fail(ErrorCode::invalid_argument,
          "{} has an overlap: {} holds {} and {} holds {}, so both have {}. {}", what,
@@ -112,15 +112,15 @@ void Decomposition::require_no_overlap(int rank, std::string_view what,
   }
 }
 
-std::int64_t Decomposition::uncovered(const Box& region) const {
+std::int64_t Decomposition::uncovered(const IndexBox& region) const {
   std::int64_t count = volume(region);
-  for (const Box& box : boxes_) count -= volume(intersection(box, region));
+  for (const IndexBox& box : boxes_) count -= volume(intersection(box, region));
   return count;
 }
 
 void Decomposition::require_no_hole(std::string_view what,
                                     std::span<const std::string> hosts) const {
-  Box region = {Shape(global_.size()), global_};
+  IndexBox region = {Shape(global_.size()), global_};
   const std::int64_t missing = uncovered(region);
   if (missing == 0) return;
   // Bisecting one axis after another narrows the region down to the first element of a hole.

@@ -15,11 +15,11 @@ namespace lockstep::detail::inline checkpoint {
 class Decomposition {
  public:
   /// Each box lies within the array, whose elements have `width` bytes.
-  Decomposition(Shape global, std::vector<Box> boxes, std::int64_t width);
+  Decomposition(Shape global, std::vector<IndexBox> boxes, std::int64_t width);
 
   [[nodiscard]] const Shape& global() const { return global_; }
   [[nodiscard]] std::int64_t width() const { return width_; }
-  [[nodiscard]] const Box& box(int rank) const { return boxes_[rank]; }
+  [[nodiscard]] const IndexBox& box(int rank) const { return boxes_[rank]; }
   /// The elements of a rank's box that lie in `range` of the array, counted within that box.
   [[nodiscard]] ElementRange part(int rank, ElementRange range) const {
     return part_in_range(boxes_[rank], global_, range);
@@ -44,14 +44,14 @@ class Decomposition {
 
  private:
   /// The range of the array from the first element of a box to its last.
-  [[nodiscard]] ElementRange span_of(const Box& box) const;
+  [[nodiscard]] ElementRange span_of(const IndexBox& box) const;
   void follow_boxes();
   void divide_evenly();
   /// The number of elements of `region` that no box has.
-  [[nodiscard]] std::int64_t uncovered(const Box& region) const;
+  [[nodiscard]] std::int64_t uncovered(const IndexBox& region) const;
 
   Shape global_;
-  std::vector<Box> boxes_;
+  std::vector<IndexBox> boxes_;
   std::int64_t width_;
   std::vector<ElementRange> direct_;
   std::vector<ElementRange> exchanged_;

@@ -42,8 +42,8 @@ std::int64_t rows_held(const RaggedArray& array, std::string_view what) {
 
 Decomposition cut_into_rows(const Shape& global, std::span<const std::int64_t> counts,
                             std::int64_t width) {
-  std::vector<Box> boxes;
-  Box box = {Shape(global.size()), global};
+  std::vector<IndexBox> boxes;
+  IndexBox box = {Shape(global.size()), global};
   for (const std::int64_t count : counts) {
     box.count[0] = count;
     boxes.push_back(box);

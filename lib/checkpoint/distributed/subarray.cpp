@@ -71,11 +71,11 @@ void Subarray::gather(void* to, ElementRange range, Stream stream) const {
   copy_box(device_, snapshot, memory_, count, part, decomposition_.width(), stream);
 }
 
-Box box_of(const Subdomain& subdomain, const Shape& shape, std::string_view what) {
+IndexBox box_of(const Subdomain& subdomain, const Shape& shape, std::string_view what) {
   require_one_for_each_axis(subdomain, shape, what);
   element_count(shape);
   element_count(subdomain.global);
-  Box box = {subdomain.first, interior_count(subdomain, shape, what)};
+  IndexBox box = {subdomain.first, interior_count(subdomain, shape, what)};
   // A solver's formula for `first` may give any value for a rank that holds nothing.
   if (volume(box) == 0) return {box.count, box.count};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -98,13 +98,13 @@ BoxMemory interior_of(void* data, const Subdomain& subdomain, const Shape& shape
   return memory;
 }
 
-Decomposition agree_on_tiling(Agreement& agreement, const Shape& global, const Box& own,
+Decomposition agree_on_tiling(Agreement& agreement, const Shape& global, const IndexBox& own,
                               std::int64_t width, std::string_view what) {
   Shape mine = own.first;
   mine.insert(mine.end(), own.count.begin(), own.count.end());
   const Shape all = agreement.allgather_values<std::int64_t>(mine);
   const std::int64_t axes = std::ssize(global);
-  std::vector<Box> boxes;
+  std::vector<IndexBox> boxes;
   for (auto next = all.begin(); next != all.end(); next += 2 * axes) {
     boxes.push_back({{next, next + axes}, {next + axes, next + (2 * axes)}});
   }

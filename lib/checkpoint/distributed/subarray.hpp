@@ -49,13 +49,13 @@ class Subarray final : public ScatteredElements {
 
 /// The box of the global array that the caller's array of `shape` holds. Throws, with an error that
 /// starts with `what`, if that does not fit into either array.
-Box box_of(const Subdomain& subdomain, const Shape& shape, std::string_view what);
+IndexBox box_of(const Subdomain& subdomain, const Shape& shape, std::string_view what);
 
 /// Where that box lies in the caller's array.
 BoxMemory interior_of(void* data, const Subdomain& subdomain, const Shape& shape);
 
 /// Collective. Shares the ranks' boxes, and throws on all ranks unless they tile the array.
-Decomposition agree_on_tiling(Agreement& agreement, const Shape& global, const Box& own,
+Decomposition agree_on_tiling(Agreement& agreement, const Shape& global, const IndexBox& own,
                               std::int64_t width, std::string_view what);
 
 }  // namespace lockstep::detail::inline checkpoint

@@ -102,6 +102,7 @@ include lib/data/local.mk
 include lib/job/local.mk
 include lib/checkpoint/local.mk
 include lib/bindings/local.mk
+include lib/bindings/python/local.mk
 include tools/local.mk
 include examples/local.mk
 include examples/train/local.mk

@@ -17,6 +17,7 @@ AC_PROG_CC
 AC_PROG_CXX
 LOCKSTEP_PROG_FC
 LT_INIT
+AM_CONDITIONAL([HAVE_SHARED], [test "$enable_shared" = yes])
 # libtool misreads gfortran's link line, and keeps a bare -l from it.
 postdeps_FC=
 PKG_PROG_PKG_CONFIG

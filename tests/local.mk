@@ -11,6 +11,7 @@ include tests/data/local.mk
 include tests/job/local.mk
 include tests/checkpoint/local.mk
 include tests/bindings/local.mk
+include tests/python/local.mk
 include tests/train/local.mk
 include tests/bench/local.mk
 include tests/doctor/local.mk

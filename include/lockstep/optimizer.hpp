@@ -118,6 +118,8 @@ class LOCKSTEP_API Optimizer : public Trackable {
   void set_weight_decay(int group, double decay);
   void set_betas(double beta1, double beta2);
   void set_betas(int group, double beta1, double beta2);
+  void set_momentum(double momentum);
+  void set_momentum(int group, double momentum);
   void set_clip(double clip);
   void set_schedule(const Schedule& schedule);
 

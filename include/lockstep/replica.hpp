@@ -47,7 +47,7 @@ struct ReplicaOptions {
   std::int64_t bucket_bytes = 0;  ///< LOCKSTEP_BUCKET, or 25 MiB. The first is smaller.
   /// The first loss scale. By default 65,536 if any trained tensor is f16, and otherwise a fixed 1.
   double loss_scale = 0;
-  std::int64_t loss_scale_interval = 2000;  ///< Good steps before the scale doubles.
+  std::int64_t loss_scale_interval = 2000;  ///< Good steps before the scale doubles. 0 fixes it.
   std::int64_t max_skipped = 100;           ///< More skipped steps in a row are an error.
   std::int64_t check_every = 0;  ///< Steps between calls of `check_identical`. LOCKSTEP_CHECK_EVERY
   Accumulation accumulation = Accumulation::exact;

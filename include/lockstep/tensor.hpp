@@ -60,6 +60,7 @@ inline Tensor buffer(std::string name, DType type, Shape shape) {
 }
 
 /// Replicated and trained, with a gradient of at most `max_rows` rows a rank and a step.
+/// With 0 there is no limit, and the memory for the rows grows as the steps need it.
 inline Tensor table(std::string name, DType type, Shape shape, std::int64_t max_rows) {
   return {TensorKind::table, std::move(name), type, std::move(shape), max_rows};
 }

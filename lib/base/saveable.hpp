@@ -60,19 +60,21 @@ inline constexpr std::string_view average_slot = "ema";
 
 /// An array, or a single number, that is the same on every rank.
 template <class T>
-SavedArray required_array(std::string group, std::string name, T* data, Shape shape = {}) {
+SavedArray required_array(std::string_view group, std::string_view name, T* data,
+                          const Shape& shape = {}) {
   const std::int64_t count =
       std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
-  return {.group = std::move(group),
-          .name = std::move(name),
+  return {.group = std::string(group),
+          .name = std::string(name),
           .type = dtype_of<T>(),
-          .shape = std::move(shape),
+          .shape = shape,
           .extents = {{0, count, data}}};
 }
 
 template <class T>
-SavedArray optional_array(std::string group, std::string name, T* data, Shape shape = {}) {
-  SavedArray array = required_array(std::move(group), std::move(name), data, std::move(shape));
+SavedArray optional_array(std::string_view group, std::string_view name, T* data,
+                          const Shape& shape = {}) {
+  SavedArray array = required_array(group, name, data, shape);
   array.optional = true;
   return array;
 }

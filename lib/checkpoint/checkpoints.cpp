@@ -300,6 +300,10 @@ void Checkpoints::untrack(const std::string& name) {
   Access::state(*this)->registry().remove(name);
 }
 
+void detail::checkpoint::stop_tracking(Checkpoints& checkpoints, const Trackable& item) {
+  Access::state(checkpoints)->registry().remove(*Access::state(item));
+}
+
 std::int64_t Checkpoints::peek_rows(const std::string& name) {
   return Access::state(*this)->peek_rows(name);
 }

@@ -137,6 +137,10 @@ void Registry::remove(const std::string& name) {
   require(removed > 0, "no array or string is tracked as \"{}\"", name);
 }
 
+void Registry::remove(const Saveable& item) {
+  std::erase_if(items_, [&](const Item& tracked) { return tracked.state.get() == &item; });
+}
+
 Device& Registry::device_for(Space space) const {
   return space == team_.device().space() ? team_.device() : *host_;
 }

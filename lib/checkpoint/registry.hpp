@@ -58,6 +58,7 @@ class Registry {
                   Dealing dealing, Stream stream);
   /// Forgets the caller's own arrays of this name.
   void remove(const std::string& name);
+  void remove(const Saveable& item);
 
   /// Before a restore, strings and ragged arrays are listed as empty, since the file decides their
   /// lengths.
@@ -97,6 +98,9 @@ class Registry {
   std::vector<TrackedArray> own_;
   std::unordered_set<std::string> own_paths_;
 };
+
+/// Forgets a replica, an optimizer or a sampler. No save may be in flight.
+void stop_tracking(Checkpoints& checkpoints, const Trackable& item);
 
 /// Refuses two arrays with one path, and an array whose path is another's group.
 void require_distinct_paths(const std::vector<TrackedArray>& arrays);

@@ -51,6 +51,16 @@ BatchSampler::BatchSampler(const SamplerOptions& options, int rank, int ranks)
   indices_.reserve(grain_ == 0 ? partition(batch_).count : most_grains * grain_);
 }
 
+std::unique_ptr<BatchSampler> BatchSampler::copy() const {
+  const SamplerOptions options{.samples = state_.samples,
+                               .batch = batch_,
+                               .grain = grain_,
+                               .drop_last = smallest_batch_ > 1};
+  auto result = std::make_unique<BatchSampler>(options, rank_, ranks_);
+  result->state_ = state_;
+  return result;
+}
+
 std::int64_t BatchSampler::batches_per_epoch() const {
   return ((state_.samples - smallest_batch_) / batch_) + 1;
 }

@@ -14,6 +14,9 @@ class BatchSampler : public Saveable {
  public:
   BatchSampler(const SamplerOptions& options, int rank, int ranks);
 
+  /// One that draws the same batches from here on.
+  [[nodiscard]] std::unique_ptr<BatchSampler> copy() const;
+
   const std::vector<Grain>& next();
   [[nodiscard]] std::int64_t epoch() const { return state_.epoch; }
   [[nodiscard]] std::int64_t batches() const { return state_.batches; }

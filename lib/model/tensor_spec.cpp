@@ -25,8 +25,7 @@ void check_training(const TensorSpec& spec, int ranks) {
   require(spec.uses >= 1, "it must be used at least once a grain, not {} times", spec.uses);
   if (spec.dense()) return;
   require(!spec.shape.empty(), "a table needs at least one dimension, for its rows");
-  require(spec.max_rows >= 1, "a table needs room for at least one row a step, not {}",
-          spec.max_rows);
+  require(spec.max_rows >= 0, "a table's max_rows must not be negative, but is {}", spec.max_rows);
   require(!spec.gradient, "a table has no dense gradient to adopt");
   require(spec.width() <= max_row_elements,
           "a row of a table may have at most 2^30 elements, not {}", spec.width());
@@ -97,7 +96,7 @@ void check_options(const ReplicaOptions& options) {
   require(
       options.loss_scale == 0 || (options.loss_scale >= 0x1p-32 && options.loss_scale <= 0x1p64),
       "loss_scale must be 0, or between 2^-32 and 2^64, not {}", options.loss_scale);
-  require(options.loss_scale_interval >= 1, "loss_scale_interval must be at least 1, not {}",
+  require(options.loss_scale_interval >= 0, "loss_scale_interval must not be negative, but is {}",
           options.loss_scale_interval);
   require(options.max_skipped >= 0, "max_skipped is negative: {}", options.max_skipped);
   require(options.check_every >= 0, "check_every is negative: {}", options.check_every);

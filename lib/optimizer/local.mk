@@ -7,6 +7,9 @@ library_sources += \
   lib/optimizer/custom/custom_update.hpp \
   lib/optimizer/custom/owners.cpp \
   lib/optimizer/custom/owners.hpp \
+  lib/optimizer/given_gradient_kernels.hpp \
+  lib/optimizer/given_gradients.cpp \
+  lib/optimizer/given_gradients.hpp \
   lib/optimizer/groups.cpp \
   lib/optimizer/groups.hpp \
   lib/optimizer/late_reads.hpp \

@@ -40,6 +40,10 @@ void Optimizer::set_betas(double beta1, double beta2) {
 void Optimizer::set_betas(int group, double beta1, double beta2) {
   tuning_of(*this).set_betas(group, beta1, beta2);
 }
+void Optimizer::set_momentum(double momentum) { tuning_of(*this).set_momentum({}, momentum); }
+void Optimizer::set_momentum(int group, double momentum) {
+  tuning_of(*this).set_momentum(group, momentum);
+}
 void Optimizer::set_clip(double clip) { tuning_of(*this).set_clip(clip); }
 void Optimizer::set_schedule(const Schedule& schedule) {
   tuning_of(*this).set_schedule(*Access::state(schedule));

@@ -4,6 +4,7 @@
 
 #include "base/access.hpp"
 #include "base/floating_point.hpp"
+#include "base/hash.hpp"
 #include "optimizer/attachment.hpp"
 #include "optimizer/custom/owners.hpp"
 
@@ -99,12 +100,43 @@ void OptimizerState::step_after_verdict(const std::string& call) {
   distribute();
 }
 
+void OptimizerState::step_with(std::span<const GivenGradient> gradients) {
+  const Tracer::Span span(model_.team.tracer(), "step");
+  require_steppable();
+  if (model_.device().capturing(stream()))
+    fail(ErrorCode::unsupported, "a step from PyTorch's gradients cannot be captured in a graph");
+  std::vector<TensorId> ids;
+  std::vector<GivenGradient> tables;
+  for (const GivenGradient& gradient : gradients) {
+    ids.push_back(gradient.id);
+    if (!model_.at(gradient.id).spec->dense()) tables.push_back(gradient);
+  }
+  const std::string call =
+      fmt::format("{} on {} gradients (set {:08x})", describe_call("optimizer.step"), ids.size(),
+                  hash_text(bytes_of<TensorId>(ids)) >> 32);
+  replica_->grains().require_between_steps("optimizer.step");
+  replica_->announce(ReplicaEvent::access);
+  replica_->pipeline().compare(call);
+  if (!given_) given_.emplace(model_, replica_->tables());
+  apply(given_->reduced(), tables, given_->judge(gradients));
+  distribute();
+}
+
 void OptimizerState::skip() {
   replica_->discard(describe_call("optimizer.skip"));
   count_step();
 }
 
 void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
+  std::vector<GivenGradient> tables;
+  for (const TableSum& table : reduced.tables->all())
+    tables.push_back({table.id(), table.merged(), table.rows().indices, table.rows().count});
+  reduced.tables->clear();
+  apply(reduced, tables, verdict);
+}
+
+void OptimizerState::apply(const Reduced& reduced, std::span<const GivenGradient> tables,
+                           DeviceVerdict verdict) {
   late_reads_->fence();
   const Tracer::StreamSpan span(model_.team.tracer(), "update", stream());
   const PrepareUpdate prepare{.states = states_.data(),
@@ -120,7 +152,7 @@ void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
   for (const Shard::Run& run : shard_.runs()) update_blocks(run, reduced.sums);
   if (sharded_) clear_others_gradients(model_, reduced);
   if (average_) average_->before_update();
-  update_tables(*reduced.tables);
+  for (const GivenGradient& table : tables) update_table(table);
   update_custom(reduced, verdict);
   if (average_) average_->after_update();
 }
@@ -148,18 +180,14 @@ void OptimizerState::update_blocks(const Shard::Run& run, const Sums& sums) {
       });
 }
 
-void OptimizerState::update_tables(Tables& tables) {
-  for (const TableSum& table : tables.all()) {
-    const Rows rows = table.rows();
-    const UpdateRows update{shard_.table(table.id()),
-                            table.merged(),
-                            states_.data(),
-                            rows.indices,
-                            rows.count,
-                            model_.storage[table.id()].spec->width()};
-    model_.kernels().launch(update, jobs_for(rows.count, rows_a_job), stream());
-  }
-  tables.clear();
+void OptimizerState::update_table(const GivenGradient& gradient) {
+  const UpdateRows update{shard_.table(gradient.id),
+                          gradient.values,
+                          states_.data(),
+                          gradient.rows,
+                          gradient.row_count,
+                          model_.storage[gradient.id].spec->width()};
+  model_.kernels().launch(update, jobs_for(gradient.row_count, rows_a_job), stream());
 }
 
 void OptimizerState::update_custom(const Reduced& reduced, DeviceVerdict verdict) {

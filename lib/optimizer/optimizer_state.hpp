@@ -4,6 +4,7 @@
 
 #include "optimizer/average.hpp"
 #include "optimizer/custom/custom_update.hpp"
+#include "optimizer/given_gradients.hpp"
 #include "optimizer/late_reads.hpp"
 #include "optimizer/plateau.hpp"
 #include "optimizer/tensor_states.hpp"
@@ -20,6 +21,8 @@ class OptimizerState final : public Saveable, private Masters {
   ~OptimizerState() override;
 
   void step();
+  /// Collective. A step from gradients that are reduced already. It updates only their tensors.
+  void step_with(std::span<const GivenGradient> gradients);
   void skip();
   void replayed();
   [[nodiscard]] std::int64_t steps() const { return steps_; }
@@ -35,6 +38,10 @@ class OptimizerState final : public Saveable, private Masters {
   void read_slot(TensorId id, const std::string& name, void* to, std::int64_t count, DType type);
   void write_slot(TensorId id, const std::string& name, const CallersArray& from);
   void set_steps(std::int64_t steps);
+  /// Where this rank keeps the whole of a slot, or null if it does not. Not collective.
+  [[nodiscard]] void* whole_slot(TensorId id, std::string_view name);
+  /// The rank that updates a tensor with a custom rule, or `any_owner`.
+  [[nodiscard]] int owner(TensorId id) const { return sharded_ ? owners_.at(id) : any_owner; }
 
   std::vector<SavedArray> arrays() override;
   [[nodiscard]] Stream stream() const override { return model_.stream(); }
@@ -60,8 +67,9 @@ class OptimizerState final : public Saveable, private Masters {
   void step_after_verdict(const std::string& call);
   /// Updates this rank's blocks and the tables, and leaves every gradient zero.
   void update(const Reduced& reduced, DeviceVerdict verdict);
+  void apply(const Reduced& reduced, std::span<const GivenGradient> tables, DeviceVerdict verdict);
   void update_blocks(const Shard::Run& run, const Sums& sums);
-  void update_tables(Tables& tables);
+  void update_table(const GivenGradient& gradient);
   void update_custom(const Reduced& reduced, DeviceVerdict verdict);
   void distribute();
   void count_step();
@@ -87,6 +95,7 @@ class OptimizerState final : public Saveable, private Masters {
   std::optional<Average> average_;
   std::optional<CustomUpdate> custom_;
   std::optional<ValueDistribution> distribution_;  ///< If sharded.
+  std::optional<GivenGradients> given_;
   Plateau plateau_;
   std::int64_t steps_ = 0;
   bool restored_without_progress_ = false, restored_without_average_ = false;

@@ -96,6 +96,17 @@ std::vector<std::string> OptimizerState::slot_names(TensorId id) const {
   return names;
 }
 
+void* OptimizerState::whole_slot(TensorId id, std::string_view name) {
+  late_reads_->fence();
+  if (average_ && name == average_slot) average_->follow();
+  for (const SavedArray& slot : slots(id)) {
+    if (slot.slot == name && slot.extents.size() == 1 &&
+        slot.extents.front().count == element_count(slot.shape))
+      return slot.extents.front().data;
+  }
+  return nullptr;
+}
+
 SavedArray OptimizerState::enter_slot_call(std::string_view call, TensorId id,
                                            const std::string& name, const CallersArray& given) {
   TeamState& team = model_.team;

@@ -43,6 +43,10 @@ bool has_betas(const Hyperparameters& rule) {
          rule.rule == AllRules::index_of<AmsGradRule>();
 }
 
+bool has_momentum(const Hyperparameters& rule) {
+  return rule.rule == AllRules::index_of<MomentumRule>();
+}
+
 /// A few items in full, and many as a hash.
 template <class Items>
 std::string list_briefly(const Items& items) {
@@ -119,6 +123,15 @@ void Tuning::set_betas(std::optional<int> group, double beta1, double beta2) {
   });
 }
 
+void Tuning::set_momentum(std::optional<int> group, double momentum) {
+  require(group ? has_momentum(rule(*group)) : std::ranges::any_of(rules_, has_momentum),
+          "only SGD that was made with a momentum has one to set, unlike {}",
+          describe_rule(rule(group.value_or(0))));
+  change(group, [&](Hyperparameters& rule) {
+    if (has_momentum(rule)) rule.beta1 = momentum;
+  });
+}
+
 void Tuning::set_clip(double clip) {
   check_clip(clip);
   common_.max_norm = clip;
@@ -168,8 +181,8 @@ void Tuning::add_saved_arrays(std::vector<SavedArray>& arrays) {
   record_.schedule = row_of(common_.schedule);
 
   arrays.push_back(required_array("schedule", "lr", record_.rates.data(), {groups}));
-  const auto add = [&](const char* name, double* data, Shape shape) {
-    arrays.push_back(optional_array("hyperparameters", name, data, std::move(shape)));
+  const auto add = [&](const char* name, double* data, const Shape& shape) {
+    arrays.push_back(optional_array("hyperparameters", name, data, shape));
   };
   const Shape rows = {groups, std::tuple_size_v<GroupRow>};
   add("first_groups", record_.first_groups.front().data(), rows);

@@ -25,6 +25,7 @@ class Tuning {
   void set_rate(std::optional<int> group, double lr);
   void set_weight_decay(std::optional<int> group, double weight_decay);
   void set_betas(std::optional<int> group, double beta1, double beta2);
+  void set_momentum(std::optional<int> group, double momentum);
   void set_clip(double clip);
   void set_schedule(const RateCurve& schedule);
   /// Multiplies the rates, but takes none below `least`. Returns whether any has changed.

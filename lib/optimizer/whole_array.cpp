@@ -1,5 +1,6 @@
 #include "optimizer/whole_array.hpp"
 
+#include "base/access.hpp"
 #include "base/hash.hpp"
 
 namespace lockstep::detail::inline optimizer {

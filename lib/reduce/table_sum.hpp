@@ -9,6 +9,8 @@ namespace lockstep::detail::inline reduce {
 /// in one order, so memory and time follow the rows of a step, never the table.
 class TableSum {
  public:
+  static constexpr std::string_view purpose = "sparse gradients";
+
   /// Reserves its arrays in `exchanged`, which ranks send each other, and in `own`. `host_numbers`
   /// is pinned memory for two numbers.
   TableSum(const Model& model, TensorId id, Arena& exchanged, Arena& own,
@@ -19,7 +21,7 @@ class TableSum {
   void set_up(bool shared);
 
   [[nodiscard]] TensorId id() const { return id_; }
-  /// Rows beyond the declared number are only counted, for `reduce` to refuse on every rank.
+  /// Rows beyond a declared number are only counted, for `reduce` to refuse on every rank.
   void add(const std::int64_t* indices, const void* values, std::int64_t count,
            std::int64_t first_row, double factor);
   /// The rows that this rank has added.
@@ -33,9 +35,22 @@ class TableSum {
   [[nodiscard]] Rows rows() const { return {distinct_, list_.distinct_keys, merged_}; }
   /// The values of `rows`.
   [[nodiscard]] void* merged() const { return merged_; }
-  void clear() { added_ = distinct_ = 0; }
+  void clear() {
+    added_ = distinct_ = 0;
+    overflow_.clear();
+  }
 
  private:
+  /// Rows that came after this rank's room was full, in a table that may grow.
+  struct Overflow {
+    DeviceArray<std::int64_t> indices;
+    Memory values;
+  };
+
+  void lay_out(Arena& exchanged, Arena& own);
+  /// Collective. Makes room for that many rows a rank, and moves this rank's rows there.
+  void grow(std::int64_t rows);
+  [[nodiscard]] std::int64_t capacity() const { return room_ * model_.team.size(); }
   void allgather(std::span<const std::int64_t> counts);
   std::int64_t list_rows(std::span<const std::int64_t> counts, std::span<const int> order);
   void group(std::int64_t listed);
@@ -48,16 +63,19 @@ class TableSum {
   const TensorSpec& spec_;
   DType type_;
   std::int64_t width_;
-  std::int64_t capacity_;  ///< Of all ranks together.
-  /// With `max_rows` places for each rank, of which this rank fills its own.
+  std::int64_t room_;  ///< In rows, for each rank.
+  /// With `room_` places for each rank, of which this rank fills its own.
   void *indices_ = nullptr, *values_ = nullptr;
   bool shared_ = false;
   void *lists_ = nullptr, *workspace_ = nullptr, *merged_ = nullptr, *squares_ = nullptr;
-  std::size_t workspace_bytes_;
+  std::size_t workspace_bytes_ = 0;
   KeyGroups list_{};
   std::int64_t* host_numbers_;
   std::int64_t added_ = 0;
   std::int64_t distinct_ = 0;
+  std::vector<Overflow> overflow_;
+  Allocation grown_exchanged_;  ///< These two take the place of the arenas once it has grown.
+  Memory grown_own_;
 };
 
 }  // namespace lockstep::detail::inline reduce

@@ -3,7 +3,7 @@
 namespace lockstep::detail::inline reduce {
 
 Tables::Tables(const Model& model) : model_(model) {
-  constexpr std::string_view purpose = "sparse gradients";
+  constexpr std::string_view purpose = TableSum::purpose;
   if (std::ranges::count(model.tensors, TensorKind::table, &Tensor::kind) == 0) return;
   Agreement& agreement = model.team.agreement();
   Arena exchanged;

@@ -45,7 +45,9 @@ class Judge {
   void restored();
 
  private:
-  [[nodiscard]] bool scale_is_dynamic() const { return model_.options.loss_scale > 0; }
+  [[nodiscard]] bool scale_is_dynamic() const {
+    return model_.options.loss_scale > 0 && model_.options.loss_scale_interval > 0;
+  }
 
   void forget_copies();
 

@@ -94,6 +94,12 @@ void TeamState::close() noexcept {
   monitor_->close();
 }
 
+void TeamState::close_now() {
+  close();
+  if (monitor_->failed()) monitor_->leave()();
+  monitor_->watchdog().unwatch();
+}
+
 void TeamState::close_postponed() {
   const auto has_same_ranks = [this](const TeamState* team) {
     const Monitor& other = *team->monitor_;

@@ -50,11 +50,7 @@ void TeamState::set_up(const TeamOptions& options) {
     streams_.emplace(*device_, *monitor_, transport().kind());
     collectives_.emplace(*monitor_, *streams_, steps_, transport().kind());
     if (const std::string strays = audit_->report(); !strays.empty()) warn(strays);
-    finalize_hook_.emplace([this] {
-      close();
-      if (monitor_->failed()) monitor_->leave()();
-      monitor_->watchdog().unwatch();
-    });
+    finalize_hook_.emplace([this] { close_now(); });
   });
 
   if (on_nccl) {

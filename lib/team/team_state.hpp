@@ -56,6 +56,9 @@ class TeamState {
   /// Makes the team's end wait for the other ranks up to the deadline. It is for C's
   /// destroy function, which is an explicit call, and can return an error.
   void end_patiently() { ends_patiently_ = true; }
+  /// Collective, and idempotent. Ends the team's communication, as `MPI_Finalize` does. The objects
+  /// that hold the team can then only be destroyed.
+  void close_now();
 
  private:
   TeamState(MPI_Comm comm, const TeamOptions& options);

@@ -29,7 +29,8 @@
   X(optimizer_write_slot) X(optimizer_set_steps) X(replica_assess) X(replica_latest) \
   X(replica_gradient_norm_of) X(lbfgs_create) X(lbfgs_set_bounds) X(lbfgs_set_element_bounds) \
   X(lbfgs_next) X(lbfgs_step) X(lbfgs_restart) X(lbfgs_status) X(lbfgs_loss) X(lbfgs_iterations) \
-  X(lbfgs_evaluations) X(checkpoints_track_lbfgs) \
+  X(lbfgs_evaluations) X(checkpoints_track_lbfgs) X(optimizer_set_momentum) \
+  X(optimizer_set_group_momentum) \
   X(sampler_create) X(sampler_next) X(sampler_epoch) X(sampler_batches) \
   X(sampler_batches_per_epoch) X(stop_create) X(stop_requested) X(stop_request) X(stop_reason) \
   X(checkpoints_create) X(checkpoints_track_replica) X(checkpoints_track_optimizer) \

@@ -37,6 +37,22 @@ BOOST_AUTO_TEST_CASE(duplicates_merge_across_calls_grains_and_ranks) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_table_with_no_limit_grows_in_the_middle_of_a_step) {
+  Replica model(world(), {table("items", f32, {1000, 1}, 0)}, {.result = Reduction::sum});
+  const Tensors tensors(world(), model);
+  for (const std::int64_t count : {5, 3, 6, 900}) {
+    const Numbers rows = tabulate(count, [](auto i) { return i; });
+    model.begin();
+    tensors.add_rows(0, {0}, {1});
+    for (int call = 0; call < 2 && is_last_rank(); ++call) tensors.add_rows(0, rows, rows);
+    model.finish();
+    BOOST_TEST(equal(row_indices(model.rows(0)), rows));
+    BOOST_TEST(equal(load(world(), model.rows(0).values, f32, count),
+                     tabulate(count, [](auto i) { return i == 0 ? size() : 2 * i; })));
+    model.clear();
+  }
+}
+
 BOOST_AUTO_TEST_CASE(lists_may_be_empty_on_some_ranks_or_on_all) {
   Replica model(world(), {table("items", f32, {10, 1}, 4)});
   const Tensors tensors(world(), model);

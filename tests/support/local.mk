@@ -58,9 +58,9 @@ LOG_COMPILER = ./lockstep-test
 AM_TESTS_ENVIRONMENT = export TEST_SKIP_STATUS=77;
 
 ## $(call write_runner,FOLDER OF THE SCRIPTS,FOLDER OF THE PROGRAMS,FOLDER OF THE COMMANDS,TESTS,
-##   FOLDER OF THE INSTALLED LIBRARIES)
+##   FOLDER OF THE PYTHON PACKAGE,FOLDER OF THE INSTALLED LIBRARIES)
 write_runner = sed -e 's|@scripts[@]|$(1)|; s|@programs[@]|$(2)|; s|@commands[@]|$(3)|' \
-  -e 's|@libraries[@]|$(strip $(5))|' \
+  -e 's|@package[@]|$(strip $(5))|; s|@libraries[@]|$(strip $(6))|' \
   -e 's|@python[@]|$(PYTHON)|; s|@mpiexec[@]|$(MPIEXEC)|; s|@sanitizers[@]|$(SANITIZERS)|' \
   -e 's|@lzf[@]|$(HAVE_LZF)|; s|@tests[@]|$(strip $(4))|' $(srcdir)/tests/support/lockstep-test.in
 
@@ -71,7 +71,8 @@ lockstep-test: tests/support/lockstep-test.in Makefile
 if !CAN_TEST
 	@echo "The tests need$(TESTS_NEED). Install them, and run configure again." >&2; exit 1
 endif
-	$(AM_V_GEN)$(call write_runner,$(abs_srcdir),$$here,$$here/tools,$(TESTS)) >$@ && chmod +x $@
+	$(AM_V_GEN)$(call write_runner,$(abs_srcdir),$$here,$$here/tools,$(TESTS),$$here/python) >$@ && \
+	  chmod +x $@
 
 ## Builds the tests, and runs none.
 .PHONY: tests
@@ -112,6 +113,7 @@ install-tests: tests
 	done
 	$(MKDIR_P) "$(DESTDIR)$(bindir)"
 	@$(call write_runner,$(installed_tests),$(installed_tests),$$here,$(call shipped,$(TESTS)), \
+	  $$here/$(call relative_path,$(bindir),$(pythondir)), \
 	  $$here/$(call relative_path,$(bindir),$(libdir))) >"$(DESTDIR)$(bindir)/lockstep-test"
 	chmod 755 "$(DESTDIR)$(bindir)/lockstep-test"
 

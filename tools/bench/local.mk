@@ -50,5 +50,6 @@ test_files += \
   tools/bench/scripts/peer.py \
   tools/bench/scripts/peer_checkpoint.py \
   tools/bench/scripts/peer_suites.py \
+  tools/bench/scripts/pytorch_steps.py \
   tools/bench/scripts/results.py \
   tools/bench/scripts/targets.py

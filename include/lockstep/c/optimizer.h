@@ -154,6 +154,10 @@ LOCKSTEP_API lockstep_status lockstep_optimizer_set_betas(lockstep_optimizer* op
 LOCKSTEP_API lockstep_status lockstep_optimizer_set_group_betas(lockstep_optimizer* optimizer,
                                                                 int group, double beta1,
                                                                 double beta2);
+LOCKSTEP_API lockstep_status lockstep_optimizer_set_momentum(lockstep_optimizer* optimizer,
+                                                             double momentum);
+LOCKSTEP_API lockstep_status lockstep_optimizer_set_group_momentum(lockstep_optimizer* optimizer,
+                                                                   int group, double momentum);
 LOCKSTEP_API lockstep_status lockstep_optimizer_set_clip(lockstep_optimizer* optimizer,
                                                          double clip);
 LOCKSTEP_API lockstep_status lockstep_optimizer_set_schedule(lockstep_optimizer* optimizer,

@@ -31,7 +31,7 @@ typedef struct lockstep_tensor {
   lockstep_dtype gradient_type; /**< The tensor's own type, or f32 for a 16-bit tensor. */
   void* values;     /**< Memory to adopt, on the team's device; or null for the library's. */
   void* gradient;   /**< The same for a parameter's gradient. */
-  int64_t max_rows; /**< The most rows of a table's gradient, a rank and a step. */
+  int64_t max_rows; /**< The most rows of a table's gradient, a rank and a step; 0 for no limit. */
   bool frozen;      /**< Whether it starts frozen. */
   int uses;         /**< How many times a grain makes it ready, as for tied weights. */
 } lockstep_tensor;
@@ -106,7 +106,7 @@ typedef struct lockstep_replica_options {
   bool overlap;         /**< Lets `_ready` launch buckets; otherwise all leave in `_finish`. */
   int64_t bucket_bytes; /**< LOCKSTEP_BUCKET, or 25 MiB. */
   double loss_scale;    /**< The first loss scale; by default 65,536 with f16, else a fixed 1. */
-  int64_t loss_scale_interval; /**< Good steps before the scale doubles. */
+  int64_t loss_scale_interval; /**< Good steps before the scale doubles. 0 fixes it. */
   int64_t max_skipped;         /**< More skipped steps in a row are an error. */
   int64_t check_every;         /**< Steps between checks for drift. LOCKSTEP_CHECK_EVERY */
   lockstep_accumulation accumulation;

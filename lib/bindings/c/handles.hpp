@@ -17,6 +17,7 @@ struct lockstep_team : lockstep::detail::c::Handle<lockstep_team> {
   lockstep::detail::c::RecordList<lockstep_gpu_info, lockstep::GpuInfo> gpus = {};
   lockstep::detail::c::RecordList<lockstep_memory_use, lockstep::MemoryUse> memory = {};
   lockstep_counters counters = {};
+  std::shared_ptr<void> signal_watch = {};  ///< Python's.
 };
 
 struct lockstep_replica : lockstep::detail::c::Handle<lockstep_replica> {

@@ -108,6 +108,15 @@ lockstep_status lockstep_optimizer_set_group_betas(lockstep_optimizer* optimizer
   return call(__func__, [&] { open(optimizer).optimizer.set_betas(group, beta1, beta2); });
 }
 
+lockstep_status lockstep_optimizer_set_momentum(lockstep_optimizer* optimizer, double momentum) {
+  return call(__func__, [&] { open(optimizer).optimizer.set_momentum(momentum); });
+}
+
+lockstep_status lockstep_optimizer_set_group_momentum(lockstep_optimizer* optimizer, int group,
+                                                      double momentum) {
+  return call(__func__, [&] { open(optimizer).optimizer.set_momentum(group, momentum); });
+}
+
 lockstep_status lockstep_optimizer_set_clip(lockstep_optimizer* optimizer, double clip) {
   return call(__func__, [&] { open(optimizer).optimizer.set_clip(clip); });
 }

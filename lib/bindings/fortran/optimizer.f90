@@ -27,6 +27,7 @@ module lockstep_optimizer_m
     procedure :: set_lr => optimizer_set_lr
     procedure :: set_weight_decay => optimizer_set_weight_decay
     procedure :: set_betas => optimizer_set_betas
+    procedure :: set_momentum => optimizer_set_momentum
     procedure :: set_clip => optimizer_set_clip
     procedure :: set_schedule => optimizer_set_schedule
     procedure :: lr => optimizer_lr
@@ -169,6 +170,20 @@ contains
       call check(c_optimizer_set_group_weight_decay(optimizer%handle, group - 1, value), stat)
     else
       call check(c_optimizer_set_weight_decay(optimizer%handle, value), stat)
+    end if
+  end subroutine
+
+  subroutine optimizer_set_momentum(optimizer, momentum, group, stat)
+    class(lockstep_optimizer), intent(in) :: optimizer
+    class(*), intent(in) :: momentum
+    integer, intent(in), optional :: group
+    integer, intent(out), optional :: stat
+    real(c_double) :: value
+    if (not_real(value, momentum, "momentum", stat)) return
+    if (present(group)) then
+      call check(c_optimizer_set_group_momentum(optimizer%handle, group - 1, value), stat)
+    else
+      call check(c_optimizer_set_momentum(optimizer%handle, value), stat)
     end if
   end subroutine
 

@@ -78,9 +78,9 @@ void LbfgsState::enter_bounds_call(TensorId id) {
   bounds_changed_ = true;
   if (mask_ != nullptr) return;
   const std::vector<Vector> vectors = space_.allocate(3);
-  box_ = {vectors[0], vectors[1]}, mask_ = vectors[2];
-  space_.launch(FillVector{{}, box_.lower, -std::numeric_limits<double>::infinity()});
-  space_.launch(FillVector{{}, box_.upper, std::numeric_limits<double>::infinity()});
+  bounds_ = {vectors[0], vectors[1]}, mask_ = vectors[2];
+  space_.launch(FillVector{{}, bounds_.lower, -std::numeric_limits<double>::infinity()});
+  space_.launch(FillVector{{}, bounds_.upper, std::numeric_limits<double>::infinity()});
 }
 
 void LbfgsState::set_bounds(TensorId id, double lower, double upper) {
@@ -90,13 +90,13 @@ void LbfgsState::set_bounds(TensorId id, double lower, double upper) {
                                        fmt::format("{} and {}", lower, upper),
                                        "Every rank must set the same bounds.");
   check_bounds(lower, upper, [&] { return std::string(name); });
-  space_.fill(box_.lower, id, lower);
-  space_.fill(box_.upper, id, upper);
+  space_.fill(bounds_.lower, id, lower);
+  space_.fill(bounds_.upper, id, upper);
 }
 
 void LbfgsState::set_bounds(TensorId id, const CallersArray& lower, const CallersArray& upper) {
   enter_bounds_call(id);
-  const SavedArray kept_lower = space_.part_of(box_.lower, id, {});
+  const SavedArray kept_lower = space_.part_of(bounds_.lower, id, {});
   const std::string what = fmt::format("a bound of \"{}\"", model_.name(id));
   model_.team.agreement().agree([&] { require_fit(lower, kept_lower, what); });
   check_everywhere(model_, std::array{lower, upper}, what,
@@ -106,7 +106,7 @@ void LbfgsState::set_bounds(TensorId id, const CallersArray& lower, const Caller
                      });
                    });
   keep_part(model_, kept_lower, lower.data);
-  keep_part(model_, space_.part_of(box_.upper, id, {}), upper.data);
+  keep_part(model_, space_.part_of(bounds_.upper, id, {}), upper.data);
 }
 
 void LbfgsState::settle_restart() {
@@ -150,7 +150,8 @@ bool LbfgsState::next() {
 
 LbfgsStatus LbfgsState::begin_search() {
   double largest = 0;
-  for (const Measures& block : space_.measure(ProjectGradient{{}, point_, gradient_, mask_, box_}))
+  for (const Measures& block :
+       space_.measure(ProjectGradient{{}, point_, gradient_, mask_, bounds_}))
     largest = std::max(largest, block[0]);
   if (largest <= options_.gradient_tolerance) return LbfgsStatus::small_gradient;
   if (decrease_ <= options_.loss_tolerance) return LbfgsStatus::small_decrease;
@@ -165,7 +166,7 @@ bool LbfgsState::aim() {
   const bool has_scale = history_.descend(direction_, gradient_, mask_);
   move_to(point_, nullptr, 0);
   const double slope =
-      total(space_.measure(MeasureTrial{{}, point_, gradient_, direction_, gradient_, box_}))[0];
+      total(space_.measure(MeasureTrial{{}, point_, gradient_, direction_, gradient_, bounds_}))[0];
   if (!std::isfinite(slope) || slope >= 0) return false;
   // Straight downhill, the slope is minus the square of the direction's length.
   search_ = {loss_, slope, has_scale ? 1 : options_.first_move / std::sqrt(-slope)};
@@ -175,7 +176,7 @@ bool LbfgsState::aim() {
 
 double LbfgsState::move_to(Vector point, Vector direction, double step) {
   return total(space_.measure(
-      MoveParameters{{}, point, direction, step, box_, model_.frozen.on_device()}))[0];
+      MoveParameters{{}, point, direction, step, bounds_, model_.frozen.on_device()}))[0];
 }
 
 bool LbfgsState::step() {
@@ -214,8 +215,8 @@ LineSearch::Outcome LbfgsState::judge_trial(const Verdict& verdict) {
              ? "loss"
              : fmt::format("gradient of \"{}\"", model_.name(verdict.nonfinite_tensor)));
   }
-  const auto [slope, predicted, stopped] = total(
-      space_.measure(MeasureTrial{{}, point_, gradient_, direction_, history_.next_turn(), box_}));
+  const auto [slope, predicted, stopped] = total(space_.measure(
+      MeasureTrial{{}, point_, gradient_, direction_, history_.next_turn(), bounds_}));
   if (!finite || !std::isfinite(slope)) return search_.retreat(options_.max_trials);
   return search_.advance({verdict.loss, slope, predicted, stopped > 0}, options_.max_trials);
 }

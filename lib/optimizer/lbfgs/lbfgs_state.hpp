@@ -74,7 +74,7 @@ class LbfgsState final : public Saveable, private Masters {
   VectorSpace space_;
   History history_;
   Vector point_ = nullptr, gradient_ = nullptr, direction_ = nullptr;
-  Box box_;
+  Bounds bounds_;
   Vector mask_ = nullptr;  ///< Null while there are no bounds.
   ValueDistribution distribution_;
   LineSearch search_;

@@ -28,7 +28,7 @@ struct VectorBlock {
 };
 
 /// Both vectors are null while there are no bounds.
-struct Box {
+struct Bounds {
   std::byte *lower = nullptr, *upper = nullptr;
 
   /// The bound towards which element `i` moves if it goes in the direction of `heading`.
@@ -103,7 +103,7 @@ struct ProjectGradient {
   static constexpr int chunk = blocks_a_chunk;
   const VectorBlock* blocks;
   std::byte *point, *gradient, *mask;
-  Box box;
+  Bounds bounds;
   Measures* measures;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
@@ -113,7 +113,7 @@ struct ProjectGradient {
       const W* const g = block.in<W>(gradient);
       const auto larger = [](double a, double b) { return a > b ? a : b; };
       const double largest = threads.reduce(block.count, 0.0, larger, [&](std::int64_t i) {
-        const double room = std::fabs(double{box.ahead(block, i, -g[i])} - x[i]);
+        const double room = std::fabs(double{bounds.ahead(block, i, -g[i])} - x[i]);
         if (mask != nullptr) block.in<W>(mask)[i] = room > 0 || g[i] == 0 ? 1 : 0;
         return std::fmin(room, std::fabs(double{g[i]}));
       });
@@ -130,7 +130,7 @@ struct MoveParameters {
   const VectorBlock* blocks;
   std::byte *point, *direction;
   double step;
-  Box box;
+  Bounds bounds;
   const bool* frozen;
   Measures* measures;
 
@@ -143,7 +143,7 @@ struct MoveParameters {
       const W* const d = block.in<W>(direction);
       const double moved = threads.reduce(block.count, 0.0, std::plus<>(), [&](std::int64_t i) {
         const W wanted = d == nullptr ? x[i] : W(x[i] + (step * d[i]));
-        const W lower = box.ahead(block, i, W(-1)), upper = box.ahead(block, i, W(1));
+        const W lower = bounds.ahead(block, i, W(-1)), upper = bounds.ahead(block, i, W(1));
         values[i] = wanted < lower ? lower : (wanted > upper ? upper : wanted);
         return wanted < lower || wanted > upper ? 1.0 : 0.0;
       });
@@ -159,7 +159,7 @@ struct MeasureTrial {
   static constexpr int chunk = blocks_a_chunk;
   const VectorBlock* blocks;
   std::byte *point, *gradient, *direction, *trial_gradient;
-  Box box;
+  Bounds bounds;
   Measures* measures;
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
@@ -170,7 +170,9 @@ struct MeasureTrial {
       const W* const g = block.in<W>(gradient);
       const W* const d = block.in<W>(direction);
       const W* const new_g = block.in<W>(trial_gradient);
-      const auto stopped = [&](std::int64_t i) { return values[i] == box.ahead(block, i, d[i]); };
+      const auto stopped = [&](std::int64_t i) {
+        return values[i] == bounds.ahead(block, i, d[i]);
+      };
       const auto sum = [&](auto term) {
         return threads.reduce(block.count, 0.0, std::plus<>(), term);
       };

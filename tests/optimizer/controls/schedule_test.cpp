@@ -90,6 +90,14 @@ BOOST_AUTO_TEST_CASE(settings_change_between_steps_and_come_back_in_a_restore) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(momentum_changes_between_steps) {
+  Descent descent(world(), SGD{.lr = 1, .momentum = 0.5});
+  descent.move(4);
+  descent.optimizer.set_momentum(0.25);
+  BOOST_TEST(descent.move(0) == 1);
+  CHECK_ERROR(Descent().optimizer.set_momentum(0.5), invalid_argument, "made with a momentum");
+}
+
 BOOST_AUTO_TEST_CASE(a_program_that_has_changed_its_schedule_keeps_it_with_a_warning) {
   for (const std::int64_t total : {4, 0, 16}) {
     Descent descent;

@@ -1,0 +1,74 @@
+"""Requests to stop, and the reading of settings."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal as signals_module
+from collections.abc import Sequence
+
+from ._library import Choices, c, result, struct, to_c
+from ._lifetime import Member
+from .errors import InvalidArgumentError
+from .team import Team, team_or_default
+
+_REASON = Choices("reason", "reason_none", "reason_")
+_MAX_SIGNALS = 8
+
+
+class Stop(Member):
+    """Turns a request that reaches any one rank into a stop at the same step on all.
+
+    Making one is collective. A request is a call of `request`, one of the signals, the appearance
+    of `file`, or the approach of `time_limit`, of whose seconds `reserve` are left for the last
+    save.
+    """
+
+    _kind = "stop"
+
+    def __init__(
+        self,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        signal: int = signals_module.SIGUSR1,
+        signals: Sequence[int] = (),
+        time_limit: float = 0,
+        reserve: float = 0,
+        team: Team | None = None,
+    ) -> None:
+        if len(signals) > _MAX_SIGNALS:
+            raise InvalidArgumentError(f"lockstep: Stop takes at most {_MAX_SIGNALS} more signals")
+        self.team = team_or_default(team)
+        options = struct(
+            "stop_options",
+            file=to_c(file),
+            signal=signal,
+            signals=(ctypes.c_int * _MAX_SIGNALS)(*signals),
+            time_limit=time_limit,
+            reserve=reserve,
+        )
+        self.team._members.make_room_for(self._kind)
+        self._join(self.team._members, c.stop_create, self.team._handle, ctypes.byref(options))
+
+    def requested(self) -> bool:
+        """Collective, once a step. It does not make ranks wait for each other."""
+        return bool(result(ctypes.c_bool, c.stop_requested, self._handle))
+
+    def request(self) -> None:
+        """Asks for a stop from this rank, on any thread."""
+        c.stop_request(self._handle)
+
+    @property
+    def reason(self) -> str:
+        """One of "none", "caller", "signal", "file" and "time_limit"."""
+        return _REASON[c.stop_reason(self._handle)]
+
+
+def parse_seconds(text: str) -> float:
+    """Reads a time as the LOCKSTEP_* variables have it, such as "90", "1.5h" or "4:00:00"."""
+    return float(c.parse_seconds(to_c(text)))
+
+
+def parse_bytes(text: str) -> int:
+    """Reads a size likewise, such as "25MiB"."""
+    return int(c.parse_bytes(to_c(text)))

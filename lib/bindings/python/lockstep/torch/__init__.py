@@ -1,0 +1,50 @@
+"""Lockstep for PyTorch. A DistributedDataParallel script changes these lines::
+
+import lockstep.torch as ls
+
+team = ls.init()
+model = ls.DataParallel(net.to(team.torch_device))
+optimizer = ls.AdamW(model.parameters(), lr=1e-3)  # or any optimizer of PyTorch's
+"""
+
+import torch
+
+if torch.__version__ < "2.4":
+    raise ImportError(f"lockstep.torch needs PyTorch 2.4 or later, and found {torch.__version__}")
+
+from ..errors import DeadlineError, Error, InvalidArgumentError, MismatchError, PeerFailedError
+from ..files import CheckpointFile, list_checkpoints, rewind_folder
+from ..job import Stop
+from ..replica import Grain
+from .checkpoints import Checkpoints, export_parameters, load_parameters
+from .data_parallel import DataParallel
+from .optimizers import SGD, Adam, AdamW
+from .sampler import Sampler
+from .sharded import Sharded
+from .snapshots import Snapshots
+from .team import Team, init
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "CheckpointFile",
+    "Checkpoints",
+    "DataParallel",
+    "DeadlineError",
+    "Error",
+    "Grain",
+    "InvalidArgumentError",
+    "MismatchError",
+    "PeerFailedError",
+    "Sampler",
+    "Sharded",
+    "Snapshots",
+    "Stop",
+    "Team",
+    "export_parameters",
+    "init",
+    "list_checkpoints",
+    "load_parameters",
+    "rewind_folder",
+]

@@ -1,0 +1,281 @@
+"""Takes gradients from autograd to the replica, and the reduced ones back to `.grad`.
+
+There are two loops. Without `begin`, a backward pass hands each gradient over as it arrives, and
+ends with the reduction. After `begin`, passes only add up, until the next `begin` or the step's
+end.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import Callable
+
+import torch
+from torch import Tensor
+
+from .._library import c
+from ..errors import Error
+from ..replica import Grain
+from ._module import Entry, ModuleTensors, plain, tensor_of
+
+
+class Gradients:
+    def __init__(self, tensors: ModuleTensors) -> None:
+        self._tensors = tensors
+        self._replica = tensors.replica
+        self._frozen = [not entry.tensor.requires_grad for entry in tensors.parameters]
+        #: The replica's own gradients, which `.grad` is after a reduction.
+        self.views = {
+            entry: entry.like_tensor(tensor_of(self._replica.gradient(entry.place)))
+            for entry in tensors.parameters
+            if not entry.is_table
+        }
+        self._lock = threading.Lock()  # Autograd has a thread for each device.
+        self._held: list[Tensor] = []  # What has been handed over, until the library is done.
+        self._given: set[Entry] = set()  # Those that had a gradient on this rank in this step.
+
+        self.reductions = 0  #: How many have left their result in `.grad`.
+        self._is_finished = False  # Whether the replica still has the last of those.
+        self._exposed: dict[
+            Entry, Callable[[], Tensor | None]
+        ] = {}  # Weakly, what each left there.
+        self.expects_pass = False  #: Whether a forward pass outside no_sync awaits its backward.
+        self._in_pass = False  # Whether a backward pass that ends with a reduction is running.
+        self._is_reducing = False  # Whether that has reached a parameter.
+        self._late: set[Entry] = set()  # Those that it has reached a second time.
+        self._unreduced: set[Entry] = set()  # Those that a pass has reached outside a reduction.
+
+        self.in_grain = False
+        self._grain_sums: dict[Entry, Tensor] = {}
+
+        self._hooks = [self._hook(entry) for entry in tensors.parameters]
+
+    def _hook(self, entry: Entry) -> torch.utils.hooks.RemovableHandle:
+        """A hook outlasts freezing and thawing, but can be added only while the tensor trains."""
+        # The parameter must not keep the replica alive.
+        method, place = weakref.WeakMethod(self._on_gradient), entry.place
+        trains = entry.tensor.requires_grad
+        hook = entry.tensor.requires_grad_().register_post_accumulate_grad_hook(
+            lambda _: None if (alive := method()) is None else alive(place)
+        )
+        entry.tensor.requires_grad_(trains)
+        return hook
+
+    def remove_hooks(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _on_gradient(self, place: int) -> None:
+        entry = self._tensors.entries[place]
+        gradient = entry.tensor.grad
+        if gradient is None:
+            return
+        with self._lock:
+            if self.in_grain:
+                self._add_to_grain(entry, gradient)
+            elif not self._in_pass and not self.expects_pass:
+                self._unreduced.add(entry)
+            elif entry in self._given:
+                self._late.add(entry)
+            else:
+                if not self._is_reducing:
+                    self.enter_pass()
+                    self._start_reducing()
+                self._take(entry)
+
+    # What the two loops share
+
+    def _start_step(self) -> None:
+        """Gets the replica ready for a step's first grain."""
+        if self._is_finished:
+            self._tensors.enter()
+            self._replica.clear()
+            self._is_finished = False
+        for index, entry in enumerate(self._tensors.parameters):
+            if self._frozen[index] == entry.tensor.requires_grad:
+                self._frozen[index] = not self._frozen[index]
+                self._replica.freeze(entry.place, self._frozen[index])
+
+    def follow_replica(self) -> None:
+        """A restore freezes and thaws tensors as the saved run did."""
+        for index, entry in enumerate(self._tensors.parameters):
+            if self._frozen[index] != self._replica.frozen(entry.place):
+                self._frozen[index] = not self._frozen[index]
+                entry.tensor.requires_grad_(not self._frozen[index])
+            entry.tensor.grad = None
+
+    def _hand_over(self, entry: Entry, gradient: Tensor) -> None:
+        if entry.is_table:
+            if not gradient.is_sparse or gradient.sparse_dim() != 1:
+                raise Error(
+                    f"lockstep: the sparse embedding {entry.name!r} has got a dense gradient, so "
+                    "its weight is used elsewhere too. Make it with sparse=False."
+                )
+            parts = [gradient._indices()[0].contiguous(), gradient._values().contiguous()]
+        else:
+            parts = [plain(gradient.to_dense() if gradient.is_sparse else gradient).contiguous()]
+            if parts[0].dtype != entry.memory.dtype:
+                parts[0] = parts[0].to(entry.memory.dtype)
+        self._held += parts
+        self._given.add(entry)
+        if self._tensors.foreign_stream() is not None:
+            self._tensors.enter()
+            for part in parts:
+                part.record_stream(self._tensors.stream)
+        addresses = [part.data_ptr() for part in parts]
+        if entry.is_table:
+            c.replica_add_rows(self._replica._handle, entry.place, *addresses, len(parts[0]), 0)
+        else:
+            c.replica_hand_over(self._replica._handle, entry.place, *addresses)
+
+    def _finish(self) -> None:
+        """Collective. Reduces, and adds the result to what is in `.grad`, which is usually None."""
+        self._tensors.enter()
+        try:
+            self._replica.finish()
+        finally:
+            given = self.end_step()
+        self._is_finished = True
+        self.reductions += 1
+        self._tensors.leave()
+        for entry, frozen in zip(self._tensors.parameters, self._frozen):
+            # Only a tensor that this rank has not used makes it wait for the stream.
+            if not frozen and (entry in given or self._replica.used(entry.place)):
+                earlier, reduced = entry.tensor.grad, self._reduced(entry)
+                entry.tensor.grad = reduced if earlier is None else earlier + reduced
+                self._exposed[entry] = weakref.ref(entry.tensor.grad)
+
+    def were_assigned(self) -> bool:
+        """Whether any `.grad` is a tensor of the caller's, and not from a reduction."""
+        return any(
+            entry.tensor.grad is not None
+            and entry.tensor.grad is not self._exposed.get(entry, lambda: None)()
+            for entry in self._tensors.parameters
+        )
+
+    def end_step(self) -> set[Entry]:
+        """Says that the library is done with what was handed over. Returns whose that was."""
+        self._held.clear()
+        self._unreduced.clear()
+        given, self._given = self._given, set()
+        return given
+
+    def _reduced(self, entry: Entry) -> Tensor:
+        parameter = entry.tensor
+        if entry.is_table:
+            rows, values = map(tensor_of, self._replica.rows(entry.place))
+            parts = (rows[None].clone(), values.to(parameter.dtype, copy=True))
+            with torch.sparse.check_sparse_tensor_invariants(False):
+                return torch.sparse_coo_tensor(*parts, parameter.shape, is_coalesced=True)
+        view = self.views[entry]
+        # PyTorch's fused optimizers need a gradient with its parameter's strides.
+        return view if parameter.is_contiguous() else torch.empty_like(parameter).copy_(view)
+
+    # The loop without `begin`
+
+    def before_forward(self) -> None:
+        if not self._in_pass or torch._C._current_graph_task_id() != -1:
+            return
+        if self._is_reducing:
+            raise Error(
+                "lockstep: the last backward pass failed after some of its gradients had left, so "
+                "this rank cannot go on. Resume from a checkpoint."
+            )
+        self._in_pass = False
+
+    def enter_pass(self, _gradient: object = None) -> None:
+        """Has the running backward pass end with the reduction.
+
+        The module's outputs call this. A parameter's hook would come too late under activation
+        checkpointing, which runs it in a nested pass that ends early.
+        """
+        if not self._in_pass and not self.in_grain:
+            self._in_pass = True
+            torch.autograd.Variable._execution_engine.queue_callback(self._end_pass)
+
+    def _start_reducing(self) -> None:
+        for entry, view in self.views.items():
+            if entry.tensor.grad is view:  # It is being added to, and is about to be cleared.
+                entry.tensor.grad = view.clone()
+        self._start_step()
+        self._replica.begin()
+        self._is_reducing = True
+
+    def _take(self, entry: Entry) -> None:
+        gradient, entry.tensor.grad = entry.tensor.grad, None
+        if gradient is not None:
+            self._hand_over(entry, gradient)
+
+    def _end_pass(self) -> None:
+        """A `.grad` from earlier passes is reduced again, which keeps a mean as it is."""
+        self._in_pass = False
+        while self._is_reducing:
+            self._is_reducing = self.expects_pass = False
+            for entry, frozen in zip(self._tensors.parameters, self._frozen):
+                if not frozen and entry not in self._given:
+                    self._take(entry)
+            self._finish()
+            if self._late:
+                self._late.clear()
+                # A rank that has no such gradient must not take the second reduction for its next.
+                self._replica.team.barrier()
+                self._start_reducing()
+
+    def find_unreduced(self) -> Entry | None:
+        """A parameter whose `.grad` has this rank's own gradient in it."""
+        for entry in self._unreduced:
+            gradient = entry.tensor.grad
+            if (
+                gradient is not None
+                and (gradient._values() if gradient.is_sparse else gradient).any()
+            ):
+                return entry
+        self._unreduced.clear()
+        return None
+
+    # The loop with `begin`
+
+    def begin(self, grain: Grain) -> None:
+        if self.in_grain:
+            self._hand_over_grain()
+        else:
+            self._start_grains()
+        self._tensors.enter()
+        self._replica.begin(grain)
+        self._tensors.leave()
+        self._held.clear()
+        self.in_grain = True
+
+    def _start_grains(self) -> None:
+        for entry in self._tensors.parameters:
+            entry.tensor.grad = None
+        self._start_step()
+        self.expects_pass = False
+
+    def _add_to_grain(self, entry: Entry, gradient: Tensor) -> None:
+        entry.tensor.grad = None
+        gradient = gradient.detach()
+        if (earlier := self._grain_sums.get(entry)) is not None:
+            # A sparse gradient can be added to a dense one, but not the reverse.
+            gradient = gradient + earlier if earlier.is_sparse else earlier + gradient
+        self._grain_sums[entry] = gradient
+
+    def _hand_over_grain(self) -> None:
+        sums, self._grain_sums = self._grain_sums, {}
+        for entry, gradient in sums.items():
+            if self._replica.frozen(entry.place):
+                raise Error(
+                    f"lockstep: {entry.name!r} was thawed after begin. Do so between steps."
+                )
+            self._hand_over(entry, gradient)
+
+    def end_grains(self) -> None:
+        """Gives the replica all that this rank has for the step, which may be no grain at all."""
+        self._hand_over_grain() if self.in_grain else self._start_grains()
+        self.in_grain = False
+
+    def finish(self) -> None:
+        """Collective."""
+        self.end_grains()
+        self._finish()

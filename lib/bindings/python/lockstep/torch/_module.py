@@ -1,0 +1,179 @@
+"""A module's parameters and buffers as the tensors of a replica."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import tensors as core
+from ..arrays import Array
+from ..errors import Error, InvalidArgumentError
+from ..replica import Replica
+from .team import Team
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """A view in a type of the library's. A complex number is two real ones."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+
+
+def tensor_of(array: Array) -> Tensor:
+    return torch.from_dlpack(array)
+
+
+class Entry:
+    """One of the module's tensors.
+
+    The replica adopts its memory if that is contiguous. Otherwise, as with channels-last weights,
+    or once the module has moved it, as an RNN does on a GPU, the replica has a contiguous twin.
+    """
+
+    def __init__(self, name: str, holder: dict[str, Any], key: str, place: int) -> None:
+        self.name, self.place = name, place
+        self._holder, self._key = holder, key
+        self.tensor: Tensor = holder[key]
+        self.memory = plain(self.tensor.detach()).contiguous()
+        self._address = self.memory.data_ptr()
+        self.is_twin = not self.tensor.is_contiguous()
+        self.trains = isinstance(self.tensor, nn.Parameter) and (
+            self.tensor.is_floating_point() or self.tensor.is_complex()
+        )
+        self.is_table = False
+
+    def describe(self) -> core.Tensor:
+        if not self.trains:
+            return core.buffer(self.name, self.memory)
+        kind = core.table if self.is_table else core.parameter
+        return kind(self.name, self.memory, frozen=not self.tensor.requires_grad)
+
+    def like_tensor(self, array: Tensor) -> Tensor:
+        """An array of the replica's, as complex numbers if the tensor has those."""
+        return torch.view_as_complex(array) if self.tensor.is_complex() else array
+
+    def collect(self) -> None:
+        """Brings the replica's memory up to date with the module."""
+        tensor = self._holder.get(self._key)
+        if tensor is self.tensor and not self.is_twin and tensor.data_ptr() == self._address:
+            return
+        if tensor is None or (self.trains and tensor is not self.tensor):
+            raise self._changed("has been replaced or removed")
+        values = plain(tensor.detach())
+        form = (values.shape, values.dtype, values.device)
+        if form != (self.memory.shape, self.memory.dtype, self.memory.device):
+            raise self._changed(f"has become {tensor.dtype}{list(tensor.shape)} on {tensor.device}")
+        self.tensor, self.is_twin = tensor, True
+        self.memory.data.copy_(values)
+
+    def publish(self) -> None:
+        """The reverse. Like the library's own writes, it does not count for autograd's versions."""
+        if self.is_twin:
+            plain(self.tensor.data).copy_(self.memory)
+
+    def _changed(self, how: str) -> Error:
+        return Error(
+            f"lockstep: {self.name!r} {how} since DataParallel was made. Convert, move and "
+            "resize a module before you wrap it."
+        )
+
+
+def _check(name: str, tensor: Tensor, team: Team) -> None:
+    if nn.parameter.is_lazy(tensor):
+        flaw = "has no shape yet. Run one forward pass before you wrap the module."
+    elif tensor.device != team.torch_device:
+        flaw = (
+            f"is on {tensor.device}, and the team is on {team.torch_device}. Wrap "
+            "module.to(team.torch_device)."
+        )
+    elif tensor.layout != torch.strided:
+        flaw = "is not a dense tensor."
+    else:
+        return
+    raise InvalidArgumentError(f"lockstep: {name!r} {flaw}")
+
+
+class ModuleTensors:
+    """Makes the replica, and keeps it and the module alike. A tied tensor has its first name."""
+
+    def __init__(self, module: nn.Module, team: Team, **options: Any) -> None:
+        self.entries: list[Entry] = []
+        self._team = team
+        by_tensor: dict[int, Entry] = {}
+        unsaved: list[Tensor] = []
+        for prefix, owner in module.named_modules():
+            for holder in (owner._parameters, owner._buffers):
+                for key, tensor in holder.items():
+                    if tensor is None:
+                        continue
+                    name = f"{prefix}.{key}" if prefix else key
+                    name = name.replace("_orig_mod.", "")  # torch.compile adds that.
+                    _check(name, tensor, team)
+                    is_sparse = isinstance(owner, (nn.Embedding, nn.EmbeddingBag)) and owner.sparse
+                    if key in owner._non_persistent_buffers_set:
+                        unsaved.append(tensor)
+                    elif id(tensor) in by_tensor:
+                        by_tensor[id(tensor)].is_table &= is_sparse
+                    else:
+                        entry = by_tensor[id(tensor)] = Entry(name, holder, key, len(self.entries))
+                        entry.is_table = is_sparse
+                        self.entries.append(entry)
+        self.parameters = [entry for entry in self.entries if entry.trains]
+        self.buffers = [entry for entry in self.entries if not entry.trains]
+        self.of_parameter = {id(entry.tensor): entry for entry in self.parameters}
+        self.has_masters = any(entry.memory.itemsize == 2 for entry in self.parameters)
+
+        self.stream = torch.cuda.current_stream(team.gpu) if team.gpu >= 0 else None
+        described = [entry.describe() for entry in self.entries]
+        # Loss scaling is GradScaler's job, so the library's scale stays 1.
+        fixed: dict[str, Any] = {"grain": "mean", "loss_scale": 1, "loss_scale_interval": 0}
+        self.replica = Replica(described, team=team, stream=self.stream, **fixed, **options)
+        self.replica.replicate()
+        self.publish(self.entries)
+        for tensor in unsaved:
+            dense = tensor.detach().contiguous()
+            team.broadcast(dense)
+            tensor.data.copy_(dense)
+
+    def foreign_stream(self) -> torch.cuda.Stream | None:
+        """The current stream, unless the replica works on that one."""
+        if self.stream is None or self._raw_stream() == self.replica.stream:
+            return None
+        return torch.cuda.current_stream(self._team.gpu)
+
+    @functools.cached_property
+    def _raw_stream(self) -> Any:
+        """Far quicker than `current_stream`, which matters in a hook that runs for each tensor."""
+        return functools.partial(torch._C._cuda_getCurrentRawStream, self._team.gpu)
+
+    def enter(self) -> None:
+        """Orders the replica's next work after what is on the current stream."""
+        if (current := self.foreign_stream()) is not None and self.stream is not None:
+            self.stream.wait_stream(current)
+
+    def leave(self) -> None:
+        """Orders the current stream's next work after the replica's."""
+        if (current := self.foreign_stream()) is not None:
+            current.wait_stream(self.stream)
+
+    def collect(self, entries: Iterable[Entry]) -> None:
+        """Goes ahead of each call in which the library reads or writes these tensors."""
+        for entry in entries:
+            entry.collect()
+        self.enter()
+
+    def collect_all(self) -> None:
+        """A write through `.data` leaves no trace, so the masters always look for one."""
+        self.collect(self.entries)
+        if self.has_masters:
+            self.replica.changed()
+
+    def publish(self, entries: Iterable[Entry]) -> None:
+        """Follows each call in which the library writes them."""
+        self.leave()
+        for entry in entries:
+            entry.publish()

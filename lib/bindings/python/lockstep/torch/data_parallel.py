@@ -1,0 +1,191 @@
+"""The counterpart of DistributedDataParallel."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ..errors import Error, InvalidArgumentError
+from ..replica import Grain, Replica
+from ..team import team_or_default
+from . import _engine
+from ._gradients import Gradients
+from ._module import ModuleTensors, tensor_of
+from .team import Team
+
+#: DDP's arguments for what needs no flag here.
+_NEEDLESS = (
+    "device_ids",
+    "output_device",
+    "find_unused_parameters",
+    "gradient_as_bucket_view",
+    "static_graph",
+)
+
+
+class DataParallel(nn.Module):
+    """Trains a module on a team, from rank 0's values. Making one is collective.
+
+    Without `begin` it behaves as DistributedDataParallel does: `backward` ends with the mean over
+    the ranks in `.grad`. With `begin`, a step is any number of weighted grains on each rank.
+
+    `options` are those of `lockstep.Replica`, such as `reproducible` and `compress`. `overlap` is
+    off by default for a module with SyncBatchNorm, whose collectives come between the buckets.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        *,
+        team: Team | None = None,
+        broadcast_buffers: bool = True,
+        bucket_cap_mb: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        found = team_or_default(team)
+        if not isinstance(found, Team):
+            raise InvalidArgumentError(
+                "lockstep: DataParallel needs a team from lockstep.torch.init"
+            )
+        options = {name: value for name, value in options.items() if name not in _NEEDLESS}
+        if bucket_cap_mb is not None:
+            options["bucket_bytes"] = int(bucket_cap_mb * 2**20)
+        synchronises = any(isinstance(each, nn.SyncBatchNorm) for each in module.modules())
+        options.setdefault("overlap", not synchronises)
+        if options.get("reproducible"):
+            _make_kernels_reproducible(found)
+
+        self.module = module
+        self.broadcast_buffers = broadcast_buffers
+        self.require_backward_grad_sync = True
+        self._buffers_are_due = True
+        tensors = ModuleTensors(module, found, **options)
+        self._engine: _engine.Engine | None = _engine.Engine(tensors, Gradients(tensors))
+
+    def _live_engine(self) -> _engine.Engine:
+        if self._engine is None or self._engine.is_retired:
+            raise Error(
+                "lockstep: this DataParallel is a copy, or its module has been wrapped again, so "
+                "it cannot train. Wrap its .module in a new one."
+            )
+        return self._engine
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as one that holds a moving average, can still evaluate."""
+        return {**self.__dict__, "_engine": None}
+
+    @property
+    def replica(self) -> Replica:
+        """The library's own view of the module, with each step's results and `check_identical`."""
+        return self._live_engine().tensors.replica
+
+    def forward(self, *arguments: Any, **named: Any) -> Any:
+        """Calls the module."""
+        self._before_forward()
+        return self._after_forward(self.module(*arguments, **named))
+
+    @torch.compiler.disable
+    def _before_forward(self) -> None:
+        engine = self._engine
+        if engine is None or engine.is_retired or engine.gradients.in_grain:
+            return
+        engine.gradients.before_forward()
+        tensors = engine.tensors
+        is_due = self.broadcast_buffers and self._buffers_are_due and not engine.uses_grains
+        if is_due and tensors.buffers and tensors.replica.team.size > 1:
+            tensors.collect(tensors.buffers)
+            tensors.replica.broadcast_buffers()
+            tensors.publish(tensors.buffers)
+
+    @torch.compiler.disable
+    def _after_forward(self, output: Any) -> Any:
+        engine = self._engine
+        self._buffers_are_due = torch.is_grad_enabled() and self.require_backward_grad_sync
+        if not torch.is_grad_enabled():
+            return output
+        if engine is None or engine.is_retired:
+            if any(parameter.requires_grad for parameter in self.parameters()):
+                for tensor in _differentiable(output):
+                    tensor.register_hook(lambda _: self._live_engine())
+        elif not engine.gradients.in_grain:
+            engine.gradients.expects_pass = self.require_backward_grad_sync
+            for tensor in _differentiable(output) if self.require_backward_grad_sync else ():
+                tensor.register_hook(engine.gradients.enter_pass)
+        return output
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """The backward passes of forward passes within the block only add to `.grad`."""
+        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = before
+
+    def begin(self, grain: Grain | None = None) -> None:
+        """Opens a grain, whose loss is a mean over its samples, and seeds PyTorch with its seed.
+
+        Backward passes then wait for no rank, and `.grad` stays None until the step ends.
+        """
+        engine = self._live_engine()
+        team = engine.tensors.replica.team
+        engine.begin(grain or Grain(index=team.rank))
+        if grain is not None and grain.seed != 0:
+            torch.default_generator.manual_seed(grain.seed)
+            if team.gpu >= 0:
+                torch.cuda.default_generators[team.gpu].manual_seed(grain.seed)
+
+    def add_loss(self, loss: Tensor) -> None:
+        """Records the current grain's loss for `replica.loss()`. It never waits."""
+        engine = self._live_engine()
+        if not engine.gradients.in_grain:
+            raise Error("lockstep: add_loss came outside a grain. Call begin first.")
+        engine.tensors.leave()
+        tensor_of(self.replica.loss_slot).add_(loss.detach().reshape(()))
+
+    def finish(self) -> None:
+        """Collective, also on a rank with no grain. Puts the grains' mean in `.grad`."""
+        self._live_engine().finish()
+
+    def close(self) -> None:
+        """Collective. Frees what the library holds for the module, which stays as it is."""
+        if self._engine is not None:
+            self._engine.close()
+
+
+def _differentiable(output: Any) -> Iterator[Tensor]:
+    if isinstance(output, Tensor):
+        if output.grad_fn is not None:
+            yield output
+    elif isinstance(output, (list, tuple, Mapping)):
+        for part in output.values() if isinstance(output, Mapping) else output:
+            yield from _differentiable(part)
+    elif hasattr(output, "__dataclass_fields__"):
+        yield from _differentiable([getattr(output, name) for name in output.__dataclass_fields__])
+
+
+def _make_kernels_reproducible(team: Team) -> None:
+    """PyTorch's own bits must not depend on the ranks either."""
+    if team.device == "cpu" and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # A rank's share of the cores depends on the number of ranks.
+    if (
+        team.device == "cuda"
+        and team.rank == 0
+        and not torch.are_deterministic_algorithms_enabled()
+    ):
+        warnings.warn(
+            "lockstep: some of PyTorch's GPU kernels add in no fixed order. For the same bits in "
+            "every run, call torch.use_deterministic_algorithms(True).",
+            stacklevel=3,
+        )
+
+
+register_optimizer_step_pre_hook(_engine.before_any_step)

@@ -1,0 +1,46 @@
+"""Starts Python on MPI ranks, with the package that has just been built or installed."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import launch
+
+
+@pytest.fixture(scope="session")
+def python_env():
+    """A rank imports from the package's folder and from tests/."""
+    folders = [os.environ["TEST_PYTHON_PACKAGE"], launch.SUPPORT.parent]
+    if os.environ.get("TEST_SANITIZED"):
+        pytest.skip("Python cannot load a sanitized library")
+    if not Path(folders[0], "lockstep").exists():
+        pytest.skip("built without a shared library")
+    return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+
+
+@pytest.fixture(scope="session")
+def torch_python(run, python_env):
+    """An interpreter with PyTorch 2.4 or later: TORCH_PYTHON, or else this one."""
+    python = os.environ.get("TORCH_PYTHON", sys.executable)
+    query = "import importlib.metadata as m; print(m.version('torch'))"
+    version = run(python, "-c", query, status=None).stdout.split(".")[:2]
+    if len(version) < 2 or tuple(map(int, version)) < (2, 4):
+        assert "TORCH_PYTHON" not in os.environ, f"{python} has no PyTorch 2.4 or later"
+        pytest.skip("needs PyTorch 2.4 or later; set TORCH_PYTHON to a Python that has it")
+    return python
+
+
+@pytest.fixture
+def on_ranks(mpirun, python_env, tmp_path):
+    """Runs the cases in files of on_ranks/, all in one job, and on every rank of it."""
+
+    def run_cases(python, ranks, *files):
+        paths = [Path(__file__).parent / "on_ranks" / name for name in files]
+        command = (python, "-m", "pytest", "-x", "--color=no", "--confcutdir")
+        env = {**python_env, "TEST_SCRATCH": tmp_path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
+        result = mpirun(ranks, *command, paths[0].parent, *paths, env=env, timeout=600)
+        assert result.stdout.count(" passed") == ranks
+
+    return run_cases

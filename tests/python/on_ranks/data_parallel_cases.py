@@ -1,0 +1,214 @@
+"""DataParallel in both of its loops, against one process of plain PyTorch."""
+
+import copy
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import lockstep.torch as ls
+from python.on_ranks.models import (
+    MODELS,
+    Bags,
+    assert_alike,
+    batch,
+    loss_of,
+    mine,
+    pair,
+    train_both,
+)
+
+KINDS = {"torch": torch.optim.AdamW, "fused": ls.AdamW}
+both_kinds = pytest.mark.parametrize("kind", KINDS)
+
+
+def adamws(kind, model, reference):
+    return KINDS[kind](model.parameters(), lr=0.01), torch.optim.AdamW(reference.parameters(), 0.01)
+
+
+def assert_same_gradients(model, reference):
+    gradients = [{n: p.grad for n, p in m.named_parameters()} for m in (model.module, reference)]
+    torch.testing.assert_close(*gradients, rtol=0, atol=1e-12)
+
+
+@both_kinds
+@pytest.mark.parametrize("name", MODELS)
+def test_ddps_loop(team, name, kind):
+    model, reference = pair(team, MODELS[name], bucket_cap_mb=0.01, find_unused_parameters=True)
+    train_both(
+        team, model, reference, [[each] for each in adamws(kind, model, reference)], range(3)
+    )
+    assert_same_gradients(model, reference)
+
+
+@both_kinds
+@pytest.mark.parametrize("name", ["mlp", "untidy", "reentrant", "channels-last"])
+def test_uneven_grains_and_ranks_with_none(team, name, kind):
+    model, reference = pair(team, MODELS[name])
+    ours, theirs = adamws(kind, model, reference)
+    sampler, x = ls.Sampler(samples=13, batch=11, grain=3, shuffle=False), batch(team, 0, rows=13)
+    for rows in [x[:11], x[11:]] * 2:
+        for grain in sampler.next():
+            model.begin(grain)
+            loss = loss_of(model, x[grain.samples])
+            model.add_loss(loss)
+            (loss / 4).backward()
+            (loss_of(model, x[grain.samples]) * 0.75).backward()
+        assert kind == "torch" or all(parameter.grad is None for parameter in model.parameters())
+        if kind == "torch":
+            model.finish()
+            model.finish()
+        ours.step()
+        expected = loss_of(reference, rows)
+        assert model.replica.loss() == pytest.approx(expected.item())
+        expected.backward()
+        theirs.step()
+        theirs.zero_grad()
+    assert_alike(model, reference)
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_gradients_add_up_over_passes_with_and_without_no_sync(team, set_to_none):
+    model, reference = pair(team, MODELS["untidy"])
+    for _ in range(2):
+        first, second, third = (batch(team, step) for step in range(3))
+        with model.no_sync():
+            loss_of(model, mine(team, first)).backward()
+        loss = loss_of(model, mine(team, second)) + loss_of(model, mine(team, third))
+        loss.backward(retain_graph=True)
+        loss.backward()
+        for x in (first, second, third, second, third):
+            loss_of(reference, x).backward()
+        assert_same_gradients(model, reference)
+        model.zero_grad(set_to_none)
+        reference.zero_grad(set_to_none)
+
+
+@both_kinds
+def test_parameters_are_frozen_and_thawed(team, kind):
+    def make():
+        module = MODELS["mlp"]()
+        module[0].requires_grad_(False)
+        return module
+
+    model, reference = pair(team, make)
+    optimizers = [[each] for each in adamws(kind, model, reference)]
+    for step, frozen in enumerate([0, 2, None, 0]):
+        for module in (model.module, reference):
+            for place in (0, 2):
+                module[place].requires_grad_(place != frozen)
+        train_both(team, model, reference, optimizers, [step])
+
+
+@both_kinds
+def test_a_gradient_penalty_clipping_and_a_scaler(team, kind):
+    model, reference = pair(team)
+    for each, optimizer in zip((model, reference), adamws(kind, model, reference)):
+        scaler = torch.amp.GradScaler(team.device, init_scale=4)
+        for step in range(4):
+            x = batch(team, step)
+            x[0, 1] = float("nan") if step == 1 else 0  # Only rank 0 has that row.
+            x = (mine(team, x) if each is model else x).requires_grad_()
+            (slope,) = torch.autograd.grad(each(x).sum(), x, create_graph=True)
+            optimizer.zero_grad()
+            scaler.scale(slope.square().mean() + loss_of(each, x)).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(each.parameters(), 0.1)
+            scaler.step(optimizer)
+            scaler.update()
+        assert scaler.get_scale() == 2
+    assert_alike(model, reference, atol=1e-7)
+
+
+def test_a_sparse_embedding_is_a_table_that_grows(team):
+    for kind in (torch.optim.SGD, ls.SGD):
+        model, reference = pair(team, Bags)
+        optimizers = [
+            [kind(model.parameters(), 0.1)],
+            [torch.optim.SGD(reference.parameters(), 0.1)],
+        ]
+        train_both(team, model, reference, optimizers, range(2))
+        assert model.module.items.weight.grad.is_sparse
+        assert model.replica.tensors[0].kind == "table"
+
+    model, reference = pair(team, Bags)
+    optimizer = ls.Adam(model.parameters(), lr=0.1)
+    theirs = [torch.optim.SparseAdam(reference.items.parameters(), 0.1)]
+    theirs.append(torch.optim.Adam(reference.head.parameters(), 0.1))
+    for rows in (2, 40):
+        model.begin()
+        for each in (model, reference):
+            loss_of(each, batch(team, rows, rows)).backward()
+        for each in (optimizer, *theirs):
+            each.step()
+            each.zero_grad()
+    assert_alike(model, reference)
+
+
+def test_buffers_follow_stock_ddp_on_the_teams_process_group(team):
+    model, reference = pair(team, lambda: nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4)))
+    stock = nn.parallel.DistributedDataParallel(reference)
+    for each in (model, stock):
+        optimizer = torch.optim.SGD(each.parameters(), 0.1)
+        for step in range(3):
+            loss_of(each, mine(team, batch(team, step))).backward()
+            optimizer.step()
+    torch.testing.assert_close(model.state_dict(), stock.state_dict(), rtol=0, atol=1e-12)
+
+
+def test_autocast_and_compile(team):
+    model, reference = pair(team, lambda: nn.Sequential(nn.Linear(6, 5), nn.Linear(5, 2)))
+    optimizers = [[each] for each in adamws("fused", model, reference)]
+    train_both(team, torch.compile(model, backend="aot_eager"), reference, optimizers, range(2))
+
+    model = ls.DataParallel(nn.Linear(6, 1, bias=False).to(team.torch_device))
+    with torch.autocast(team.device, torch.bfloat16):
+        model(torch.full((1, 6), team.rank + 1.0, device=team.torch_device)).sum().backward()
+    assert model.module.weight.grad.tolist() == [[(team.size + 1) / 2] * 6]
+
+
+def test_sync_batch_norm_turns_overlap_off(team, monkeypatch):
+    seen = []
+    make = ls._module.Replica
+    monkeypatch.setattr(
+        ls._module, "Replica", lambda *a, **k: seen.append(k["overlap"]) or make(*a, **k)
+    )
+    for layer, options in [
+        (nn.BatchNorm1d, {}),
+        (nn.SyncBatchNorm, {}),
+        (nn.SyncBatchNorm, {"overlap": True}),
+    ]:
+        ls.DataParallel(layer(2).to(team.torch_device), **options)
+    assert seen == [True, False, True]
+
+
+def test_what_cannot_work_is_a_clear_error(team):
+    with pytest.raises(ValueError, match="'weight' has no shape yet"):
+        ls.DataParallel(nn.LazyLinear(2))
+    with pytest.raises(ValueError, match="is on meta"):
+        ls.DataParallel(nn.Linear(2, 2, device="meta"))
+
+    model, _ = pair(team)
+    x = batch(team, 0)
+    with pytest.raises(ls.Error, match="is a copy"):
+        loss_of(copy.deepcopy(model), x).backward()
+    model.begin()
+    with pytest.raises(ls.Error, match=r"SGD.step came after begin.* model.finish\(\)"):
+        torch.optim.SGD(model.parameters()).step()
+    model.finish()
+
+    optimizer = ls.SGD(model.parameters())
+    if team.size > 1:
+        loss_of(model.module, x).backward()
+        with pytest.raises(ls.Error, match="this rank's own"):
+            optimizer.step()
+        with pytest.warns(UserWarning, match="this rank's own"):
+            torch.optim.SGD(model.parameters(), 0).step()
+        model.zero_grad(set_to_none=False)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            torch.optim.SGD(model.parameters(), 0).step()
+    model.float()
+    with pytest.raises(ls.Error, match="'0.weight' has become torch.float32"):
+        optimizer.step()

@@ -1,0 +1,139 @@
+"""`import lockstep`: its calls, and how a process that has used it ends."""
+
+import re
+import signal
+import sys
+import textwrap
+
+import pytest
+
+from support import launch
+
+PACKAGE = launch.SCRIPTS / "lib/bindings/python/lockstep"
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_cases(on_ranks, ranks):
+    on_ranks(sys.executable, ranks, "library_cases.py", "optimizer_cases.py")
+
+
+@pytest.fixture
+def script(mpirun, python_env, tmp_path):
+    def run(ranks, code, *flags, **options):
+        command = (sys.executable, *flags, "-c", textwrap.dedent(code))
+        return mpirun(ranks, *command, env=python_env, cwd=tmp_path, timeout=60, **options)
+
+    return run
+
+
+def test_it_needs_only_the_standard_library(script):
+    code = """
+        import array, lockstep
+        numbers = array.array("d", [1])
+        lockstep.init().allreduce(numbers)
+        print(numbers[0])
+    """
+    assert script(3, code, "-S").stdout.count("3.0") == 3
+
+
+@pytest.mark.parametrize("first", ["from mpi4py import MPI", "import lockstep; lockstep.init()"])
+def test_it_takes_mpi4pys_communicators_whichever_starts_mpi(script, first):
+    pytest.importorskip("mpi4py")
+    code = f"""
+        {first}
+        import lockstep
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        with lockstep.Team(world.Split(world.rank % 2), parent=world) as team:
+            print(world.allreduce(team.size))
+    """
+    assert script(3, code).stdout.count("5") == 3
+
+
+@pytest.mark.parametrize("others", ["team.barrier()", "time.sleep(600)"])
+def test_an_uncaught_exception_on_one_rank_ends_the_job_with_its_traceback(script, others):
+    code = f"""
+        import lockstep, time
+        team = lockstep.init()
+        def divide(): 1 / 0
+        divide() if team.rank == 1 else {others}
+    """
+    result = script(3, code, status=1)
+    assert re.search(r"in divide\n.*ZeroDivisionError", result.stderr, re.S)
+
+
+def test_a_rank_that_exits_early_does_not_hold_the_job(script):
+    code = """
+        import lockstep, sys
+        team = lockstep.init()
+        sys.exit(3) if team.rank == 1 else team.barrier()
+    """
+    result = script(3, code, status=None)
+    assert result.returncode != 0
+    assert "the team's end" in result.stderr
+
+
+def test_an_exception_in_a_with_block_reaches_the_other_ranks(script):
+    code = """
+        import lockstep
+        try:
+            with lockstep.init() as team, lockstep.Checkpoints("run"):
+                {}["key"] if team.rank == 1 else team.barrier()
+        except (KeyError, lockstep.PeerFailedError) as error:
+            print(repr(error))
+    """
+    assert script(3, code).stdout.count("KeyError") == 3
+
+
+def test_ctrl_c_interrupts_a_wait(script):
+    code = f"""
+        import lockstep, os, threading, time
+        team = lockstep.init()
+        if team.rank == 1:
+            time.sleep(600)
+        threading.Timer(0.3, os.kill, [os.getpid(), {signal.SIGINT:d}]).start()
+        team.barrier()
+    """
+    assert re.search(r"in barrier\n.*KeyboardInterrupt", script(2, code, status=1).stderr, re.S)
+
+
+SAVES = """
+    import array, lockstep, shutil
+    def main():
+        team = lockstep.init()
+        checkpoints = lockstep.Checkpoints("run")
+        checkpoints.track(x=array.array("d", [1]) * 2**20)
+        checkpoints.save(7)
+        return team
+    team = main()
+"""
+
+
+def test_the_end_of_the_process_commits_a_save_whose_object_is_gone(script, tmp_path):
+    script(3, SAVES)
+    assert (tmp_path / "run/step-000000007.h5").exists()
+
+
+def test_a_job_whose_last_save_is_lost_does_not_succeed(script):
+    assert "run" in script(1, SAVES + '    shutil.rmtree("run")', status=1).stderr
+
+
+@pytest.mark.skipif(not PACKAGE.exists(), reason="needs the source tree")
+def test_python_calls_every_function_of_c():
+    headers = "".join(p.read_text() for p in launch.SCRIPTS.glob("include/lockstep/c/*.h"))
+    wanted = set(re.findall(r"LOCKSTEP_API[^;(]*?lockstep_(\w+)\(", headers))
+    called = set(
+        re.findall(
+            r"\b(?:c\.|lockstep_)(\w+)", "".join(p.read_text() for p in PACKAGE.glob("*.py"))
+        )
+    )
+    # It builds some names from parts, knows some answers itself, and has one call for some pairs.
+    by_pattern = (
+        r"\w+_(destroy|name)|optimizer_set_\w+|checkpoints_track_(replica|optimizer|lbfgs|sampler)"
+    )
+    needless = {
+        *("team_create", "dtype_size", "checkpoint_file_find", "replica_on_update"),
+        *(f"replica_{name}" for name in ("size", "find", "tensor", "stream", "ready", "hand_over")),
+        *(f"parse_{name}" for name in ("count", "switch", "choice", "path")),
+    }
+    assert {name for name in wanted - called if not re.fullmatch(by_pattern, name)} == needless

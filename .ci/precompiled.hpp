@@ -1,4 +1,4 @@
-// What most sources include and none of them changes, for the sanitized builds to parse only once.
+// What most sources include and none of them changes, for CI to parse only once.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <mpi.h>

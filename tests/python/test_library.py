@@ -62,6 +62,16 @@ def test_an_uncaught_exception_on_one_rank_ends_the_job_with_its_traceback(scrip
     assert re.search(r"in divide\n.*ZeroDivisionError", result.stderr, re.S)
 
 
+def test_a_thread_that_lives_on_does_not_hold_a_failed_job(script):
+    code = """
+        import datetime, lockstep, threading
+        team = lockstep.init(timeout=datetime.timedelta(hours=1))
+        threading.Thread(target=threading.Event().wait).start()
+        1 / 0 if team.rank == 1 else team.barrier()
+    """
+    assert "ZeroDivisionError" in script(2, code, status=1).stderr
+
+
 def test_a_rank_that_exits_early_does_not_hold_the_job(script):
     code = """
         import lockstep, sys

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_cases(on_ranks, torch_python, ranks):
     files = ("data_parallel_cases.py", "torch_optimizer_cases.py", "torch_job_cases.py")
-    on_ranks(torch_python, ranks, *files)
+    on_ranks(torch_python, ranks, *files, "habits_cases.py")
 
 
 def test_pytorch_may_be_imported_after_a_team_has_been_made(run, torch_python, python_env):

@@ -35,6 +35,7 @@ dist_python_package_DATA = \
 dist_python_torch_DATA = \
   lib/bindings/python/lockstep/torch/__init__.py \
   lib/bindings/python/lockstep/torch/_engine.py \
+  lib/bindings/python/lockstep/torch/_extra_state.py \
   lib/bindings/python/lockstep/torch/_gradients.py \
   lib/bindings/python/lockstep/torch/_module.py \
   lib/bindings/python/lockstep/torch/checkpoints.py \

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import functools
 import os
 import sys
+import threading
 import traceback
-from typing import Any
+from typing import Any, Callable
 
 from ._library import c, result
 from .errors import Error, InvalidArgumentError
@@ -25,6 +27,7 @@ def start_mpi() -> None:
     if _process is None:
         _process = os.getpid()
         atexit.register(_end_process)
+        sys.excepthook = functools.partial(_on_uncaught, sys.excepthook)
 
 
 def fortran_handle(comm: Any, mpi_version: str) -> Any:
@@ -50,11 +53,24 @@ def _fail_job() -> None:
     c.python_abort_job(1)
 
 
+def _is_interactive() -> bool:
+    return hasattr(sys, "ps1") or bool(sys.flags.inspect)
+
+
+def _on_uncaught(report: Callable[..., object], *exception: Any) -> None:
+    """Python would wait for the program's other threads before it came to `_end_process`."""
+    report(*exception)
+    waits = sum(not thread.daemon for thread in threading.enumerate()) > 1
+    is_main = os.getpid() == _process and threading.current_thread() is threading.main_thread()
+    if waits and is_main and not _is_interactive():
+        _fail_job()
+
+
 def _end_process() -> None:
     if os.getpid() != _process:
         return
     # Python has printed an uncaught exception by now, and has left it in `last_value`.
-    if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
+    if getattr(sys, "last_value", None) is not None and not _is_interactive():
         _fail_job()
     try:
         while open_teams:

@@ -13,7 +13,7 @@ from ._library import c, integers, result, struct, to_c
 from ._lifetime import Member
 from ._tracked import Contents, RankState, SharedState, Tracked
 from .arrays import DTYPE, Stream, borrow
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, MismatchError
 from .files import ArrayInfo, CheckpointFile, Path, arrays_from
 from .lbfgs import Lbfgs
 from .optimizer import Optimizer
@@ -207,9 +207,15 @@ class Checkpoints(Member):
     def restore(self) -> bool:
         """Collective. Restores the newest good checkpoint. It is False only if there is none."""
         contents = self.peek() if self._tracked else {}
-        return self._restore(
-            contents, lambda: bool(result(ctypes.c_bool, c.checkpoints_restore, self._handle))
-        )
+        try:
+            return self._restore(
+                contents, lambda: bool(result(ctypes.c_bool, c.checkpoints_restore, self._handle))
+            )
+        except MismatchError:
+            # The states were sized for the newest file, which may since have been found damaged.
+            if not self._tracked or self.peek() == contents:
+                raise
+        return self.restore()
 
     def rewind(self, step: int) -> None:
         """Collective. Restores `step`, and sets the later checkpoints aside."""

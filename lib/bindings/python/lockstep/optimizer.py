@@ -242,8 +242,10 @@ class Optimizer(Member):
     def averaged(self) -> Iterator[None]:
         """Collective. Within the block, the parameters hold the moving average."""
         self.use_average()
-        yield
-        self.use_average(False)
+        try:
+            yield
+        finally:
+            self.use_average(False)
 
     def slots(self, key: TensorKey) -> list[str]:
         """The names of the state that is kept for a tensor."""

@@ -66,6 +66,7 @@ class Sampler(Member):
 
     def next(self) -> list[Grain]:
         """This rank's grains of the next batch: none, one or many. All ranks call it each step."""
+        self.team.batches_drawn += 1
         return self._draw(c.sampler_next, self._handle) or []
 
     def preview(self) -> Iterator[list[Grain]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import datetime
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -45,6 +46,7 @@ class Team(Handle):
     """
 
     _kind = "team"
+    batches_drawn = 0  #: By all of its samplers together, in this process.
 
     def __init__(
         self,
@@ -53,11 +55,13 @@ class Team(Handle):
         device: Device = "auto",
         gpu: int | None = None,
         transport: Transport = "auto",
-        timeout: float = 0,
+        timeout: float | datetime.timedelta = 0,
         trace: str | os.PathLike[str] | None = None,
         abort_when_stuck: bool = True,
         parent: Any = None,
     ) -> None:
+        if isinstance(timeout, datetime.timedelta):
+            timeout = timeout.total_seconds()
         _process.start_mpi()
         handles = [_process.fortran_handle(each, versions()["mpi"]) for each in (comm, parent)]
         placement = (_DEVICE(device), -1 if gpu is None else gpu, _TRANSPORT(transport))

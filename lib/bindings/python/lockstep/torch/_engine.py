@@ -6,6 +6,7 @@ it is made again, with its state, whenever those change.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import warnings
 import weakref
@@ -26,6 +27,12 @@ from ._module import Entry, ModuleTensors, plain, tensor_of
 
 Group = dict[str, Any]
 
+_ONLY_ANOTHERS_GRAINS = (
+    "came when the module's only gradients were from another module's grains, which do not count. "
+    "Call begin on each DataParallel that is to train."
+)
+_FINISHED_TWICE = "came twice in one step, and has cleared the gradients. Call it once."
+
 
 class Client(torch.optim.Optimizer):
     """An optimizer whose updates an engine makes."""
@@ -40,7 +47,11 @@ class Client(torch.optim.Optimizer):
     def _rule_for(self, group: Group) -> rules.Rule:
         raise NotImplementedError
 
-    def _before_rebuild(self) -> None:
+    def _take_reset(self) -> bool:
+        """Whether the caller has thrown its state away since the last call."""
+        return False
+
+    def _before_rebuild(self, *, keeps_state: bool) -> None:
         """Collective. Lets it save what it keeps outside the library."""
 
     def _after_rebuild(self) -> None:
@@ -91,13 +102,14 @@ def before_any_step(optimizer: torch.optim.Optimizer, *_arguments: object) -> No
             engine.before_foreign_step(type(optimizer).__name__)
 
 
-def _structure_of(rule: rules.Rule) -> object:
+def _structure_of(group: Group, rule: rules.Rule) -> object:
     """What cannot be set on the library's optimizer once it is made."""
+    members = tuple(map(id, group["params"]))
     if isinstance(rule, rules.SGD):
-        return ("sgd", rule.momentum != 0, rule.nesterov)
+        return (members, "sgd", rule.momentum != 0, rule.nesterov)
     if isinstance(rule, rules.Adam):
-        return (type(rule), rule.eps, rule.amsgrad)
-    return "custom"
+        return (members, type(rule), rule.eps, rule.amsgrad)
+    return members
 
 
 @dataclasses.dataclass
@@ -112,7 +124,7 @@ class _Member:
 
 class Engine:
     def __init__(self, tensors: ModuleTensors, gradients: Gradients) -> None:
-        self.tensors, self.gradients = tensors, gradients
+        self.tensors, self.gradients, self._team = tensors, gradients, tensors.replica.team
         self.optimizer: Optimizer | None = None
         #: Each is called before `optimizer` ends, by whoever must let go of it.
         self.on_rebuild: list[Callable[[], None]] = []
@@ -123,6 +135,8 @@ class Engine:
         self._clip: float | None = None
         self._has_state = False
         self._stepped_on = 0  # The last reduction that any optimizer has stepped on.
+        # The team's count of batches, now and when the last step with grains ended.
+        self._first_drawn = self._drawn = self._team.batches_drawn
 
         for older in _alive(_engines):
             if older.has_any(entry.tensor for entry in tensors.parameters):
@@ -181,7 +195,7 @@ class Engine:
             for group in client.param_groups:
                 entries = [entry for entry in map(self.entry_of, group["params"]) if entry]
                 rule = client._rule_for(group)
-                members.append(_Member(client, entries, rule, _structure_of(rule)))
+                members.append(_Member(client, entries, rule, _structure_of(group, rule)))
         return members
 
     def rebuild(self, *, reset: Client | None = None) -> None:
@@ -192,7 +206,7 @@ class Engine:
             raise Error("lockstep: ema needs a module that has just one optimizer", "unsupported")
         members = self._plan()
         for client in self._clients:
-            client._before_rebuild()
+            client._before_rebuild(keeps_state=client is not reset)
         kept = self._read_state([m for m in self._members if m.client in self._clients], reset)
         self._close_optimizer()
 
@@ -236,11 +250,13 @@ class Engine:
 
     def synchronise(self) -> Optimizer:
         """Gives the library each change to the clients' groups. Collective if it must rebuild."""
-        wanted = [
-            client._rule_for(group) for client in self._clients for group in client.param_groups
-        ]
-        structures = [member.structure for member in self._members]
-        if self.optimizer is None or list(map(_structure_of, wanted)) != structures:
+        for client in self._clients:
+            if client._take_reset():
+                self.rebuild(reset=client)
+        groups = [(client, group) for client in self._clients for group in client.param_groups]
+        wanted = [client._rule_for(group) for client, group in groups]
+        structures = [_structure_of(group, rule) for (_, group), rule in zip(groups, wanted)]
+        if self.optimizer is None or structures != [member.structure for member in self._members]:
             self.rebuild()
         assert self.optimizer is not None
         used = (pair for pair in zip(self._members, wanted) if pair[0].entries)
@@ -273,19 +289,42 @@ class Engine:
         self.gradients.begin(grain)
 
     def _awaits_reduction(self, stepped_on: int) -> bool:
-        """A rank with no grain has called nothing since the last step, so it goes by `.grad`."""
-        if self.gradients.in_grain:
+        """Whether a step of grains is open. A rank with no grain must infer that."""
+        gradients = self.gradients
+        if gradients.in_grain or gradients.reduced_in_pass:
+            return gradients.in_grain
+        has_drawn = self._drawn != self._team.batches_drawn
+        if has_drawn and self.uses_grains:
             return True
         if all(entry.tensor.grad is None for entry in self.tensors.parameters):
             return True
-        return stepped_on == self.gradients.reductions and not self.gradients.were_assigned()
+        return stepped_on == gradients.reductions and not gradients.were_assigned()
+
+    @contextlib.contextmanager
+    def _ending_grains(self, call: str, flaw: str | None = None) -> Iterator[None]:
+        """Surrounds the reduction. `flaw` is what it would mean if no rank had a grain."""
+        was_idle = not self.gradients.in_grain
+        if self.gradients.dropped_any:
+            flaw = _ONLY_ANOTHERS_GRAINS
+        yield
+        self._drawn = self._team.batches_drawn
+        if was_idle and (flaw or not self.uses_grains):
+            if any(self.tensors.replica.used(entry.place) for entry in self.tensors.parameters):
+                self.uses_grains = True
+            elif flaw:
+                raise Error(f"lockstep: {call} {flaw}")
 
     def finish(self) -> None:
-        if self._awaits_reduction(self._stepped_on):
-            self.uses_grains = True
-            if self._clients and not self.gradients.in_grain:
-                self.synchronise()
-            self.gradients.finish()
+        """Collective."""
+        gradients = self.gradients
+        is_unused = self._stepped_on != gradients.reductions
+        is_same_batch = self._first_drawn < self._drawn == self._team.batches_drawn
+        if is_unused and not gradients.in_grain and (gradients.reduced_in_pass or is_same_batch):
+            return
+        if self._clients and not gradients.in_grain:
+            self.synchronise()
+        with self._ending_grains("finish", _FINISHED_TWICE if is_unused else None):
+            gradients.finish()
 
     def before_foreign_step(self, name: str) -> None:
         if self.gradients.in_grain:
@@ -293,35 +332,45 @@ class Engine:
                 f"lockstep: {name}.step came after begin, when the gradients were not reduced yet. "
                 "Call model.finish() first, on every rank, or use one of Lockstep's optimizers."
             )
+        if self.gradients.dropped_any:
+            raise Error(f"lockstep: {name}.step {_ONLY_ANOTHERS_GRAINS}")
         self._stepped_on = self.gradients.reductions
-        if self.tensors.replica.team.size > 1 and (entry := self.gradients.find_unreduced()):
+        if self._team.size > 1 and (entry := self.gradients.find_unreduced()):
             warnings.warn(_describe_unreduced(name, entry), stacklevel=4)
 
     def step(self, client: Client) -> None:
         """Collective."""
-        if self.tensors.replica.team.size > 1 and (entry := self.gradients.find_unreduced()):
-            raise Error(_describe_unreduced(type(client).__name__, entry))
+        name = type(client).__name__
+        if self._team.size > 1 and (entry := self.gradients.find_unreduced()):
+            raise Error(_describe_unreduced(name, entry))
         optimizer = self.synchronise()
         if self._clip != client.clip:
             optimizer.set_clip(client.clip)
             self._clip = client.clip
         entries = [e for member in self._members if member.client is client for e in member.entries]
-        reduces = self._awaits_reduction(client._reduction)
-        self.uses_grains |= reduces and self.gradients.reductions == 0  # It has no grain so far.
         self._has_state = True
-        if reduces and self._is_all_that_trains(entries):
-            self.gradients.end_grains()
-            self.tensors.collect_all()
-            try:
-                optimizer.step()
-            finally:
-                self.gradients.end_step()
+        if not self._awaits_reduction(client._reduction):
+            self._step_on_gradients(optimizer, entries)
+        elif self._is_all_that_trains(entries):
+            with self._ending_grains(f"{name}.step"):
+                self._step_on_grains(optimizer)
         else:
-            if reduces:
+            with self._ending_grains(f"{name}.step"):
                 self.gradients.finish()
             self._step_on_gradients(optimizer, entries)
         client._reduction = self._stepped_on = self.gradients.reductions
         self.tensors.publish(entries)
+        for each in entries:  # Autograd then refuses a graph from before the step.
+            if each.tensor.requires_grad:
+                torch.autograd.graph.increment_version(each.tensor)
+
+    def _step_on_grains(self, optimizer: Optimizer) -> None:
+        self.gradients.end_grains()
+        self.tensors.collect_all()
+        try:
+            optimizer.step()
+        finally:
+            self.gradients.end_step()
 
     def _is_all_that_trains(self, entries: list[Entry]) -> bool:
         if len(entries) == len(self.tensors.parameters):
@@ -343,7 +392,7 @@ class Engine:
                 held += [indices, values]
                 given.append((entry.place, values.data_ptr(), indices.data_ptr(), len(indices)))
             else:
-                if gradient is not self.gradients.views[entry]:
+                if not self.gradients.has_view(entry):
                     gradient = plain(gradient.to_dense()).to(entry.memory.dtype).contiguous()
                     held.append(gradient)
                 given.append((entry.place, gradient.data_ptr()))
@@ -370,5 +419,5 @@ def _describe_unreduced(name: str, entry: Entry) -> str:
     return (
         f"lockstep: {name}.step came while the gradient of {entry.name!r} was this rank's own, so "
         "the ranks would drift apart. Run the last forward pass through DataParallel, outside "
-        "no_sync."
+        "no_sync, and add up all its losses for one backward pass."
     )

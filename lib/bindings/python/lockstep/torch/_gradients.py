@@ -7,8 +7,10 @@ end.
 
 from __future__ import annotations
 
+import operator
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import Callable
 
 import torch
@@ -19,13 +21,15 @@ from ..errors import Error
 from ..replica import Grain
 from ._module import Entry, ModuleTensors, plain, tensor_of
 
+_in_grain: weakref.WeakSet[Gradients] = weakref.WeakSet()
+
 
 class Gradients:
     def __init__(self, tensors: ModuleTensors) -> None:
         self._tensors = tensors
         self._replica = tensors.replica
         self._frozen = [not entry.tensor.requires_grad for entry in tensors.parameters]
-        #: The replica's own gradients, which `.grad` is after a reduction.
+        #: The replica's own gradients, whose memory `.grad` has after a reduction.
         self.views = {
             entry: entry.like_tensor(tensor_of(self._replica.gradient(entry.place)))
             for entry in tensors.parameters
@@ -37,19 +41,31 @@ class Gradients:
 
         self.reductions = 0  #: How many have left their result in `.grad`.
         self._is_finished = False  # Whether the replica still has the last of those.
-        self._exposed: dict[
-            Entry, Callable[[], Tensor | None]
-        ] = {}  # Weakly, what each left there.
+        # Weakly, what the last reduction left in each `.grad`.
+        self._exposed: dict[Entry, Callable[[], Tensor | None]] = {}
+        self.reduced_in_pass = False  #: Whether the last reduction was one of DDP's loop.
         self.expects_pass = False  #: Whether a forward pass outside no_sync awaits its backward.
         self._in_pass = False  # Whether a backward pass that ends with a reduction is running.
         self._is_reducing = False  # Whether that has reached a parameter.
         self._late: set[Entry] = set()  # Those that it has reached a second time.
         self._unreduced: set[Entry] = set()  # Those that a pass has reached outside a reduction.
 
-        self.in_grain = False
         self._grain_sums: dict[Entry, Tensor] = {}
+        #: Whether it has dropped a gradient from another module's grain since its last step began.
+        self.dropped_any = False
 
         self._hooks = [self._hook(entry) for entry in tensors.parameters]
+
+    @property
+    def in_grain(self) -> bool:
+        return self in _in_grain
+
+    @property
+    def serves_another(self) -> bool:
+        """Whether passes through the module are for another's grain, as a GAN's critic's are."""
+        if self.reduced_in_pass or self.in_grain:
+            return False
+        return any(other._replica.team is self._replica.team for other in _in_grain)
 
     def _hook(self, entry: Entry) -> torch.utils.hooks.RemovableHandle:
         """A hook outlasts freezing and thawing, but can be added only while the tensor trains."""
@@ -62,7 +78,15 @@ class Gradients:
         entry.tensor.requires_grad_(trains)
         return hook
 
+    def put_hooks_last(self) -> None:
+        """They take `.grad` away, so the caller's own must run first."""
+        for entry, hook in zip(self._tensors.parameters, self._hooks):
+            hooks = entry.tensor._post_accumulate_grad_hooks
+            if len(hooks) > 1:
+                hooks[hook.id] = hooks.pop(hook.id)
+
     def remove_hooks(self) -> None:
+        _in_grain.discard(self)
         for hook in self._hooks:
             hook.remove()
 
@@ -74,6 +98,8 @@ class Gradients:
         with self._lock:
             if self.in_grain:
                 self._add_to_grain(entry, gradient)
+            elif self.serves_another:
+                entry.tensor.grad, self.dropped_any = None, True
             elif not self._in_pass and not self.expects_pass:
                 self._unreduced.add(entry)
             elif entry in self._given:
@@ -89,6 +115,9 @@ class Gradients:
     def _start_step(self) -> None:
         """Gets the replica ready for a step's first grain."""
         if self._is_finished:
+            for entry in self.views:
+                if self.has_view(entry):  # It is being added to, and is about to be cleared.
+                    entry.tensor.grad = self.views[entry].clone()
             self._tensors.enter()
             self._replica.clear()
             self._is_finished = False
@@ -96,6 +125,21 @@ class Gradients:
             if self._frozen[index] == entry.tensor.requires_grad:
                 self._frozen[index] = not self._frozen[index]
                 self._replica.freeze(entry.place, self._frozen[index])
+
+    def has_view(self, entry: Entry) -> bool:
+        """Whether `.grad` is in the replica's memory. An assignment to its `data` ends that."""
+        gradient, view = entry.tensor.grad, self.views[entry]
+        return (
+            gradient is not None
+            and not gradient.is_sparse
+            and gradient.data_ptr() == view.data_ptr()
+        )
+
+    def follow_module(self) -> None:
+        """Between steps. Tells the replica what has been frozen or thawed since the last one."""
+        trains = [entry.tensor.requires_grad for entry in self._tensors.parameters]
+        if not self.in_grain and any(map(operator.eq, self._frozen, trains)):
+            self._start_step()
 
     def follow_replica(self) -> None:
         """A restore freezes and thaws tensors as the saved run did."""
@@ -170,11 +214,14 @@ class Gradients:
                 return torch.sparse_coo_tensor(*parts, parameter.shape, is_coalesced=True)
         view = self.views[entry]
         # PyTorch's fused optimizers need a gradient with its parameter's strides.
-        return view if parameter.is_contiguous() else torch.empty_like(parameter).copy_(view)
+        if not parameter.is_contiguous():
+            return torch.empty_like(parameter).copy_(view)
+        return view.detach()
 
     # The loop without `begin`
 
     def before_forward(self) -> None:
+        self.put_hooks_last()
         if not self._in_pass or torch._C._current_graph_task_id() != -1:
             return
         if self._is_reducing:
@@ -195,10 +242,8 @@ class Gradients:
             torch.autograd.Variable._execution_engine.queue_callback(self._end_pass)
 
     def _start_reducing(self) -> None:
-        for entry, view in self.views.items():
-            if entry.tensor.grad is view:  # It is being added to, and is about to be cleared.
-                entry.tensor.grad = view.clone()
         self._start_step()
+        self.reduced_in_pass = True
         self._replica.begin()
         self._is_reducing = True
 
@@ -241,17 +286,25 @@ class Gradients:
             self._hand_over_grain()
         else:
             self._start_grains()
+            self.put_hooks_last()
         self._tensors.enter()
         self._replica.begin(grain)
         self._tensors.leave()
         self._held.clear()
-        self.in_grain = True
+        _in_grain.add(self)
 
     def _start_grains(self) -> None:
         for entry in self._tensors.parameters:
             entry.tensor.grad = None
         self._start_step()
-        self.expects_pass = False
+        self.expects_pass = self.reduced_in_pass = self.dropped_any = False
+
+    def zero_grain(self, parameters: Iterable[Tensor]) -> None:
+        """What `zero_grad` means within a grain, whose sums are not in `.grad`."""
+        if self._grain_sums:
+            for parameter in parameters:
+                if entry := self._tensors.of_parameter.get(id(parameter)):
+                    self._grain_sums.pop(entry, None)
 
     def _add_to_grain(self, entry: Entry, gradient: Tensor) -> None:
         entry.tensor.grad = None
@@ -273,7 +326,7 @@ class Gradients:
     def end_grains(self) -> None:
         """Gives the replica all that this rank has for the step, which may be no grain at all."""
         self._hand_over_grain() if self.in_grain else self._start_grains()
-        self.in_grain = False
+        _in_grain.discard(self)
 
     def finish(self) -> None:
         """Collective."""

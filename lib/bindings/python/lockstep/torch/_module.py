@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -56,11 +57,18 @@ class Entry:
         """An array of the replica's, as complex numbers if the tensor has those."""
         return torch.view_as_complex(array) if self.tensor.is_complex() else array
 
+    def has_moved(self) -> bool:
+        """Whether the module has left the memory that the replica adopted."""
+        tensor = self._holder.get(self._key)
+        return not self.is_twin and (
+            tensor is not self.tensor or tensor.data_ptr() != self._address
+        )
+
     def collect(self) -> None:
         """Brings the replica's memory up to date with the module."""
-        tensor = self._holder.get(self._key)
-        if tensor is self.tensor and not self.is_twin and tensor.data_ptr() == self._address:
+        if not self.is_twin and not self.has_moved():
             return
+        tensor = self._holder.get(self._key)
         if tensor is None or (self.trains and tensor is not self.tensor):
             raise self._changed("has been replaced or removed")
         values = plain(tensor.detach())
@@ -78,7 +86,7 @@ class Entry:
     def _changed(self, how: str) -> Error:
         return Error(
             f"lockstep: {self.name!r} {how} since DataParallel was made. Convert, move and "
-            "resize a module before you wrap it."
+            "resize a module before you wrap it. If it sizes itself, run one forward pass first."
         )
 
 
@@ -97,12 +105,24 @@ def _check(name: str, tensor: Tensor, team: Team) -> None:
     raise InvalidArgumentError(f"lockstep: {name!r} {flaw}")
 
 
+def _check_distinct(parameters: Iterable[Entry]) -> None:
+    starts: dict[int, Entry] = {}
+    for entry in parameters:
+        other = starts.setdefault(entry.tensor.data_ptr(), entry)
+        if other is not entry and entry.tensor.numel() > 0:
+            raise InvalidArgumentError(
+                f"lockstep: {other.name!r} and {entry.name!r} are two Parameters in one memory. "
+                "Tie them by sharing one Parameter, and transpose it in forward if need be."
+            )
+
+
 class ModuleTensors:
     """Makes the replica, and keeps it and the module alike. A tied tensor has its first name."""
 
     def __init__(self, module: nn.Module, team: Team, **options: Any) -> None:
         self.entries: list[Entry] = []
-        self._team = team
+        self._team, self.device = team, team.torch_device
+        self.known_keys: dict[int, set[str]] = {}  #: Of each submodule's tensors, by its `id`.
         by_tensor: dict[int, Entry] = {}
         unsaved: list[Tensor] = []
         for prefix, owner in module.named_modules():
@@ -113,6 +133,7 @@ class ModuleTensors:
                     name = f"{prefix}.{key}" if prefix else key
                     name = name.replace("_orig_mod.", "")  # torch.compile adds that.
                     _check(name, tensor, team)
+                    self.known_keys.setdefault(id(owner), set()).add(key)
                     is_sparse = isinstance(owner, (nn.Embedding, nn.EmbeddingBag)) and owner.sparse
                     if key in owner._non_persistent_buffers_set:
                         unsaved.append(tensor)
@@ -123,6 +144,7 @@ class ModuleTensors:
                         entry.is_table = is_sparse
                         self.entries.append(entry)
         self.parameters = [entry for entry in self.entries if entry.trains]
+        _check_distinct(self.parameters)
         self.buffers = [entry for entry in self.entries if not entry.trains]
         self.of_parameter = {id(entry.tensor): entry for entry in self.parameters}
         self.has_masters = any(entry.memory.itemsize == 2 for entry in self.parameters)
@@ -171,6 +193,31 @@ class ModuleTensors:
         self.collect(self.entries)
         if self.has_masters:
             self.replica.changed()
+
+    @contextlib.contextmanager
+    def lent(self, entries: Sequence[Entry]) -> Iterator[None]:
+        """Like `collect`, for a call that may come while other values have been swapped in.
+
+        A script that swaps `.data` for an average keeps its trained weights in the replica's
+        memory, so that gets its contents back.
+        """
+        displaced = [(entry, entry.memory.clone()) for entry in entries if entry.has_moved()]
+        try:
+            self.collect(entries)
+            yield
+        finally:
+            self.leave()
+            for entry, contents in displaced:
+                entry.memory.data.copy_(contents)
+                entry.is_twin = False
+
+    @contextlib.contextmanager
+    def all_lent(self) -> Iterator[None]:
+        """Likewise for `collect_all`."""
+        with self.lent(self.entries):
+            if self.has_masters:
+                self.replica.changed()
+            yield
 
     def publish(self, entries: Iterable[Entry]) -> None:
         """Follows each call in which the library writes them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 import sys
 import weakref
@@ -15,6 +16,7 @@ from .._library import c
 from .._tracked import Contents, RankState, SharedState, Tracked
 from ..optimizer import Optimizer
 from ._engine import Engine
+from ._extra_state import ExtraState
 from .data_parallel import DataParallel
 from .optimizers import Fused
 
@@ -22,12 +24,17 @@ from .optimizers import Fused
 class _TrackedModule(Tracked):
     def __init__(self, model: DataParallel) -> None:
         self._model = model
+        self._loans = contextlib.ExitStack()
 
     def before_save(self, handle: int | None) -> None:
-        self._model._live_engine().tensors.collect_all()
+        engine = self._model._live_engine()
+        engine.gradients.follow_module()
+        self._loans.enter_context(engine.tensors.all_lent())
 
     def before_restore(self, handle: int | None, contents: Contents) -> None:
-        self.before_save(handle)
+        engine = self._model._live_engine()
+        engine.gradients.follow_module()
+        engine.tensors.collect_all()
 
     def after_restore(self, handle: int | None) -> None:
         engine = self._model._live_engine()
@@ -35,6 +42,7 @@ class _TrackedModule(Tracked):
         engine.gradients.follow_replica()
 
     def release(self, handle: int | None) -> None:
+        self._loans.close()
         self._model._live_engine().tensors.leave()
 
 
@@ -75,7 +83,7 @@ class Checkpoints(core.Checkpoints):
         item = getattr(item, "_orig_mod", item)  # What torch.compile has wrapped.
         if isinstance(item, DataParallel):
             self._track_member(name, item.replica)
-            self._tracked.append(_TrackedModule(item))
+            self._tracked += [_TrackedModule(item), ExtraState(name, item)]
         elif isinstance(item, Fused):
             self._tracked.append(_TrackedOptimizer(self, name, item))
             accessors = (lambda: _settings_of(item), lambda saved: _set_settings(item, saved))
@@ -138,5 +146,5 @@ def load_parameters(model: DataParallel, path: files.Path, **options: Any) -> li
 
 def export_parameters(model: DataParallel, path: files.Path, **options: Any) -> None:
     """Collective. Like `lockstep.export_parameters`, for a wrapped module."""
-    model._live_engine().tensors.collect_all()
-    files.export_parameters(model.replica, path, **options)
+    with model._live_engine().tensors.all_lent():
+        files.export_parameters(model.replica, path, **options)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -18,16 +18,16 @@ from ..team import team_or_default
 from . import _engine
 from ._gradients import Gradients
 from ._module import ModuleTensors, tensor_of
+from .process_group import ProcessGroup
 from .team import Team
 
 #: DDP's arguments for what needs no flag here.
 _NEEDLESS = (
-    "device_ids",
-    "output_device",
     "find_unused_parameters",
     "gradient_as_bucket_view",
     "static_graph",
 )
+_LACKING = {"dim", "init_sync", "device_mesh", "mixed_precision", "delay_all_reduce_named_params"}
 
 
 class DataParallel(nn.Module):
@@ -43,14 +43,21 @@ class DataParallel(nn.Module):
     def __init__(
         self,
         module: nn.Module,
+        device_ids: object = None,
+        output_device: object = None,
         *,
+        process_group: object = None,
         team: Team | None = None,
         broadcast_buffers: bool = True,
         bucket_cap_mb: float | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        found = team_or_default(team)
+        if process_group is not None and not isinstance(process_group, ProcessGroup):
+            raise InvalidArgumentError("lockstep: process_group must be a group of Lockstep's")
+        for name in options.keys() & _LACKING:
+            raise Error(f"lockstep: DataParallel has no {name}", "unsupported")
+        found = team_or_default(team if process_group is None else process_group._team)
         if not isinstance(found, Team):
             raise InvalidArgumentError(
                 "lockstep: DataParallel needs a team from lockstep.torch.init"
@@ -95,15 +102,17 @@ class DataParallel(nn.Module):
     @torch.compiler.disable
     def _before_forward(self) -> None:
         engine = self._engine
-        if engine is None or engine.is_retired or engine.gradients.in_grain:
+        if engine is None or engine.is_retired:
+            return
+        if engine.gradients.in_grain or engine.gradients.serves_another:
             return
         engine.gradients.before_forward()
         tensors = engine.tensors
         is_due = self.broadcast_buffers and self._buffers_are_due and not engine.uses_grains
         if is_due and tensors.buffers and tensors.replica.team.size > 1:
-            tensors.collect(tensors.buffers)
-            tensors.replica.broadcast_buffers()
-            tensors.publish(tensors.buffers)
+            with tensors.lent(tensors.buffers):
+                tensors.replica.broadcast_buffers()
+                tensors.publish(tensors.buffers)
 
     @torch.compiler.disable
     def _after_forward(self, output: Any) -> Any:
@@ -115,7 +124,7 @@ class DataParallel(nn.Module):
             if any(parameter.requires_grad for parameter in self.parameters()):
                 for tensor in _differentiable(output):
                     tensor.register_hook(lambda _: self._live_engine())
-        elif not engine.gradients.in_grain:
+        elif not engine.gradients.in_grain and not engine.gradients.serves_another:
             engine.gradients.expects_pass = self.require_backward_grad_sync
             for tensor in _differentiable(output) if self.require_backward_grad_sync else ():
                 tensor.register_hook(engine.gradients.enter_pass)
@@ -129,6 +138,20 @@ class DataParallel(nn.Module):
             yield
         finally:
             self.require_backward_grad_sync = before
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Within a grain, it discards that grain's gradients so far."""
+        if self._engine is not None:
+            self._engine.gradients.zero_grain(self.parameters())
+        super().zero_grad(set_to_none)
+
+    def join(self, *_arguments: object, **_options: object) -> NoReturn:
+        """Refuses this method of DDP's."""
+        raise Error("lockstep: there is no join. For uneven inputs, use begin.", "unsupported")
+
+    def register_comm_hook(self, *_arguments: object, **_options: object) -> NoReturn:
+        """Refuses this method of DDP's."""
+        raise Error("lockstep: there are no hooks. For fewer bytes, pass compress.", "unsupported")
 
     def begin(self, grain: Grain | None = None) -> None:
         """Opens a grain, whose loss is a mean over its samples, and seeds PyTorch with its seed.
@@ -152,7 +175,7 @@ class DataParallel(nn.Module):
         tensor_of(self.replica.loss_slot).add_(loss.detach().reshape(()))
 
     def finish(self) -> None:
-        """Collective, also on a rank with no grain. Puts the grains' mean in `.grad`."""
+        """Collective, once a step, even with no grain. Puts the grains' mean in `.grad`."""
         self._live_engine().finish()
 
     def close(self) -> None:
@@ -161,15 +184,19 @@ class DataParallel(nn.Module):
             self._engine.close()
 
 
-def _differentiable(output: Any) -> Iterator[Tensor]:
+def _differentiable(output: Any, depth: int = 2) -> Iterator[Tensor]:
+    """Looks through containers, and through objects such as distributions as far as `depth`."""
     if isinstance(output, Tensor):
         if output.grad_fn is not None:
             yield output
     elif isinstance(output, (list, tuple, Mapping)):
         for part in output.values() if isinstance(output, Mapping) else output:
-            yield from _differentiable(part)
+            yield from _differentiable(part, depth)
     elif hasattr(output, "__dataclass_fields__"):
-        yield from _differentiable([getattr(output, name) for name in output.__dataclass_fields__])
+        parts = [getattr(output, name) for name in output.__dataclass_fields__]
+        yield from _differentiable(parts, depth)
+    elif depth > 0 and not callable(output):
+        yield from _differentiable(getattr(output, "__dict__", ()), depth - 1)
 
 
 def _make_kernels_reproducible(team: Team) -> None:

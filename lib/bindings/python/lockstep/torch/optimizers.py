@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any, Callable, NoReturn
 
 import torch
 from torch import Tensor
@@ -19,10 +20,20 @@ _SLOT_OF = {"momentum_buffer": "momentum"}
 _KEY_OF = {slot: key for key, slot in _SLOT_OF.items()}
 
 
+class _EmptyState(collections.defaultdict[Tensor, Any]):
+    """Stands in for PyTorch's `state`, which scripts clear or replace to start afresh."""
+
+    was_cleared = False
+
+    def clear(self) -> None:
+        self.was_cleared = True
+
+
 class Stepper(Client):
     """What all of Lockstep's optimizers do."""
 
     _is_made = False
+    state: collections.defaultdict[Tensor, Any]
 
     def _set_up(self, clip: float | None, shard: bool, ema: float = 0) -> None:
         self.clip, self._shard, self._ema = clip or 0, shard, ema
@@ -31,6 +42,7 @@ class Stepper(Client):
         for group in self.param_groups:
             self._rule_for(group)
         self._is_made = True
+        self._take_reset()
         self._attach()
 
     def add_param_group(self, param_group: Group) -> None:
@@ -42,6 +54,19 @@ class Stepper(Client):
             except InvalidArgumentError:
                 self.param_groups.pop()
                 raise
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Within a grain, it discards that grain's gradients so far."""
+        if self._engine is not None:
+            self._engine.gradients.zero_grain(self._parameters())
+        super().zero_grad(set_to_none)
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("lockstep: an optimizer cannot be pickled or copied. Use its state_dict().")
+
+    def _take_reset(self) -> bool:
+        state, self.state = self.state, _EmptyState(dict)
+        return not isinstance(state, _EmptyState) or state.was_cleared
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Collective. Ends the reduction if need be, and updates each parameter with a gradient.
@@ -62,6 +87,7 @@ class Stepper(Client):
         """Returns each parameter's state, by its number in this optimizer."""
         groups = state_dict["param_groups"]
         torch.optim.Optimizer.load_state_dict(self, {"state": {}, "param_groups": groups})
+        self._take_reset()
         keys = (key for group in groups for key in group["params"])
         return {number: state_dict["state"].get(key, {}) for number, key in enumerate(keys)}
 
@@ -158,8 +184,10 @@ class Fused(Stepper):
     def averaged(self) -> Iterator[None]:
         """Collective. Within the block, the module holds the moving average."""
         self._use_average(True)
-        yield
-        self._use_average(False)
+        try:
+            yield
+        finally:
+            self._use_average(False)
 
     def _use_average(self, use: bool) -> None:
         engine = self._attached()

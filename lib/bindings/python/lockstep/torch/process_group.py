@@ -208,6 +208,23 @@ class ProcessGroup(dist.ProcessGroup):
     recv = recv_anysource = send
 
 
+class _PrivateStore(dist.Store):
+    """Another backend would wait in it for ever, for keys that its peers have set in their own."""
+
+    def set(self, key: str, value: Any) -> None:
+        pass
+
+    def get(self, *_arguments: Any) -> NoReturn:
+        raise Error(
+            "lockstep: a group with another backend needs a store that the ranks share, and there "
+            "is none. Call new_group with no backend: its group takes tensors on any device.",
+            "unsupported",
+        )
+
+    add = check = wait = get
+
+
+_store = _PrivateStore()
 #: The team of the default group, while there is one.
 _world: list[Team] = []
 
@@ -226,4 +243,4 @@ def start(team: Team) -> None:
             BACKEND, _make_group, extended_api=True, devices=["cpu", "cuda"]
         )
     _world[:] = [team]
-    dist.init_process_group(BACKEND, store=dist.HashStore(), rank=team.rank, world_size=team.size)
+    dist.init_process_group(BACKEND, store=_store, rank=team.rank, world_size=team.size)

@@ -49,9 +49,9 @@ class Sharded(Stepper):
         assert engine.optimizer is not None
         return int(c.python_owner(engine.optimizer._handle, entry.place))
 
-    def _before_rebuild(self) -> None:
+    def _before_rebuild(self, *, keeps_state: bool) -> None:
         """The tensors are about to get other owners."""
-        if self._owners:
+        if self._owners and keeps_state:
             self._carried = self._gather()
 
     def _after_rebuild(self) -> None:

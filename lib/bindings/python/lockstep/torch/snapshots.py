@@ -19,14 +19,17 @@ class Reader:
         self.module = module
         self.version: int | None = None  #: That of the snapshot which it holds, if it is one.
         self._snapshots, self._memory = snapshots, memory
+        # The default stream is the learner's, and may be waiting for other ranks.
+        gpu = snapshots._model.team.gpu
+        self._to_host = torch.cuda.Stream(gpu) if gpu >= 0 and memory.is_cpu else None
 
     def update(self) -> int | None:
-        """Takes the newest snapshot, on this thread's current stream, and returns its version."""
-        device = self._memory.device
-        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        version = self._snapshots.read(self._memory, stream=stream)
-        if stream is None and self._snapshots._model.team.gpu >= 0:
-            torch.cuda.default_stream(self._snapshots._model.team.gpu).synchronize()
+        """Takes the newest snapshot, on a GPU by the current stream, and returns its version."""
+        memory = self._memory
+        stream = torch.cuda.current_stream(memory.device) if memory.is_cuda else self._to_host
+        version = self._snapshots.read(memory, stream=stream)
+        if self._to_host is not None:
+            self._to_host.synchronize()
         self.version = self.version if version is None else version
         return self.version
 
@@ -41,24 +44,22 @@ class Snapshots:
     def publish(self, version: int) -> bool:
         """For the learner's thread. It returns False while readers hold every spare slot."""
         tensors = self._model._live_engine().tensors
-        tensors.collect(tensors.entries)
-        published = self._snapshots.publish(version)
-        tensors.leave()
-        return published
+        with tensors.lent(tensors.entries):
+            return self._snapshots.publish(version)
 
     def reader(self, device: torch.device | str | None = None) -> Reader:
         """For the learner's thread. A reader on that device, starting from the present values."""
         tensors = self._model._live_engine().tensors
-        tensors.collect(tensors.entries)
         device = device or tensors.entries[0].memory.device
         memory = torch.empty(self._snapshots.nbytes, dtype=torch.uint8, device=device)
         # With these in its memo, deepcopy gives the copy views of `memory`.
         views: dict[int, object] = {}
-        for entry in tensors.entries:
-            view = tensor_of(self._snapshots.view(memory, entry.place)).copy_(entry.memory)
-            view = entry.like_tensor(view).view(entry.tensor.dtype)
-            is_parameter = isinstance(entry.tensor, nn.Parameter)
-            views[id(entry.tensor)] = nn.Parameter(view, False) if is_parameter else view
+        with tensors.lent(tensors.entries):
+            for entry in tensors.entries:
+                view = tensor_of(self._snapshots.view(memory, entry.place)).copy_(entry.memory)
+                view = entry.like_tensor(view).view(entry.tensor.dtype)
+                is_parameter = isinstance(entry.tensor, nn.Parameter)
+                views[id(entry.tensor)] = nn.Parameter(view, False) if is_parameter else view
         module = copy.deepcopy(self._model.module, views).eval()
         for buffer in module.buffers():  # Those that are not saved are not in a snapshot.
             buffer.data = buffer.data.to(memory.device)

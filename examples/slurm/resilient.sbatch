@@ -70,14 +70,16 @@ requeue() {
 
 # Starts the ranks on `nodes`, in the background. A step on a frozen node never gives back its CPUs
 # and GPUs, hence --overlap. With --kill-on-bad-exit on, srun would turn status 75 into 143. The
-# ranks are told the time limit, since a signal that came between two attempts would be lost.
+# ranks are told the time limit, since a signal that came between two attempts would be lost. A
+# limit of the user's own counts from the first attempt, so later ones go by what SLURM has left.
 start_training() {
-  local per_node=${SLURM_NTASKS_PER_NODE:-1}
+  local per_node=${SLURM_NTASKS_PER_NODE:-1} limit=()
+  ((attempt == 1)) || limit=(--time-limit "$(job_field %L)")
   say "attempt $attempt, on ${nodes[*]}"
   LOCKSTEP_FAILURE_REPORT=$report LOCKSTEP_TIME_LIMIT=${LOCKSTEP_TIME_LIMIT:-$(job_field %L)} \
     srun --overlap --kill-on-bad-exit=0 --nodelist="$(IFS=, && echo "${nodes[*]}")" \
     --nodes=${#nodes[@]} --ntasks=$((${#nodes[@]} * per_node)) --ntasks-per-node="$per_node" \
-    --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" lockstep-train "${arguments[@]}" &
+    --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" lockstep-train "${arguments[@]}" "${limit[@]}" &
   launcher=$!
 }
 

@@ -14,8 +14,7 @@ std::string best_folder_of(const std::string& folder);
 /// outer folder's lock may have one.
 class BestFolder {
  public:
-  /// Reads the score of what is there, and finishes a replacement that a job died in. Nothing else
-  /// here calls HDF5.
+  /// Reads the scores of what is there, and changes nothing. Nothing else here calls HDF5.
   explicit BestFolder(const std::string& folder);
 
   /// Makes the synced file at `path` the best, if its score is finite and the lowest so far. The
@@ -29,11 +28,12 @@ class BestFolder {
   };
 
   void remove(std::int64_t step) const;
-  void set_unscored_aside();
+  void set_others_aside();
 
   std::string folder_;
   std::optional<Scored> best_;
-  std::vector<std::int64_t> unscored_;  ///< Damaged files, and those that something else put there.
+  /// Damaged files, those that something else put there, and a former best whose job died.
+  std::vector<std::int64_t> others_;
 };
 
 }  // namespace lockstep::detail::inline checkpoint

@@ -92,6 +92,7 @@ class CheckpointsState {
   bool restore() {
     const Tracer::Span span(team_->tracer(), "restore");
     enter_and_wait("Checkpoints::restore()");
+    if (saver_) saver_->forget_folder();
     const auto restored = restore_newest(*team_, folder_, registry_, !saver_, *restore_memory_);
     if (restored) note_restored(*restored);
     return restored.has_value();

@@ -11,6 +11,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <thread>
 
 #include "base/error.hpp"
@@ -105,6 +106,17 @@ void rewind_to(const std::string& folder, std::int64_t step) {
 void rewind_to_start(const std::string& folder) {
   finish_rewind(folder);
   set_aside_after(folder, -1);
+}
+
+std::string set_damaged_aside(const std::string& folder, std::int64_t step) {
+  const std::string path = checkpoint_path(folder, step);
+  const std::string link = checkpoint_path(best_folder_of(folder), step);
+  std::error_code no_such_best;
+  if (std::filesystem::equivalent(path, link, no_such_best)) {
+    warn(fmt::format("the best checkpoint was damaged, and is now \"{}\"", set_aside(link)));
+    choose_best_again(folder, step - 1);
+  }
+  return set_aside(path);
 }
 
 void finish_rewind(const std::string& folder) {

@@ -11,6 +11,7 @@
 
 #include "checkpoint/file_calls.hpp"
 #include "checkpoint/fixtures.hpp"
+#include "support/standard_error.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -84,8 +85,31 @@ BOOST_AUTO_TEST_CASE(the_best_is_copied_where_there_are_no_hard_links) {
   commit_scored(run, 2, 1);
   BOOST_TEST(std::filesystem::hard_link_count(file_of(2)) == 1U);
   full = true;
-  CHECK_ERROR(commit_scored(run, 3, 0), io, "step 3 was not saved");
-  BOOST_CHECK((steps_in() == Steps{1, 2} && steps_in("best") == Steps{2}));
+  const std::string warning = standard_error_of([&] { commit_scored(run, 3, 0); });
+  BOOST_TEST((rank() != 0 || warning.find("could not be kept as the best") != std::string::npos));
+  BOOST_CHECK((steps_in().back() == 3 && steps_in("best") == Steps{2}));
+}
+
+BOOST_AUTO_TEST_CASE(what_another_run_has_saved_in_the_best_folder_is_not_deleted) {
+  {
+    Checkpoints other(world(), folder() + "/best");
+    for (const int step : {7, 8}) other.save(step, step);
+  }
+  Run run(world());
+  BOOST_CHECK((steps_in("best") == Steps{7, 8}));
+  commit_scored(run, 1, 9);
+  BOOST_CHECK(steps_in("best") == Steps{7} && steps_in("best/set-aside-1") == Steps{8});
+}
+
+BOOST_AUTO_TEST_CASE(a_damaged_best_gives_way_to_a_good_one) {
+  Run run(world());
+  commit_scored(run, 1, 2);
+  commit_scored(run, 2, 1);
+  damage_weights(2);
+  BOOST_TEST(run.checkpoints.restore());
+  BOOST_CHECK(steps_in("best") == Steps{1});
+  commit_scored(run, 2, 1);
+  BOOST_CHECK(steps_in("best") == Steps{2});
 }
 
 BOOST_AUTO_TEST_CASE(a_file_without_a_score_in_the_best_folder_is_not_deleted) {

@@ -63,7 +63,7 @@ def test_a_killed_solver_resumes_on_other_ranks(mpirun, tmp_path, stage):
     assert_solved(tmp_path / "best", best[-1])
     assert mpirun(2, "checkpoint_job", "solve", tmp_path).stdout == f"from step {left[-1]}\n"
     assert_solved(tmp_path, 4)
-    assert [path.name for path in (tmp_path / "best").iterdir()] == ["step-000000003.h5"]
+    assert [path.name for path in (tmp_path / "best").glob("*.*")] == ["step-000000003.h5"]
     assert_solved(tmp_path / "best", 3)
 
 

@@ -14,7 +14,7 @@ namespace lockstep::detail::inline checkpoint {
 namespace {
 
 struct Damaged {
-  std::string path;
+  std::int64_t step;
   std::string message;
 };
 
@@ -29,11 +29,11 @@ std::vector<std::int64_t> broadcast_steps(Agreement& agreement, const std::strin
   return steps;
 }
 
-/// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Returns
-/// those that it passed over.
-std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& folder,
-                                      const std::function<void(const Reader&)>& use) {
-  std::vector<Damaged> damaged;
+/// Calls `use` on one checkpoint after another, from the newest, until one is not damaged. Leaves
+/// those that it passed over in `damaged`, even if `use` throws.
+void with_newest_good(Agreement& agreement, const std::string& folder,
+                      std::vector<Damaged>& damaged,
+                      const std::function<void(const Reader&)>& use) {
   bool found = false;
   retry_while_pruned(folder, [&] {
     damaged.clear();
@@ -47,12 +47,12 @@ std::vector<Damaged> with_newest_good(Agreement& agreement, const std::string& f
                });
       } catch (const Error& error) {
         if (error.code() != ErrorCode::corrupt) throw;
-        damaged.push_back({path, error.message()});
+        damaged.push_back({steps.back(), error.message()});
       }
     }
     return true;
   });
-  if (found || damaged.empty()) return damaged;
+  if (found || damaged.empty()) return;
   // The files keep their names. If all were set aside, the next run would silently start afresh.
   std::string reasons;
   for (const Damaged& file : damaged) reasons += "\n  " + file.message;
@@ -156,7 +156,9 @@ bool read_unless_pruned(Agreement& agreement, const std::string& path,
 
 std::vector<ArrayInfo> peek_newest(Agreement& agreement, const std::string& folder) {
   std::vector<ArrayInfo> arrays;
-  with_newest_good(agreement, folder, [&](const Reader& reader) { arrays = reader.arrays(); });
+  std::vector<Damaged> damaged;
+  with_newest_good(agreement, folder, damaged,
+                   [&](const Reader& reader) { arrays = reader.arrays(); });
   return arrays;
 }
 
@@ -164,7 +166,8 @@ std::int64_t peek_row_count(Agreement& agreement, const std::string& folder,
                             const std::string& name) {
   constexpr Dealing dealing = Dealing::evenly;
   std::int64_t count = 0;
-  with_newest_good(agreement, folder, [&](const Reader& reader) {
+  std::vector<Damaged> damaged;
+  with_newest_good(agreement, folder, damaged, [&](const Reader& reader) {
     agreement.agree([&] {
       count = 0;
       const ArrayInfo* rows =
@@ -206,16 +209,31 @@ std::optional<Restored> restore_newest(TeamState& team, const std::string& folde
 
   std::optional<Restored> restored;
   NonFinite non_finite;
-  const auto damaged = with_newest_good(agreement, folder, [&](const Reader& reader) {
-    non_finite = load_checkpoint(team, reader, arrays, registry, memory);
-    restored = {reader.metadata().step, reader.metadata().ranks};
-  });
-  agreement.agree([&] {
-    if (team.rank() != 0) return;
+  std::vector<Damaged> damaged;
+  const auto report_damaged = [&](const std::string& outcome) {
     for (const Damaged& file : damaged) {
-      warn(fmt::format("{}. Step {} was restored instead{}.", file.message, restored->step,
-                       read_only ? "" : ", and that file is now \"" + set_aside(file.path) + "\""));
+      const std::string moved =
+          read_only ? ""
+                    : ", and that file is now \"" + set_damaged_aside(folder, file.step) + "\"";
+      warn(fmt::format("{}. {}{}.", file.message, outcome, moved));
     }
+  };
+  try {
+    with_newest_good(agreement, folder, damaged, [&](const Reader& reader) {
+      non_finite = load_checkpoint(team, reader, arrays, registry, memory);
+      restored = {reader.metadata().step, reader.metadata().ranks};
+    });
+  } catch (const Error& error) {
+    // The caller may have sized its arrays by a peek at the damaged file. The next peek is right.
+    if (error.code() != ErrorCode::mismatch || agreement.monitor().failed()) throw;
+    agreement.agree([&] {
+      if (team.rank() == 0) report_damaged("An earlier checkpoint was tried instead");
+    });
+    throw;
+  }
+  agreement.agree([&] {
+    if (team.rank() != 0 || !restored) return;
+    report_damaged(fmt::format("Step {} was restored instead", restored->step));
     if (non_finite.empty()) return;
     warn_on_error([&] { warn_of_non_finite(folder, restored->step, non_finite); });
   });

@@ -45,7 +45,7 @@ bool Retention::is_permanent(std::int64_t step) const {
 }
 
 Labels Retention::label(std::int64_t step, std::optional<double> score) {
-  if (score && !best_) best_.emplace(folder_);
+  if (score && !best_) warn_on_error([&] { best_.emplace(folder_); });
   if (score && !std::isfinite(*score) && !std::exchange(warned_of_score_, true)) {
     warn(fmt::format(
         "step {} has the score {}. A score that is not finite never counts as the best.", step,
@@ -55,7 +55,12 @@ Labels Retention::label(std::int64_t step, std::optional<double> score) {
 }
 
 void Retention::keep_if_best(const std::string& path, std::int64_t step, const Labels& labels) {
-  if (labels.score) best_->offer(path, step, *labels.score);
+  if (!labels.score || !best_) return;
+  try {
+    best_->offer(path, step, *labels.score);
+  } catch (const Error& error) {
+    warn(fmt::format("step {} could not be kept as the best: {}", step, error.message()));
+  }
 }
 
 void Retention::require_replaceable(std::int64_t step, const NonFinite& arrays) {

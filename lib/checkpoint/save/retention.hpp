@@ -20,7 +20,7 @@ class Retention {
   /// Before a commit. Throws if it would replace a finite checkpoint with one that is not.
   void require_replaceable(std::int64_t step, const NonFinite& arrays);
   /// Just before a commit, so that the best is at least as good as every committed file, whenever
-  /// the job dies. `path` is the complete and synced file.
+  /// the job dies. `path` is the complete and synced file. It only warns of a failure.
   void keep_if_best(const std::string& path, std::int64_t step, const Labels& labels);
   /// After a commit. It only warns of a failure.
   void prune(std::int64_t step, const Labels& labels, const NonFinite& arrays) noexcept;

@@ -19,7 +19,8 @@ void require_newest(const std::string& folder, std::int64_t step) {
   if (!steps.empty() && steps.back() > step) {
     fail(ErrorCode::invalid_state,
          "cannot save step {} to \"{}\", which holds the later step {}. Restore that first, "
-         "rewind to an earlier step, or start anew with the option fresh or in another folder.",
+         "rewind to an earlier step, or start anew with the option fresh or in another folder. To "
+         "keep the best model, give save a score.",
          step, folder, steps.back());
   }
 }
@@ -105,14 +106,18 @@ void Saver::survey_folder() {
   retention_.emplace(folder_, options_.keep, options_.keep_every);
 }
 
-void Saver::rewind(std::int64_t step) {
+void Saver::forget_folder() {
   // The last job of a save uses `retention_`, and may outlast the commit.
   team_.monitor().wait([&] { return worker_.idle_within(1e-3); },
                        "the disk to free a pruned checkpoint");
+  retention_.reset();
+}
+
+void Saver::rewind(std::int64_t step) {
+  forget_folder();
   team_.agreement().agree([&] {
     if (team_.rank() != 0) return;
     lock_->require_held();
-    retention_.reset();
     rewind_to(folder_, step);
   });
 }

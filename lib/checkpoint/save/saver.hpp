@@ -23,6 +23,8 @@ class Saver {
 
   /// Collective, after `finish`. Takes the snapshot, and leaves the rest to the writer thread.
   void start(std::int64_t step, std::optional<double> score, const Registry::Listing& listing);
+  /// After `finish`, ahead of a change to the folder. The next save looks at the folder again.
+  void forget_folder();
   /// Collective, after `finish`. Makes `step` the folder's newest, and sets later files aside.
   void rewind(std::int64_t step);
   /// Moves the save in flight along, and never blocks. Ranks learn the outcome at different steps,
@@ -71,7 +73,7 @@ class Saver {
   const CheckpointOptions options_;
   // Only rank 0 uses these four.
   std::optional<FolderLock> lock_;
-  std::optional<Retention> retention_;  ///< Empty from a rewind until the next save.
+  std::optional<Retention> retention_;  ///< Empty from `forget_folder` until the next save.
   Labels labels_;                       ///< Of the save in flight.
   CopyCheck copy_check_;
   Comm comm_;

@@ -92,6 +92,8 @@ class Saveable {
   [[nodiscard]] virtual Stream stream() const { return nullptr; }
   /// Collective. Throws on all ranks if state that should be the same on all is not.
   virtual void check_before_save() {}
+  /// Throws, on all ranks alike, if the arrays may not be overwritten now.
+  virtual void check_before_restore() {}
   /// Collective. Called after the arrays were overwritten, to derive everything else from them.
   virtual void restored() {}
 };

@@ -256,6 +256,8 @@ Registry::Listing Registry::list(Purpose purpose) {
   if (purpose == Purpose::save) {
     for (const Item& item : items_) item.state->check_before_save();
     measure_ragged(listing);
+  } else {
+    for (const Item& item : items_) item.state->check_before_restore();
   }
   return listing;
 }

@@ -86,6 +86,10 @@ std::vector<SavedArray> ModelState::arrays() {
   return arrays;
 }
 
+void ModelState::check_before_restore() {
+  if (masters_ != nullptr) masters_->require_trained_values("a restore or load");
+}
+
 void ModelState::restored() {
   model_.frozen.restored();
   loaded();

@@ -19,6 +19,8 @@ class Masters {
   virtual void restore_values() = 0;
   /// Makes `array`, which describes a tensor's values, describe its master if it has one.
   virtual void substitute(TensorId id, SavedArray& array) const = 0;
+  /// Refuses `call` while other values, such as an average, stand in for the trained ones.
+  virtual void require_trained_values(std::string_view /*call*/) const {}
 };
 
 class ModelState : public Saveable {
@@ -48,6 +50,7 @@ class ModelState : public Saveable {
 
   std::vector<SavedArray> arrays() override;
   [[nodiscard]] Stream stream() const override { return model_.stream(); }
+  void check_before_restore() override;
   void restored() override;
   /// Collective. Like `restored`, when only parameters and buffers have been overwritten.
   void loaded();

@@ -59,7 +59,7 @@ class OptimizerState final : public Saveable, private Masters {
   /// Collective. Rounds the masters to the values, and gives those to every rank.
   void spread_masters();
   /// Refuses `call` while the replica holds the average.
-  void require_trained_values(std::string_view call) const;
+  void require_trained_values(std::string_view call) const override;
 
   /// What must match on all ranks in a step.
   [[nodiscard]] std::string describe_call(std::string_view name) const;

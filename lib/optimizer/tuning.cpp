@@ -206,14 +206,23 @@ void Tuning::restore_groups() {
     Hyperparameters& rule = rules_[group];
     rule.lr = record_.rates[group];
     const Hyperparameters saved = with_row(rule, record_.groups[group]);
-    if (record_.first_groups[group] == row_of(groups_.rules[group])) rule = saved;
+    const GroupRow first = row_of(groups_.rules[group]);
+    if (record_.first_groups[group] == first) {
+      if (row_of(rule) != first)
+        warn_of_override(fmt::format("group {}", group), describe_rule(rule), describe_rule(saved));
+      rule = saved;
+    }
     warn_of_change(fmt::format("group {}", group), describe_rule(saved), describe_rule(rule));
   }
 }
 
 void Tuning::restore_options() {
   const auto [first_clip, ema, skip_above] = record_.first_options;
-  if (first_clip == finite_limit(options_.clip)) common_.max_norm = record_.clip;
+  if (first_clip == finite_limit(options_.clip)) {
+    if (const double now = finite_limit(common_.max_norm); now != first_clip)
+      warn_of_override("clip", fmt::to_string(now), fmt::to_string(record_.clip));
+    common_.max_norm = record_.clip;
+  }
   const auto compare = [&](std::string_view what, double saved, double now) {
     warn_of_change(what, fmt::to_string(saved), fmt::to_string(now));
   };
@@ -230,6 +239,15 @@ void Tuning::restore_schedule() {
     common_.schedule = saved;
   }
   warn_of_change("schedule", saved.describe(), common_.schedule.describe());
+}
+
+void Tuning::warn_of_override(std::string_view what, std::string_view set,
+                              std::string_view saved) const {
+  if (set == saved || model_.team.rank() != 0) return;
+  warn(
+      fmt::format("the optimizer's {} was set to {}, and the restore has made it {}. To change a "
+                  "saved setting, set it after the restore.",
+                  what, set, saved));
 }
 
 void Tuning::warn_of_change(std::string_view what, std::string_view saved,

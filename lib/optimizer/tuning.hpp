@@ -52,6 +52,7 @@ class Tuning {
   void restore_groups();
   void restore_options();
   void restore_schedule();
+  void warn_of_override(std::string_view what, std::string_view set, std::string_view saved) const;
   void warn_of_change(std::string_view what, std::string_view saved, std::string_view now) const;
   void write_rules();
   void write_common();

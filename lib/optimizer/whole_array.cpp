@@ -65,8 +65,8 @@ void keep_part(const Model& model, const SavedArray& kept, const void* from) {
   }
 }
 
-void check_everywhere(const Model& model, std::span<const CallersArray> arrays,
-                      std::string_view what, const ElementCheck& check) {
+std::uint64_t check_everywhere(const Model& model, std::span<const CallersArray> arrays,
+                               std::string_view what, const ElementCheck& check) {
   std::uint64_t hash = 0;
   model.team.agreement().agree([&] {
     const std::int64_t count = arrays.front().count;
@@ -92,6 +92,7 @@ void check_everywhere(const Model& model, std::span<const CallersArray> arrays,
   });
   model.team.agreement().require_same(what, fmt::format("elements hashed to {:x}", hash),
                                       "Every rank must pass the same whole array.");
+  return hash;
 }
 
 }  // namespace lockstep::detail::inline optimizer

@@ -27,8 +27,8 @@ void keep_part(const Model& model, const SavedArray& kept, const void* from);
 using ElementCheck = std::function<void(std::int64_t index, std::span<const double> elements)>;
 
 /// Collective. Throws on every rank unless `check` accepts all the elements of these arrays, which
-/// have one size, and every rank has the same ones.
-void check_everywhere(const Model& model, std::span<const CallersArray> arrays,
-                      std::string_view what, const ElementCheck& check);
+/// have one size, and every rank has the same ones. Returns a hash of them.
+std::uint64_t check_everywhere(const Model& model, std::span<const CallersArray> arrays,
+                               std::string_view what, const ElementCheck& check);
 
 }  // namespace lockstep::detail::inline optimizer

@@ -18,8 +18,11 @@ Range packed(Packet* packets, const Range& slice, int rank) {
 CompressedReducer::CompressedReducer(const ReducerParts& parts)
     : PartitionedReducer(parts), type_(model.options.compress == Compression::fp16 ? f16 : bf16) {
   if (!model.options.error_feedback) return;
-  residuals_ =
-      model.device().allocate(model.layout.wide_bytes({0, model.blocks.size()}), "error feedback");
+  residuals_ = model.device().allocate(residual_bytes(), "error feedback");
+}
+
+std::int64_t CompressedReducer::residual_bytes() const {
+  return model.layout.wide_bytes({0, model.blocks.size()});
 }
 
 void CompressedReducer::reserve(bool sharded) {
@@ -47,6 +50,21 @@ void CompressedReducer::reserve(bool sharded) {
   Device& device = model.device();
   outgoing_ = {device, most_packets, "compression"};
   incoming_ = {device, most_received * (std::ssize(first.branches) - 1), "compression"};
+}
+
+Task CompressedReducer::start(const ReducePlan& /*plan*/) {
+  if (!residuals_) return {};
+  for (const Bucket& bucket : model.layout.buckets()) {
+    if (bucket.type != f32 || !model.all_frozen(bucket)) continue;
+    const std::int64_t count = bucket.bytes / size_of(f32);
+    model.kernels().launch(DropResiduals{residuals_at(bucket.offset), model.history.data(), count},
+                           jobs_for(count, block_elements), model.stream());
+  }
+  return {};
+}
+
+void CompressedReducer::forget_gradients() {
+  if (residuals_) model.device().zero(residuals_.get(), residual_bytes(), model.stream());
 }
 
 Task CompressedReducer::reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) {

@@ -12,6 +12,8 @@ class CompressedReducer final : public PartitionedReducer {
   explicit CompressedReducer(const ReducerParts& parts);
 
   void reserve(bool sharded) override;
+  Task start(const ReducePlan& plan) override;
+  void forget_gradients() override;
   Task reduce(const Bucket& bucket, const ReducePlan& plan, Stream stream) override;
   [[nodiscard]] std::int64_t bytes_sent(const Bucket& bucket) const override {
     return bucket.type == f32 ? bucket.bytes / 2 : bucket.bytes;
@@ -28,6 +30,7 @@ class CompressedReducer final : public PartitionedReducer {
   Range pack(const Bucket& bucket, const Range& slice, Packet* to, Stream stream);
   void unpack(const Range& slice, const Packet* from, int ranks, Decompress::Mode mode,
               Stream stream);
+  [[nodiscard]] std::int64_t residual_bytes() const;
   [[nodiscard]] float* residuals_at(std::int64_t offset) const;
 
   DType type_;

@@ -77,6 +77,20 @@ struct Compress {
 };
 LOCKSTEP_KERNEL(Compress);
 
+/// Drops the residuals of a skipped step, where `Compress` will not run to do so.
+struct DropResiduals {
+  static constexpr int chunk = blocks_a_chunk;
+  float* residuals;
+  const StepHistory* history;
+  std::int64_t count;
+
+  LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
+    const Stretch part(job, count, block_elements);
+    if (history->skipped_in_a_row != 0) set_to_zero(threads, part.count, residuals + part.first);
+  }
+};
+LOCKSTEP_KERNEL(DropResiduals);
+
 /// Adds several ranks' packets to the sums, in order; or replaces the sums with one rank's.
 struct Decompress {
   static constexpr int chunk = Compress::chunk;

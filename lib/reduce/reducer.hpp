@@ -106,6 +106,8 @@ class Reducer {
   [[nodiscard]] virtual std::int64_t bytes_sent(const Bucket& bucket) const { return bucket.bytes; }
   /// What the reducer carries from step to step.
   virtual void add_saved_arrays(std::vector<SavedArray>& /*arrays*/) const {}
+  /// Between steps. Drops whatever earlier gradients would add to later ones.
+  virtual void forget_gradients() {}
 
  protected:
   const Model& model;

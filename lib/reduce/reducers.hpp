@@ -25,6 +25,7 @@ class Reducers {
   void add_saved_arrays(std::vector<SavedArray>& arrays) const {
     partitioned_->add_saved_arrays(arrays);
   }
+  void forget_gradients() { partitioned_->forget_gradients(); }
 
  private:
   [[nodiscard]] bool compresses() const {

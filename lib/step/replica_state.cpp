@@ -102,6 +102,7 @@ void ReplicaState::discard(std::string_view call) {
 
 void ReplicaState::clear() {
   grains_.require_between_steps("clear");
+  if (assessed()) pipeline_.reducers().forget_gradients();  // Nobody can have used this one.
   pipeline_.clear();
   finished_.reset();
 }
@@ -129,7 +130,7 @@ std::vector<SavedArray> ReplicaState::arrays() {
 void ReplicaState::restored() {
   judge_.restored();
   skipping_.reset();
-  if (finished()) clear();
+  if (std::exchange(finished_, {})) pipeline_.clear();
   ModelState::restored();
 }
 

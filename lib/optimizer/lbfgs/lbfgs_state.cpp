@@ -1,6 +1,7 @@
 #include "optimizer/lbfgs/lbfgs_state.hpp"
 
 #include "base/floating_point.hpp"
+#include "base/hash.hpp"
 #include "optimizer/attachment.hpp"
 #include "optimizer/rules/rule.hpp"
 
@@ -50,6 +51,15 @@ void check_bounds(double lower, double upper, const std::function<std::string()>
        upper, describe_what());
 }
 
+/// The nearest f32 bounds that lie within the given ones, if there are any.
+std::array<double, 2> round_inwards(double lower, double upper) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  auto low = static_cast<float>(lower), high = static_cast<float>(upper);
+  if (low < lower) low = std::nextafter(low, infinity);
+  if (high > upper) high = std::nextafter(high, -infinity);
+  return low <= high ? std::array<double, 2>{low, high} : std::array{lower, upper};
+}
+
 }  // namespace
 
 LbfgsState::LbfgsState(std::shared_ptr<ReplicaState> replica, const LbfgsOptions& options)
@@ -58,7 +68,8 @@ LbfgsState::LbfgsState(std::shared_ptr<ReplicaState> replica, const LbfgsOptions
       options_(set_up(*replica_, options)),
       space_(model_),
       history_(space_, options.history),
-      distribution_(model_) {
+      distribution_(model_),
+      bound_hashes_(model_.storage.size()) {
   const std::vector<Vector> vectors = space_.allocate(3);
   point_ = vectors[0], gradient_ = vectors[1], direction_ = vectors[2];
   replica_->set_masters(this);
@@ -90,8 +101,11 @@ void LbfgsState::set_bounds(TensorId id, double lower, double upper) {
                                        fmt::format("{} and {}", lower, upper),
                                        "Every rank must set the same bounds.");
   check_bounds(lower, upper, [&] { return std::string(name); });
-  space_.fill(bounds_.lower, id, lower);
-  space_.fill(bounds_.upper, id, upper);
+  const auto kept =
+      model_.at(id).spec->type == f32 ? round_inwards(lower, upper) : std::array{lower, upper};
+  space_.fill(bounds_.lower, id, kept[0]);
+  space_.fill(bounds_.upper, id, kept[1]);
+  bound_hashes_[id] = hash_bytes(kept.data(), sizeof kept);
 }
 
 void LbfgsState::set_bounds(TensorId id, const CallersArray& lower, const CallersArray& upper) {
@@ -99,12 +113,12 @@ void LbfgsState::set_bounds(TensorId id, const CallersArray& lower, const Caller
   const SavedArray kept_lower = space_.part_of(bounds_.lower, id, {});
   const std::string what = fmt::format("a bound of \"{}\"", model_.name(id));
   model_.team.agreement().agree([&] { require_fit(lower, kept_lower, what); });
-  check_everywhere(model_, std::array{lower, upper}, what,
-                   [&](std::int64_t index, std::span<const double> bounds) {
-                     check_bounds(bounds[0], bounds[1], [&] {
-                       return fmt::format("element {} of \"{}\"", index, model_.name(id));
-                     });
-                   });
+  bound_hashes_[id] = check_everywhere(
+      model_, std::array{lower, upper}, what,
+      [&](std::int64_t index, std::span<const double> bounds) {
+        check_bounds(bounds[0], bounds[1],
+                     [&] { return fmt::format("element {} of \"{}\"", index, model_.name(id)); });
+      });
   keep_part(model_, kept_lower, lower.data);
   keep_part(model_, space_.part_of(bounds_.upper, id, {}), upper.data);
 }
@@ -119,8 +133,13 @@ void LbfgsState::settle_restart() {
 }
 
 void LbfgsState::follow_bounds() {
-  if (!std::exchange(bounds_changed_, false) || phase_ == unstarted) return;
-  if (move_to(point_, nullptr, 0) == 0) return;
+  if (!std::exchange(bounds_changed_, false)) return;
+  const auto hash = static_cast<std::int64_t>(hash_text(bytes_of<std::uint64_t>(bound_hashes_)));
+  if (std::exchange(followed_bounds_, hash) != hash) {  // Wider bounds may allow more progress.
+    decrease_ = std::numeric_limits<double>::max();
+    if (phase_ == stalled) phase_ = accepted;
+  }
+  if (phase_ == unstarted || move_to(point_, nullptr, 0) == 0) return;
   phase_ = unstarted;
   history_.clear();
 }
@@ -248,6 +267,7 @@ std::vector<SavedArray> LbfgsState::arrays() {
   std::vector<SavedArray> arrays = {required_array("lbfgs", "phase", &phase_),
                                     required_array("lbfgs", "loss", &loss_),
                                     required_array("lbfgs", "decrease", &decrease_),
+                                    required_array("lbfgs", "bounds_hash", &followed_bounds_),
                                     required_array("lbfgs", "iterations", &iterations_),
                                     required_array("lbfgs", "evaluations", &evaluations_)};
   history_.add_saved_arrays(arrays);
@@ -263,7 +283,7 @@ std::vector<SavedArray> LbfgsState::arrays() {
 
 void LbfgsState::restored() {
   must_restart_ = awaits_evaluation_ = false;
-  bounds_changed_ = mask_ != nullptr;
+  bounds_changed_ = true;
   frozen_ = model_.frozen.describe();
   status_ = LbfgsStatus::running;
 }

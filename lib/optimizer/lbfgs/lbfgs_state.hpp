@@ -78,17 +78,19 @@ class LbfgsState final : public Saveable, private Masters {
   Vector mask_ = nullptr;  ///< Null while there are no bounds.
   ValueDistribution distribution_;
   LineSearch search_;
+  std::vector<std::uint64_t> bound_hashes_;  ///< For each tensor.
 
   std::int64_t phase_ = unstarted;
   double loss_ = 0;
   /// The relative decrease in the last iteration, or the largest double if there has been none.
   double decrease_ = 0;
   std::int64_t iterations_ = 0, evaluations_ = 0;
+  std::int64_t followed_bounds_ = 0;  ///< A hash of the bounds that the last search had.
 
   LbfgsStatus status_ = LbfgsStatus::running;
   bool awaits_evaluation_ = false;
   bool must_restart_ = false;
-  bool bounds_changed_ = false;
+  bool bounds_changed_ = true;
   bool saw_a_loss_ = false;
   std::string frozen_;  ///< What was frozen when the history began.
 };

@@ -18,6 +18,8 @@ constexpr double least_shrinkage = 0.66;
 constexpr double narrowest = 0.1;
 /// Until a minimum is bracketed, each advance is between these multiples of the one before.
 constexpr double least_growth = 1.1, most_growth = 4;
+/// A step grows by this factor as long as rounding hides all of the move.
+constexpr double unseen_growth = 32;
 constexpr double max_step = 1e30;
 
 /// The local minimum of the cubic that has the losses and slopes of both, if it has one.
@@ -97,6 +99,10 @@ LineSearch::Outcome LineSearch::advance(const Trial& trial, std::int64_t max_tri
   if (sufficient && trial.loss < origin_.loss && (trial.bent || is_last || settles_ != 0))
     return Outcome::accept;
   if (is_last) return Outcome::fail;
+  if (trial.predicted == 0 && best_.step == 0 && bracketed_ == 0 && settles_ == 0) {
+    step_ = std::min(step_ * unseen_growth, max_step);
+    return Outcome::go_on;
+  }
 
   const double next = narrow({step_, trial.loss, trial.slope}, sufficient);
   if (!is_exhausted(next)) {

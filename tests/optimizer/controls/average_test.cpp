@@ -81,6 +81,9 @@ BOOST_AUTO_TEST_CASE(it_is_swapped_in_on_every_rank_and_out_again_without_a_trac
     BOOST_TEST(near(toy.tensors.values(Toy::narrow), narrow, 0x1p-8));
     CHECK_ERROR(optimizer.step(), invalid_state, "use_average(false)");
     CHECK_ERROR(checkpoints.save(1), invalid_state, "use_average(false)");
+    CHECK_ERROR(checkpoints.restore(), invalid_state, "use_average(false)");
+    CHECK_ERROR(load_parameters(world(), toy.model, scratch()), invalid_state,
+                "use_average(false)");
     CHECK_ERROR(std::ignore = toy.read(optimizer, 0, "ema"), invalid_state, "use_average(false)");
 
     optimizer.use_average(false);

@@ -151,6 +151,32 @@ BOOST_AUTO_TEST_CASE(it_starts_again_from_new_values_or_bounds_and_leaves_frozen
   BOOST_TEST(all_are(problem.solve(), 7));
 }
 
+BOOST_AUTO_TEST_CASE(a_finished_run_goes_on_if_its_bounds_are_widened_and_only_then) {
+  const auto leg = [](double upper) {
+    Problem problem(world(), {-1.2, 1}, valleys, {.gradient_tolerance = 0});
+    Checkpoints checkpoints(world(), scratch());
+    checkpoints.track(problem.lbfgs, problem.model);
+    checkpoints.restore();
+    problem.lbfgs.set_bounds(0, -2, upper);
+    const Numbers result = problem.solve();
+    checkpoints.save(problem.lbfgs.evaluations());
+    return std::pair(result, problem.lbfgs.evaluations());
+  };
+  const auto narrow = leg(0.5);
+  BOOST_TEST((leg(0.5) == narrow));
+  BOOST_TEST(all_are(leg(2).first, 1, 1e-3));
+}
+
+BOOST_AUTO_TEST_CASE(f32_hides_neither_a_short_first_move_nor_a_tiny_bound) {
+  const auto bowl = [](const Numbers& x, Numbers& gradient) {
+    gradient[0] = x[0] + 1;
+    return gradient[0] * gradient[0] / 2;
+  };
+  Problem problem(world(), {2e11}, bowl, {}, f32);
+  problem.lbfgs.set_bounds(0, 1e-50, INFINITY);
+  BOOST_TEST(problem.solve()[0] == std::numeric_limits<float>::denorm_min());
+}
+
 BOOST_AUTO_TEST_CASE(mistakes_are_refused_on_every_rank) {
   Problem problem(world(), {0, 0}, valleys);
   Lbfgs& lbfgs = problem.lbfgs;

@@ -90,6 +90,18 @@ BOOST_AUTO_TEST_CASE(settings_change_between_steps_and_come_back_in_a_restore) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_restore_warns_of_each_setting_that_it_overrides) {
+  Descent descent(world(), AdamW{});
+  Checkpoints checkpoints(world(), scratch());
+  checkpoints.track(descent.model, descent.optimizer);
+  checkpoints.save(0);
+  descent.optimizer.set_clip(3);
+  descent.optimizer.set_weight_decay(0.5);
+  const std::string warning = standard_error_of([&] { checkpoints.restore(); });
+  for (const char* text : {"clip was set to 3,", "group 0 was set to"})
+    BOOST_TEST((warning.find(text) != std::string::npos) == (rank() == 0));
+}
+
 BOOST_AUTO_TEST_CASE(momentum_changes_between_steps) {
   Descent descent(world(), SGD{.lr = 1, .momentum = 0.5});
   descent.move(4);

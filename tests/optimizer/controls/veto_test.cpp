@@ -51,6 +51,29 @@ BOOST_AUTO_TEST_CASE(a_skipped_spike_leaves_no_trace) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(error_feedback_keeps_nothing_of_a_spike_that_is_cleared_or_then_frozen) {
+  for (const bool clears : {true, false}) {
+    Replica model(world(), {parameter("x", f32, {700})},
+                  {.compress = Compression::bf16, .error_feedback = true});
+    Tensors tensors(world(), model);
+    Optimizer optimizer(model, SGD{.lr = 1});
+    const auto backward = [&](double gradient) {
+      model.begin({.index = rank()});
+      tensors.add(0, filled(700, gradient));
+    };
+    backward(1.2345e20);
+    model.assess();
+    clears ? model.clear() : optimizer.skip();
+    model.freeze(0);
+    model.begin({.index = rank()});
+    optimizer.step();
+    model.freeze(0, false);
+    backward(1);
+    optimizer.step();
+    BOOST_TEST(all_are(tensors.values(0), -1));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(assess_gives_the_loss_and_each_norm) {
   for (const Sharding shard : both_shardings) {
     Toy toy(world(), {.loss_scale = 4});

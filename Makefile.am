@@ -15,8 +15,8 @@
 ## A program links $(LDADD) unless it has an _LDADD of its own. The headers of every dependency but
 ## libtorch are on the include path; configure gives the libraries as MPI_LIBS, HDF5_LIBS, FMT_LIBS,
 ## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
-## The conditionals are HAVE_CUDA, HAVE_CUBLAS, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH and
-## HAVE_TORCH_CUDA.
+## The conditionals are HAVE_CUDA, HAVE_CUBLAS, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH,
+## HAVE_TORCH_CUDA and HAVE_PROGRAMS. What `make` builds beside the libraries goes under the last.
 
 ## There is no BUILT_SOURCES. With it, `all` starts a second make, which races with the other goals
 ## of `make -j all tests`.
@@ -38,7 +38,7 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh quickstart
+EXTRA_DIST = autogen.sh pyproject.toml quickstart
 
 ## The build picks source files, so the code needs none of configure's macros.
 DEFS =
@@ -108,6 +108,11 @@ include examples/local.mk
 include examples/train/local.mk
 include tests/local.mk
 include docs/local.mk
+
+if !HAVE_PROGRAMS
+$(if $(filter check tests install-tests,$(MAKECMDGOALS)), \
+  $(error The tests need the programs. Run configure again, without --disable-programs))
+endif
 
 ## A library records its prefix, and configure picks its sources: make would notice neither change.
 $(lib_LTLIBRARIES) $(noinst_LTLIBRARIES) $(check_LTLIBRARIES): config.status

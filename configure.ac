@@ -13,6 +13,7 @@ for folder in "$prefix" "$exec_prefix"; do
   LOCKSTEP_PLAIN_PATH([--prefix], [$folder], [Install elsewhere, and then move the tree there.])
 done
 
+LOCKSTEP_FIND_COMPILERS
 AC_PROG_CC
 AC_PROG_CXX
 LOCKSTEP_PROG_FC
@@ -41,15 +42,7 @@ LOCKSTEP_CUDA
 LOCKSTEP_NCCL
 LOCKSTEP_FORTRAN
 
-# Those of the tools and examples
-LOCKSTEP_PACKAGE([CLI11], [CLI11], [libcli11-dev], [], [#include <CLI/Version.hpp>])
-LOCKSTEP_PACKAGE([ZLIB], [zlib], [zlib1g-dev], [-lz], [#include <zlib.h>], [return !zlibVersion();])
-LOCKSTEP_PACKAGE([OPENBLAS], [openblas], [libopenblas-dev], [-lopenblas],
-  [#include <cblas.h>], [openblas_set_num_threads(1);])
-LOCKSTEP_CUBLAS
-LOCKSTEP_TORCH
-
-LOCKSTEP_TEST_TOOLS
+LOCKSTEP_PROGRAMS
 LOCKSTEP_REQUIRE_ALL
 
 AC_CONFIG_FILES([Makefile])
@@ -60,6 +53,7 @@ cat <<SUMMARY
 $PACKAGE_STRING
   prefix       $prefix
   libraries    shared: $enable_shared, static: $enable_static
+  programs     $enable_programs
   C++          $CXX $CXXFLAGS
   sanitizers   $enable_sanitizers
   MPI          $MPI_LIBS

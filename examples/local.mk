@@ -1,4 +1,6 @@
+if HAVE_PROGRAMS
 noinst_PROGRAMS += examples/minimal
+endif
 examples_minimal_SOURCES = examples/minimal.cpp
 include examples/heat/local.mk
 include examples/inversion/local.mk

@@ -1,3 +1,20 @@
+# LOCKSTEP_FIND_COMPILERS
+# Left to Autoconf and libtool, a missing compiler ends as a failure of some later check.
+AC_DEFUN([LOCKSTEP_FIND_COMPILERS], [
+  _LOCKSTEP_FIND_COMPILER([CXX], [C++], [g++ c++ CC clang++], [g++])
+  _LOCKSTEP_FIND_COMPILER([CC], [C], [gcc cc clang], [gcc])
+])
+
+# _LOCKSTEP_FIND_COMPILER(VARIABLE, LANGUAGE, USUAL-NAMES, DEBIAN-PACKAGE)
+AC_DEFUN([_LOCKSTEP_FIND_COMPILER], [
+  lockstep_found=no
+  for lockstep_name in ${$1:-$3 ${host_alias:+$host_alias-$4}}; do
+    command -v "$lockstep_name" >/dev/null 2>&1 && lockstep_found=yes
+  done
+  AS_IF([test $lockstep_found = no],
+    [AC_MSG_ERROR([no $2 compiler was found (tried ${$1:-$3}): install $4, load a compiler's module, or set $1])])
+])
+
 # LOCKSTEP_COMPILER_FLAGS
 # Substitutes CXX_STANDARD, WARNING_FLAGS, NVCC_WARNING_FLAGS, SANITIZERS, SANITIZER_FLAGS,
 # CLANG_FLAGS, FUZZER_FLAGS and FUZZER_LIBS.

@@ -8,7 +8,7 @@ AC_DEFUN([LOCKSTEP_CUBLAS], [
     [], [with_cublas=auto])
 
   have_cublas=no cublas_summary=no CUBLAS_LIBS=
-  AS_IF([test "$with_cublas" != no && test $have_cuda = yes], [
+  AS_IF([test "$with_cublas" != no && test $have_cuda = yes && test $enable_programs = yes], [
     AC_MSG_CHECKING([for cuBLAS])
     LOCKSTEP_TRY_LINK([$CUDA_CPPFLAGS], [$cuda_ldflags -lcublas $CUDA_LIBS], [#include <cublas_v2.h>],
       [return cublasDestroy(nullptr);],
@@ -16,8 +16,8 @@ AC_DEFUN([LOCKSTEP_CUBLAS], [
       [cublas_summary="no, so lockstep-train runs on the CPU only (install libcublas-dev)"])
     AC_MSG_RESULT([$have_cublas])
   ])
-  AS_CASE([$with_cublas/$have_cublas], [no/no | auto/no], [],
-    [*/no], [LOCKSTEP_MISSING([cuBLAS], [NVIDIA's libcublas-dev], [drop --with-cublas])])
+  AS_CASE([$with_cublas/$have_cublas/$enable_programs], [no/* | auto/*], [],
+    [*/no/yes], [LOCKSTEP_MISSING([cuBLAS], [NVIDIA's libcublas-dev], [drop --with-cublas])])
   AC_SUBST([CUBLAS_LIBS])
   AM_CONDITIONAL([HAVE_CUBLAS], [test $have_cublas = yes])
 ])

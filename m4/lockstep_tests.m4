@@ -5,8 +5,13 @@ AC_DEFUN([LOCKSTEP_TEST_TOOLS], [
   AC_ARG_VAR([BOOST_TEST_CPPFLAGS], [preprocessor flags for Boost.Test])
   AC_ARG_VAR([BOOST_TEST_LIBS], [linker flags for Boost.Test's shared library])
   AC_ARG_VAR([PYTHON], [the Python that runs the tests, with pytest, numpy, h5py and torch])
-  tests_need=
+  tests_need= tests_summary=no
+  AS_IF([test $enable_programs = yes], [_LOCKSTEP_FIND_TEST_TOOLS])
+  AC_SUBST([TESTS_NEED], [$tests_need])
+  AM_CONDITIONAL([CAN_TEST], [test "$tests_summary" = yes])
+])
 
+AC_DEFUN([_LOCKSTEP_FIND_TEST_TOOLS], [
   AC_MSG_CHECKING([for Boost.Test])
   BOOST_TEST_CPPFLAGS="$BOOST_TEST_CPPFLAGS -DBOOST_TEST_DYN_LINK"
   LOCKSTEP_SYSTEM_INCLUDES([BOOST_TEST_CPPFLAGS])
@@ -30,6 +35,4 @@ AC_DEFUN([LOCKSTEP_TEST_TOOLS], [
     [PYTHON=$tests_python])
 
   AS_IF([test -z "$tests_need"], [tests_summary=yes], [tests_summary="no (install$tests_need)"])
-  AC_SUBST([TESTS_NEED], [$tests_need])
-  AM_CONDITIONAL([CAN_TEST], [test -z "$tests_need"])
 ])

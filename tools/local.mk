@@ -1,4 +1,6 @@
+if HAVE_PROGRAMS
 bin_PROGRAMS += tools/lockstep
+endif
 tools_lockstep_SOURCES = \
   tools/array_text.hpp \
   tools/blame.cpp \

@@ -1,5 +1,7 @@
 ## The network is a library of its own, because `lockstep bench step` times it too.
+if HAVE_PROGRAMS
 noinst_LTLIBRARIES += examples/train/libnetwork.la
+endif
 examples_train_libnetwork_la_SOURCES = \
   examples/train/blas_threads.cpp \
   examples/train/blas_threads.hpp \
@@ -23,7 +25,9 @@ examples_train_libnetwork_la_LDFLAGS =
 
 network_libs = examples/train/libnetwork.la $(OPENBLAS_LIBS) $(CUBLAS_LIBS) $(CUDA_LIBS)
 
+if HAVE_PROGRAMS
 bin_PROGRAMS += examples/train/lockstep-train
+endif
 examples_train_lockstep_train_SOURCES = \
   examples/train/console.cpp \
   examples/train/console.hpp \

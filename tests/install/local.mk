@@ -1,5 +1,6 @@
 python_tests += \
   tests/install/test_install.py \
+  tests/install/test_python.py \
   tests/install/test_released.py \
   tests/install/test_setup.py \
   tests/install/test_toolkit.py
@@ -10,4 +11,5 @@ test_files += \
   tests/install/consumer/main.cpp \
   tests/install/consumer/main.cu \
   tests/install/consumer/main.f90 \
+  tests/install/consumer/main.py \
   tests/install/released-symbols.txt

@@ -1,6 +1,7 @@
 """What comes before the build: the tarball, configure and quickstart."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -38,13 +39,31 @@ def refusal(run, tmp_path):
 
 
 def test_configure_names_everything_that_is_missing(refusal, tmp_path):
-    libraries = [f"{name}_LIBS=-labsent" for name in ("FMT", "HDF5", "LZF")]
+    libraries = [f"{name}_LIBS=-labsent" for name in ("FMT", "HDF5", "LZF", "MPI", "ZLIB")]
     folders = [f"--with-{name}={tmp_path}" for name in ("cuda", "nccl", "hdf5", "torch")]
     said = refusal("--with-lzf", "--disable-fortran", *libraries, *folders)
     for package in ("libfmt-dev", "libhdf5-openmpi-dev", "liblzf-dev", "cuda-toolkit"):
         assert package in said
+    assert "MPI 3: install libopenmpi-dev" in said
+    assert "--disable-programs builds the library alone" in said
     for option in folders:
         assert f"{option}: that folder has no " in said
+
+
+def test_the_library_alone_needs_nothing_of_the_programs(run, tool, variable, tmp_path):
+    if (launch.SCRIPTS / "config.status").exists():
+        pytest.skip("the source tree is configured in place")
+    kept = ("CC", "CXX", "LDFLAGS", "MPICC", "HDF5_CPPFLAGS", "HDF5_LIBS")
+    options = [f"{name}={variable(name)}" for name in kept]
+    options += [f"{name}_LIBS=-labsent" for name in ("CLI11", "ZLIB", "OPENBLAS", "BOOST_TEST")]
+    options += ["--disable-programs", "--disable-fortran", "--without-cuda"]
+    run(launch.SCRIPTS / "configure", *options, "--disable-dependency-tracking", cwd=tmp_path)
+
+    in_tree = {"cwd": tmp_path, "env": {"MAKEFLAGS": None}}
+    plan = tool("make", "--dry-run", **in_tree).stdout
+    assert "-o lib/liblockstep.la" in plan
+    assert not re.search(r"-labsent|-o (tools|examples|tests)/", plan)
+    assert "without --disable-programs" in tool("make", "check", status=2, **in_tree).stderr
 
 
 @pytest.mark.parametrize("prefix", ["/opt/a b", "/opt/a,b", "/opt/a:b", "/opt/it's", "/opt/[a]"])

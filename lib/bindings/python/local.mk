@@ -6,6 +6,7 @@ library_sources += \
 
 ## The package is pure Python, so one copy serves every interpreter that has this folder on its path.
 pythondir = $(pkglibdir)/python
+EXTRA_DIST += lib/bindings/python/build_hook.py
 
 if HAVE_SHARED
 python_packagedir = $(pythondir)/lockstep
@@ -48,15 +49,31 @@ dist_python_torch_DATA = \
   lib/bindings/python/lockstep/torch/team.py
 
 ## The package reads the C API's declarations, and the way from its own folder to the library.
-nodist_python_package_DATA = lib/bindings/python/declarations.h lib/bindings/python/library_path
+nodist_python_package_DATA = lib/bindings/python/declarations.h
 CLEANFILES += $(nodist_python_package_DATA)
 library_file = $$(sed -n "s/^dlname='\(.*\)'/\1/p" lib/liblockstep.la)
 
 lib/bindings/python/declarations.h: $(c_include_HEADERS) lib/bindings/python/glue.h
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $^ >$@
 
-lib/bindings/python/library_path: lib/liblockstep.la Makefile
-	$(AM_V_GEN)echo "$(call relative_path,$(python_packagedir),$(libdir))/$(library_file)" >$@
+## The way is written last, because `make install pythondir=DIR` changes it.
+installed_package = $(DESTDIR)$(python_packagedir)
+install-data-hook:
+	echo "$(call relative_path,$(python_packagedir),$(libdir))/$(library_file)" \
+	  >"$(installed_package)/library_path"
+	chmod 644 "$(installed_package)/library_path"
+
+## Python would import a folder that is left behind as an empty package.
+uninstall-hook:
+	rm -rf "$(installed_package)/library_path" "$(installed_package)/__pycache__" \
+	  "$(installed_package)/torch/__pycache__"
+	-rmdir "$(installed_package)/torch" "$(installed_package)" 2>/dev/null
+
+## What build_hook.py adds to the package's sources in a wheel.
+wheel-files: lib/liblockstep.la lib/bindings/python/declarations.h
+	$(AM_V_GEN)rm -rf $@ && mkdir $@ && \
+	  cp "lib/.libs/$(library_file)" lib/bindings/python/declarations.h $@ && \
+	  echo "$(library_file)" >$@/library_path
 
 ## With python/ on its path, Python uses the build tree's library and the source tree's package.
 noinst_DATA = python/lockstep/library_path
@@ -65,7 +82,11 @@ python/lockstep/library_path: lib/liblockstep.la lib/bindings/python/declaration
 	  ln -s $(addprefix '$(abs_srcdir)'/,$(dist_python_package_DATA) lib/bindings/python/lockstep/torch) \
 	    ../../lib/bindings/python/declarations.h $(@D) && \
 	  echo "../../lib/.libs/$(library_file)" >$@
+else
+wheel-files:
+	@echo "The Python package needs the shared library. Do not pass --disable-shared." >&2; exit 1
 endif
+.PHONY: wheel-files
 
 clean-local:
-	rm -rf python
+	rm -rf python wheel-files

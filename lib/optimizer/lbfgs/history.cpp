@@ -35,10 +35,11 @@ bool History::descend(Vector direction, Vector gradient, Vector mask) const {
   if (used.empty()) return false;
 
   add(scale, 0, gradient);
-  for (auto pair = used.rbegin(); pair != used.rend(); ++pair) {
+  std::ranges::reverse(used);
+  for (const auto& pair : used) {
     const double onto =
-        total(space_.measure(DotVectors{{}, 1, {pair->turn}, {direction}, mask, {}}))[0];
-    add(1, pair->along - (onto / pair->curvature), pair->move);
+        total(space_.measure(DotVectors{{}, 1, {pair.turn}, {direction}, mask, {}}))[0];
+    add(1, pair.along - (onto / pair.curvature), pair.move);
   }
   return true;
 }

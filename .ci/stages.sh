@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What .ci/run and .ci/variants share. A stage is a function named stage_NAME.
+# What the scripts in .ci share. A stage is a function named stage_NAME.
 
 MAKEFLAGS="--no-print-directory --keep-going -j${BUILD_JOBS:-$(nproc)}"
 export MAKEFLAGS
@@ -25,6 +25,26 @@ configure_in() {
   [[ -x configure ]] || ./autogen.sh
   mkdir -p "$folder"
   (cd "$folder" && ../configure --quiet --enable-werror "$@")
+}
+
+# make_with_clang FOLDER TARGET OPTIMISATION OPTION...
+# Fortran is left out, because gfortran's sanitizers cannot share a process with clang's. To save
+# time, each folder of the library is compiled as one file, and the common headers are precompiled.
+# -fPIC lets programs use those too, and every object then refers to Boost.Test. C programs need the
+# sanitizers' C++ runtime.
+make_with_clang() {
+  local folder=$1 target=$2 flags="$3 -gline-tables-only -fPIC"
+  shift 3
+  configure_in "$folder" "$@" --disable-static --disable-fortran CC=clang-19 CXX=clang++-19 \
+    CFLAGS="$flags" CXXFLAGS="$flags" LDFLAGS=-fsanitize-link-c++-runtime \
+    LIBS='-lboost_unit_test_framework -lstdc++'
+  cp -p .ci/precompiled.hpp "$folder"
+  echo 'include ../.ci/unity.mk ../.ci/quick-tests.mk' >"$folder/GNUmakefile"
+  rm -f "$folder/precompiled.hpp.pch"
+  # shellcheck disable=SC2016 # make expands it.
+  make -C "$folder" precompiled.hpp.pch \
+    --eval='%.hpp.pch: ; @CCACHE_DISABLE=1 $(CXXCOMPILE) -fpch-instantiate-templates $*.hpp -o $@'
+  make -C "$folder" "$target" CXXFLAGS="$flags --include=precompiled.hpp"
 }
 
 # choose_stages 'ALL STAGES' [STAGE...]

@@ -1,5 +1,6 @@
 ## Every page is installed.
 dist_doc_DATA += docs/contributing.md
+dist_doc_DATA += docs/concepts.md
 dist_doc_DATA += docs/installing.md
 dist_doc_DATA += docs/architecture.md
 dist_doc_DATA += docs/precision.md

@@ -15,6 +15,7 @@ AC_INIT([toolkit], [1])
 AC_PROG_CXX
 AC_LANG([C++])
 LOCKSTEP_CUDA
+enable_programs=yes
 LOCKSTEP_CUBLAS
 LOCKSTEP_REQUIRE_ALL
 echo "cuda=$have_cuda cublas=$have_cublas flags:$NVCC_ARCH_FLAGS"

@@ -96,14 +96,18 @@ const std::string& Tuning::describe() const {
 
 void Tuning::change(std::optional<int> group, const std::function<void(Hyperparameters&)>& edit) {
   if (group) std::ignore = rule(*group);
-  std::vector<Hyperparameters> rules = rules_;
-  for (int index = 0; index < std::ssize(rules); ++index) {
-    if (group && index != *group) continue;
-    edit(rules[index]);
-    groups_.check(index, rules[index]);
+  // A program may set each of thousands of groups in every step, so this touches no other group.
+  const int first = group.value_or(0);
+  const auto kept = std::span(rules_).subspan(first, group ? 1 : rules_.size());
+  std::vector<Hyperparameters> edited(kept.begin(), kept.end());
+  for (int index = first; Hyperparameters & rule : edited) {
+    edit(rule);
+    groups_.check(index++, rule);
   }
-  rules_ = std::move(rules);
-  write_rules();
+  std::ranges::copy(edited, kept.begin());
+  description_.reset();
+  model_.kernels().write(device_rules_.data() + first, kept.data(), kept.size_bytes(),
+                         model_.stream());
 }
 
 void Tuning::set_rate(std::optional<int> group, double lr) {

@@ -139,6 +139,19 @@ def test_parameters_are_appended_to_a_group(team):
     assert_alike(model, reference)
 
 
+def test_a_weight_may_be_mapped_from_a_file_at_an_odd_address(team):
+    def make():
+        net = small().double()
+        net[0].bias.data = torch.frombuffer(bytearray(49), dtype=torch.float64, offset=1)
+        return net
+
+    model, reference = pair(team, make)
+    for each, optimizer in zip((model, reference), sgds("fused", model, reference)):
+        loss_of(each, batch(team, 0)).backward()
+        optimizer.step()
+    assert_alike(model, reference)
+
+
 def test_a_hook_of_the_callers_sees_the_gradient(team):
     model, _ = pair(team, small)
     seen = []

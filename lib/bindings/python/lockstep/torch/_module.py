@@ -39,6 +39,9 @@ class Entry:
         self.name, self.place = name, place
         self._holder, self._key = holder, key
         self.tensor: Tensor = holder[key]
+        # A weight that is mapped from a safetensors file may start at any byte.
+        if self.tensor.data_ptr() % self.tensor.itemsize != 0:
+            self.tensor.data = self.tensor.data.clone()
         self.memory = plain(self.tensor.detach()).contiguous()
         self._address = self.memory.data_ptr()
         self.is_twin = not self.tensor.is_contiguous()

@@ -16,7 +16,8 @@
 ## libtorch are on the include path; configure gives the libraries as MPI_LIBS, HDF5_LIBS, FMT_LIBS,
 ## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
 ## The conditionals are HAVE_CUDA, HAVE_CUBLAS, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH,
-## HAVE_TORCH_CUDA and HAVE_PROGRAMS. What `make` builds beside the libraries goes under the last.
+## HAVE_TORCH_PLUGIN, HAVE_TORCH_PLUGIN_CUDA and HAVE_PROGRAMS. What `make` builds beside the
+## libraries goes under the last.
 
 ## There is no BUILT_SOURCES. With it, `all` starts a second make, which races with the other goals
 ## of `make -j all tests`.
@@ -101,6 +102,7 @@ include lib/optimizer/local.mk
 include lib/data/local.mk
 include lib/job/local.mk
 include lib/checkpoint/local.mk
+include lib/network/local.mk
 include lib/bindings/local.mk
 include lib/bindings/python/local.mk
 include tools/local.mk

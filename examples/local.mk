@@ -4,6 +4,7 @@ endif
 examples_minimal_SOURCES = examples/minimal.cpp
 include examples/heat/local.mk
 include examples/inversion/local.mk
+include examples/in_situ/local.mk
 include examples/torch/local.mk
 include examples/actor_learner/local.mk
 include examples/embedding/local.mk

@@ -1,4 +1,5 @@
 pkginclude_HEADERS += \
+  include/lockstep/array_view.hpp \
   include/lockstep/checkpoint_file.hpp \
   include/lockstep/checkpoints.hpp \
   include/lockstep/custom_rule.hpp \
@@ -8,12 +9,15 @@ pkginclude_HEADERS += \
   include/lockstep/export.h \
   include/lockstep/lbfgs.hpp \
   include/lockstep/lockstep.hpp \
+  include/lockstep/network.hpp \
   include/lockstep/optimizer.hpp \
   include/lockstep/parse.hpp \
   include/lockstep/replica.hpp \
+  include/lockstep/reservoir.hpp \
   include/lockstep/sampler.hpp \
   include/lockstep/schedule.hpp \
   include/lockstep/snapshots.hpp \
+  include/lockstep/statistics.hpp \
   include/lockstep/stop.hpp \
   include/lockstep/team.hpp \
   include/lockstep/tensor.hpp \

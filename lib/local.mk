@@ -15,8 +15,9 @@ lib_liblockstep_la_SOURCES =
 ## Never compiled: it makes Automake link as C++.
 nodist_EXTRA_lib_liblockstep_la_SOURCES = lib/link_as.cpp
 lib_liblockstep_la_LIBADD = lib/libcore.la $(library_libs)
-## The library registers exit handlers, so it must stay loaded after a dlclose.
-lib_liblockstep_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-z,nodelete \
+## The library registers exit handlers, so it must stay loaded after a dlclose. It finds its
+## plug-in through the run path.
+lib_liblockstep_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-z,nodelete -Wl,-rpath,'$$ORIGIN' \
   -Wl,--version-script=$(srcdir)/lib/lockstep.map
 EXTRA_lib_liblockstep_la_DEPENDENCIES = lib/lockstep.map
 EXTRA_DIST += lib/lockstep.map

@@ -77,7 +77,7 @@ class LOCKSTEP_API Checkpoints {
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
 
-  /// Tracks replicas, optimizers and samplers.
+  /// Tracks replicas, optimizers, samplers, reservoirs and statistics.
   template <class... Items>
   void track(Items&... items) {
     track_under("", items...);

@@ -17,8 +17,10 @@
 #include <lockstep/c/exchange.h>
 #include <lockstep/c/job.h>
 #include <lockstep/c/lbfgs.h>
+#include <lockstep/c/network.h>
 #include <lockstep/c/optimizer.h>
 #include <lockstep/c/replica.h>
+#include <lockstep/c/samples.h>
 #include <lockstep/c/schedule.h>
 #include <lockstep/c/team.h>
 #include <lockstep/c/types.h>

@@ -189,6 +189,9 @@ class LOCKSTEP_API Replica : public Trackable {
   /// that may be an earlier step than the last, and another one on each rank.
   [[nodiscard]] StepResults latest() const;
 
+ protected:
+  explicit Replica(std::shared_ptr<detail::Saveable> state) : Trackable(std::move(state)) {}
+
  private:
   Replica(Team& team, const std::vector<Tensor>& tensors, detail::Sized<ReplicaOptions> options);
   [[nodiscard]] void* values_as(TensorId id, DType type) const;

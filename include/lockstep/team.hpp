@@ -99,6 +99,9 @@ class LOCKSTEP_API Team {
   /// This rank has the `terms` arrays numbered from `first`, back to back, each `count` long.
   void ordered_sum(const void* data, std::int64_t first, std::int64_t terms, void* sum,
                    std::int64_t count, DType type, Stream stream = nullptr);
+  /// Collective, between hosts. The mean of the ranks' values, such as each one's mean error, with
+  /// weights such as its number of samples. A value of weight 0 is ignored; if all are, it is NaN.
+  double mean(double value, double weight = 1);
   /// Collective, between hosts: it waits for no stream.
   void barrier();
 

@@ -78,7 +78,8 @@ Sized<Options> sized(const Options& options) {
 
 }  // namespace detail
 
-/// What `Checkpoints::track` accepts: a `Replica`, `Optimizer`, `Lbfgs` or `Sampler`. Move-only.
+/// What `Checkpoints::track` accepts: a `Replica`, `Optimizer`, `Lbfgs`, `Sampler`, `Reservoir` or
+/// `Statistics`. Move-only.
 class Trackable {
  public:
   Trackable(const Trackable&) = delete;

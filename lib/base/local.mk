@@ -1,5 +1,6 @@
 library_sources += \
   lib/base/access.hpp \
+  lib/base/array_view.hpp \
   lib/base/blocking_calls.hpp \
   lib/base/clock.cpp \
   lib/base/clock.hpp \

@@ -1,4 +1,4 @@
-// How replicas, optimizers and samplers show their state to checkpoints: as named arrays.
+// How replicas, optimizers, samplers and the like show their state to checkpoints: as named arrays.
 #pragma once
 
 #include <lockstep/types.hpp>
@@ -21,7 +21,14 @@ enum class Distribution {
   replicated,  ///< Every rank holds the same whole array, as one extent.
   sharded,     ///< Each checksum block is held by exactly one rank.
   per_rank,    ///< Every rank holds a whole array of its own, as one extent.
-  decomposed,  ///< The caller has cut it anywhere. Only the caller's own arrays can be.
+  decomposed,  ///< It is cut into `rows`, or anywhere if it is the caller's own array.
+};
+
+/// An array in host memory of which each rank holds some consecutive rows, in the order of the
+/// ranks.
+struct RowBlocks {
+  std::vector<std::int64_t> counts;  ///< For each rank.
+  void* data = nullptr;              ///< This rank's.
 };
 
 /// Lets a save read arrays that the caller cannot write while the caller's stream goes on.
@@ -53,6 +60,7 @@ struct SavedArray {
   LateReader* late = nullptr;  ///< If a save may read it in the background.
   /// For an optional array: is called on every rank, ahead of `restored`, if the file lacked it.
   std::function<void()> if_missing = {};
+  RowBlocks rows = {};  ///< For a decomposed array, in place of `extents`.
 };
 
 /// The moving average. It is the one optional array that shares a group with required ones.

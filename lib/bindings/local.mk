@@ -7,12 +7,15 @@ library_sources += \
   lib/bindings/c/handles.hpp \
   lib/bindings/c/job.cpp \
   lib/bindings/c/lbfgs.cpp \
+  lib/bindings/c/network.cpp \
   lib/bindings/c/optimizer.cpp \
   lib/bindings/c/replica.cpp \
   lib/bindings/c/rules.cpp \
   lib/bindings/c/rules.hpp \
+  lib/bindings/c/samples.cpp \
   lib/bindings/c/snapshots.cpp \
-  lib/bindings/c/team.cpp
+  lib/bindings/c/team.cpp \
+  lib/bindings/c/views.hpp
 
 c_includedir = $(pkgincludedir)/c
 torch_includedir = $(pkgincludedir)/torch
@@ -23,8 +26,10 @@ c_include_HEADERS = \
   include/lockstep/c/exchange.h \
   include/lockstep/c/job.h \
   include/lockstep/c/lbfgs.h \
+  include/lockstep/c/network.h \
   include/lockstep/c/optimizer.h \
   include/lockstep/c/replica.h \
+  include/lockstep/c/samples.h \
   include/lockstep/c/schedule.h \
   include/lockstep/c/team.h \
   include/lockstep/c/types.h
@@ -41,19 +46,24 @@ torch_include_HEADERS = \
 torch_cxxflags = $(AM_CXXFLAGS) -std=c++17
 
 fortran_parts = \
+  lib/bindings/fortran/array_lists.f90 \
   lib/bindings/fortran/arrays.f90 \
   lib/bindings/fortran/calls.f90 \
   lib/bindings/fortran/checkpoint_file.f90 \
   lib/bindings/fortran/checkpoints.f90 \
   lib/bindings/fortran/diagnostics.f90 \
+  lib/bindings/fortran/grains.f90 \
   lib/bindings/fortran/job.f90 \
   lib/bindings/fortran/lbfgs.f90 \
+  lib/bindings/fortran/network.f90 \
   lib/bindings/fortran/optimizer.f90 \
   lib/bindings/fortran/point.inc \
   lib/bindings/fortran/replica.f90 \
+  lib/bindings/fortran/reservoir.f90 \
   lib/bindings/fortran/rules.f90 \
   lib/bindings/fortran/schedules.f90 \
   lib/bindings/fortran/snapshots.f90 \
+  lib/bindings/fortran/statistics.f90 \
   lib/bindings/fortran/team.f90 \
   lib/bindings/fortran/team_parts.inc \
   lib/bindings/fortran/tensors.f90

@@ -55,7 +55,7 @@ std::uint64_t require_same_arrays(Agreement& agreement, const std::vector<Tracke
 void Registry::add(const std::string& prefix, std::shared_ptr<Saveable> item) {
   if (!prefix.empty()) check_name(prefix);
   require(std::ranges::find(items_, item, &Item::state) == items_.end(),
-          "this replica, optimizer or sampler is tracked already");
+          "this object is tracked already");
   items_.push_back({encode_name(prefix), std::move(item)});
 }
 
@@ -177,6 +177,12 @@ TrackedArray Registry::locate(SavedArray array, const std::string& prefix, Strea
   }
   const Space space =
       array.extents.empty() ? Space::host : team_.device().space_of(array.extents[0].data, path);
+  std::shared_ptr<const Subarray> subarray;
+  if (!array.rows.counts.empty()) {
+    subarray = std::make_shared<Subarray>(
+        cut_into_rows(array.shape, array.rows.counts, size_of(array.type)), team_.rank(),
+        BoxMemory{.data = array.rows.data, .strides = strides_of(array.shape)}, device_for(space));
+  }
   return {.stored = {std::move(path), array.type, std::move(array.shape)},
           .distribution = array.distribution,
           .extents = std::move(array.extents),
@@ -189,7 +195,8 @@ TrackedArray Registry::locate(SavedArray array, const std::string& prefix, Strea
           .optional = array.optional,
           .vet = std::move(array.vet),
           .late = array.late,
-          .if_missing = std::move(array.if_missing)};
+          .if_missing = std::move(array.if_missing),
+          .subarray = std::move(subarray)};
 }
 
 std::vector<TrackedArray> Registry::collect(Purpose purpose) {

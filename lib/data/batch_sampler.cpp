@@ -46,9 +46,10 @@ BatchSampler::BatchSampler(const SamplerOptions& options, int rank, int ranks)
     fail(ErrorCode::limit, "a sampler takes at most 2^60 samples, not {}", options.samples);
   }
   // Enough for any batch, so that a step allocates nothing.
-  const std::int64_t most_grains = grain_ == 0 ? 1 : partition(divide_up(batch_, grain_)).count;
+  const std::int64_t most_grains =
+      grain_ == 0 ? 1 : share_of(divide_up(batch_, grain_), rank, ranks).count;
   grains_.reserve(most_grains);
-  indices_.reserve(grain_ == 0 ? partition(batch_).count : most_grains * grain_);
+  indices_.reserve(grain_ == 0 ? share_of(batch_, rank, ranks).count : most_grains * grain_);
 }
 
 std::unique_ptr<BatchSampler> BatchSampler::copy() const {
@@ -67,9 +68,10 @@ std::int64_t BatchSampler::batches_per_epoch() const {
 
 const std::vector<Grain>& BatchSampler::next() {
   const std::int64_t size = std::min(batch_, state_.samples - state_.position);
-  const Range mine = samples_of(size);
-  draw(mine);
-  cut_into_grains(mine);
+  const BatchCut cut{size, grain_, ranks_};
+  draw(cut.samples_of(rank_));
+  const std::uint64_t step_seed = derive_seed(derive_seed(state_.seed, for_grains), state_.batches);
+  cut.make_grains(rank_, indices_, step_seed, grains_);
 
   ++state_.batches;
   state_.position += size;
@@ -83,42 +85,13 @@ void BatchSampler::end_epoch_if_spent() {
   ++state_.epoch;
 }
 
-BatchSampler::Range BatchSampler::partition(std::int64_t total) const {
-  const std::int64_t each = total / ranks_;
-  const std::int64_t spare = total % ranks_;
-  return {(each * rank_) + std::min<std::int64_t>(rank_, spare), each + (rank_ < spare ? 1 : 0)};
-}
-
-BatchSampler::Range BatchSampler::samples_of(std::int64_t size) const {
-  if (grain_ == 0) return partition(size);
-  const Range grains = partition(divide_up(size, grain_));
-  const std::int64_t first = std::min(grains.first * grain_, size);
-  return {first, std::min(grains.count * grain_, size - first)};
-}
-
-void BatchSampler::draw(Range range) {
+void BatchSampler::draw(Share share) {
   const Permutation order(state_.samples,
                           derive_seed(derive_seed(state_.seed, for_shuffles), state_.epoch));
-  indices_.resize(range.count);
-  for (std::int64_t i = 0; i < range.count; ++i) {
-    const std::int64_t position = state_.position + range.first + i;
+  indices_.resize(share.count);
+  for (std::int64_t i = 0; i < share.count; ++i) {
+    const std::int64_t position = state_.position + share.first + i;
     indices_[i] = state_.shuffle != 0 ? order(position) : position;
-  }
-}
-
-void BatchSampler::cut_into_grains(Range range) {
-  const std::uint64_t step_seed = derive_seed(derive_seed(state_.seed, for_grains), state_.batches);
-  const std::int64_t size = grain_ == 0 ? range.count : grain_;
-  std::int64_t index = grain_ == 0 ? rank_ : range.first / grain_;
-  grains_.clear();
-  for (std::int64_t offset = 0; offset < range.count; offset += size, ++index) {
-    const std::int64_t count = std::min(size, range.count - offset);
-    grains_.push_back({.index = index,
-                       .weight = static_cast<double>(count),
-                       .last = offset + count == range.count,
-                       .seed = derive_seed(step_seed, index),
-                       .samples = indices_.data() + offset,
-                       .count = count});
   }
 }
 

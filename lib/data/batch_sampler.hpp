@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/saveable.hpp"
+#include "data/batch_cut.hpp"
 
 namespace lockstep::detail::inline data {
 
@@ -41,18 +42,8 @@ class BatchSampler : public Saveable {
     std::int64_t batches = 0;
   };
 
-  struct Range {
-    std::int64_t first = 0;
-    std::int64_t count = 0;
-  };
-
-  /// This rank's part of `total` items. The remainder goes to the lowest ranks, one each.
-  [[nodiscard]] Range partition(std::int64_t total) const;
-  /// This rank's part of a batch of `size` samples.
-  [[nodiscard]] Range samples_of(std::int64_t size) const;
   void end_epoch_if_spent();
-  void draw(Range range);
-  void cut_into_grains(Range range);
+  void draw(Share share);
 
   std::int64_t batch_;
   std::int64_t grain_;

@@ -21,7 +21,8 @@ void HandedOver::note(TensorId id, void* gradient) {
 
 void HandedOver::add_now(TensorId id, void* gradient, Stream stream) const {
   const Stored& tensor = model_.storage[id];
-  const Addition addition{tensor.gradient, gradient};
+  void* const noted = addresses_[tensor.parameter];
+  const Addition addition{noted != nullptr ? noted : tensor.gradient, gradient};
   model_.kernels().add({&addition, 1}, tensor.count, tensor.spec->gradient_type, stream);
 }
 

@@ -13,7 +13,8 @@ class HandedOver {
   explicit HandedOver(const Model& model);
 
   void note(TensorId id, void* gradient);
-  /// Adds one into the replica's gradient at once, instead of noting it.
+  /// Adds one at once, instead of noting it: to the tensor's noted one if it has that, and
+  /// otherwise to the replica's gradient.
   void add_now(TensorId id, void* gradient, Stream stream) const;
   [[nodiscard]] bool any() const { return any_; }
   /// Returns `Sums::handed` for kernels on those blocks that follow on `stream`.

@@ -107,6 +107,7 @@ void Grains::begin(const Grain& grain) {
       began_ = now();
     }
     ++grains_.count;
+    ++begun_;
     grain_ = grain;
     capture_ = {capture, "begin was captured"};
     began_in_capture_ = began_in_capture_ && capture != 0;

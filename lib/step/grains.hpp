@@ -17,6 +17,11 @@ class Grains {
   [[nodiscard]] bool open() const { return open_; }
   /// Refuses `call` inside a grain.
   void require_between_steps(std::string_view call) const;
+  /// Refuses `call` outside a grain.
+  void require_grain(std::string_view call) const;
+  [[nodiscard]] const Grain& current() const { return grain_; }
+  /// How many grains have begun, over all steps.
+  [[nodiscard]] std::int64_t begun() const { return begun_; }
 
   void begin(const Grain& grain);
   // These five may come from any thread.
@@ -37,7 +42,6 @@ class Grains {
   [[nodiscard]] bool holds_means_in_place() const;
   /// `handed` is null unless the gradient is in the caller's memory.
   void mark_ready(TensorId id, void* handed, Stream stream, std::string_view call);
-  void require_grain(std::string_view call) const;
   [[noreturn]] void refuse_capture(std::string_view what) const;
   void note_capture(const char* call);
   void end_grain(std::span<const std::uint8_t> has_gradient);
@@ -53,6 +57,7 @@ class Grains {
   Readiness readiness_;
   Run grains_;
   Grain grain_;
+  std::int64_t begun_ = 0;
   /// The capture, if any, inside which the host has counted part of the current grain.
   struct {
     std::uint64_t id = 0;

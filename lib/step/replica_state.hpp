@@ -7,7 +7,7 @@
 
 namespace lockstep::detail::inline step {
 
-class ReplicaState final : public ModelState {
+class ReplicaState : public ModelState {
  public:
   /// Collective.
   ReplicaState(std::shared_ptr<TeamState> team, const std::vector<Tensor>& tensors,
@@ -15,6 +15,7 @@ class ReplicaState final : public ModelState {
 
   // The stages, in the order of a step. `OptimizerState::step` shows them at work.
   [[nodiscard]] Grains& grains() { return grains_; }
+  [[nodiscard]] Accumulator& accumulator() { return accumulator_; }
   [[nodiscard]] Pipeline& pipeline() { return pipeline_; }
   [[nodiscard]] Judge& judge() { return judge_; }
   [[nodiscard]] Tables& tables() { return tables_; }

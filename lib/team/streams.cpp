@@ -40,6 +40,13 @@ void Streams::wait_for(Stream stream) {
   if (side_) monitor_.confirm(now() - start);
 }
 
+void Streams::copy_and_wait(void* to, const void* from, std::int64_t bytes, Stream stream) {
+  // A copy with pageable memory would wait for the stream inside CUDA, with no deadline.
+  wait_for(stream);
+  device_.copy(to, from, bytes, stream);
+  wait_for(stream);
+}
+
 void Streams::drain() {
   monitor_.check();
   if (monitor_.closed()) return;

@@ -21,6 +21,8 @@ class Streams {
   void start_deadline();
   /// Waits under the deadline for the work now on `stream`. Not collective; any thread may call it.
   void wait_for(Stream stream);
+  /// Copies between any two kinds of memory, and then waits likewise.
+  void copy_and_wait(void* to, const void* from, std::int64_t bytes, Stream stream);
   /// Waits until all that this rank has started is done, and checked against the other ranks.
   /// If it returns, no update so far has used a partial sum.
   void drain();

@@ -52,10 +52,7 @@ void Team::copy(void* to, const void* from, std::int64_t bytes, Stream stream) {
   require(to != nullptr && from != nullptr, "copy was given a null pointer");
   std::ignore = team.device().space_of(to, "copy's destination");
   std::ignore = team.device().space_of(from, "copy's source");
-  // A copy with pageable memory would wait for the stream inside CUDA, with no deadline.
-  team.streams().wait_for(stream);
-  team.device().copy(to, from, bytes, stream);
-  team.streams().wait_for(stream);
+  team.streams().copy_and_wait(to, from, bytes, stream);
 }
 
 void Team::fail(const std::string& reason) noexcept {

@@ -4,6 +4,8 @@
 
 #include <lockstep/team.hpp>
 
+#include <cmath>
+
 #include "base/access.hpp"
 #include "base/hash.hpp"
 #include "team/team_state.hpp"
@@ -270,6 +272,15 @@ void Team::alltoall(const void* sent, const Counts& send_counts, void* received,
   team.collectives().run(call, space, stream, [&](Stream on) {
     return team.transport(space).alltoall(sends, receives, on);
   });
+}
+
+double Team::mean(double value, double weight) {
+  Access::state(*this)->collectives().checked([&] {
+    require(std::isfinite(weight) && weight >= 0, "the weight of a mean cannot be {}", weight);
+  });
+  std::array sums = {weight > 0 ? value * weight : 0, weight};
+  allreduce(sums.data(), std::ssize(sums));
+  return sums[1] > 0 ? sums[0] / sums[1] : std::numeric_limits<double>::quiet_NaN();
 }
 
 void Team::barrier() {

@@ -31,6 +31,12 @@
   X(lbfgs_next) X(lbfgs_step) X(lbfgs_restart) X(lbfgs_status) X(lbfgs_loss) X(lbfgs_iterations) \
   X(lbfgs_evaluations) X(checkpoints_track_lbfgs) X(optimizer_set_momentum) \
   X(optimizer_set_group_momentum) \
+  X(team_mean) X(network_create) X(network_forward) X(network_backward) X(network_backward_from) \
+  X(reservoir_create) X(reservoir_add) X(reservoir_next) X(reservoir_samples) X(reservoir_size) \
+  X(reservoir_seen) X(reservoir_batches) X(statistics_create) X(statistics_add) \
+  X(statistics_normalise) X(statistics_denormalise) X(statistics_count) X(statistics_features) \
+  X(statistics_mean) X(statistics_variance) X(checkpoints_track_reservoir) \
+  X(checkpoints_track_statistics) \
   X(sampler_create) X(sampler_next) X(sampler_epoch) X(sampler_batches) \
   X(sampler_batches_per_epoch) X(stop_create) X(stop_requested) X(stop_request) X(stop_reason) \
   X(checkpoints_create) X(checkpoints_track_replica) X(checkpoints_track_optimizer) \

@@ -60,12 +60,19 @@ tests_bindings_fortran_c_ptr_test_SOURCES = tests/bindings/fortran/c_ptr_test.f9
 tests_bindings_fortran_c_ptr_test_FCFLAGS = $(fortran_flags)
 tests_bindings_fortran_c_ptr_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_c_ptr_test_OBJECTS): $(fortran_test_needs)
+
+check_PROGRAMS += tests/bindings/fortran-network-test
+tests_bindings_fortran_network_test_SOURCES = tests/bindings/fortran/network_test.f90
+tests_bindings_fortran_network_test_FCFLAGS = $(fortran_flags) $(openacc_flag)
+tests_bindings_fortran_network_test_LDADD = $(fortran_libs)
+$(tests_bindings_fortran_network_test_OBJECTS): $(fortran_test_needs)
 endif
 
 if HAVE_OPENACC
+openacc_flag = -fopenacc
 check_PROGRAMS += tests/bindings/fortran-openacc-test
 tests_bindings_fortran_openacc_test_SOURCES = tests/bindings/fortran/openacc_test.f90
-tests_bindings_fortran_openacc_test_FCFLAGS = $(fortran_flags) -fopenacc
+tests_bindings_fortran_openacc_test_FCFLAGS = $(fortran_flags) $(openacc_flag)
 tests_bindings_fortran_openacc_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_openacc_test_OBJECTS): $(fortran_test_needs)
 endif

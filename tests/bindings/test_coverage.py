@@ -44,7 +44,8 @@ STRUCTS_IN_C = {
 }
 #: They cross with their size, or are records that C reads through a pointer.
 CAN_GROW = (
-    r"\w+Options|SGD|Adam|AdamW|Adagrad|Constant|Linear|Cosine|StepDecay|lockstep_(?!grain)\w+"
+    r"\w+Options|SGD|Adam|AdamW|Adagrad|Constant|Linear|Cosine|StepDecay"
+    r"|lockstep_(?!grain|array_view|sample_field)\w+"
 )
 
 
@@ -115,7 +116,7 @@ def test_c_has_every_field_of_cpp(cpp, c):
     for name, body in structs.items():
         assert set(fields(body)) <= set(c_structs(c)[STRUCTS_IN_C.get(name, snake(name))]), name
         if name.endswith("Options"):
-            conversion = re.search(rf"{name} convert\(.*?\n\}}", converters, re.S)[0]
+            conversion = re.search(rf"{name} [\w:]*convert\w*\(.*?\n\}}", converters, re.S)[0]
             assert re.findall(r"given\.(\w+)", conversion) == fields(body)
 
 

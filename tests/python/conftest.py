@@ -36,11 +36,18 @@ def torch_python(run, python_env):
 def on_ranks(mpirun, python_env, tmp_path):
     """Runs the cases in files of on_ranks/, all in one job, and on every rank of it."""
 
-    def run_cases(python, ranks, *files):
+    def run_cases(python, ranks, *files, **variables):
         paths = [Path(__file__).parent / "on_ranks" / name for name in files]
         command = (python, "-m", "pytest", "-x", "--color=no", "--confcutdir")
         env = {**python_env, "TEST_SCRATCH": tmp_path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
-        result = mpirun(ranks, *command, paths[0].parent, *paths, env=env, timeout=600)
+        result = mpirun(ranks, *command, paths[0].parent, *paths, env=env | variables, timeout=600)
         assert result.stdout.count(" passed") == ranks
 
     return run_cases
+
+
+@pytest.fixture(scope="session")
+def plugin():
+    """Skips the test unless the build has the plug-in for networks."""
+    if not launch.find_program("lockstep-bench-network"):
+        pytest.skip("built without --with-torch=DIR, for libtorch 2.11 or later")

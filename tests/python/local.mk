@@ -1,6 +1,8 @@
 python_tests += \
   tests/python/test_finetune.py \
+  tests/python/test_in_situ.py \
   tests/python/test_library.py \
+  tests/python/test_network.py \
   tests/python/test_torch.py
 test_files += \
   examples/python/actors.py \
@@ -16,6 +18,9 @@ test_files += \
   tests/python/on_ranks/habits_cases.py \
   tests/python/on_ranks/library_cases.py \
   tests/python/on_ranks/models.py \
+  tests/python/on_ranks/network_cases.py \
+  tests/python/on_ranks/network_refusal_cases.py \
+  tests/python/on_ranks/networks.py \
   tests/python/on_ranks/optimizer_cases.py \
   tests/python/on_ranks/torch_job_cases.py \
   tests/python/on_ranks/torch_optimizer_cases.py

@@ -6,6 +6,7 @@
 #include <lockstep/c/job.h>
 #include <lockstep/c/lbfgs.h>
 #include <lockstep/c/optimizer.h>
+#include <lockstep/c/samples.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -64,6 +65,11 @@ LOCKSTEP_API lockstep_status lockstep_checkpoints_track_lbfgs(lockstep_checkpoin
 LOCKSTEP_API lockstep_status lockstep_checkpoints_track_sampler(lockstep_checkpoints* checkpoints,
                                                                 const char* prefix,
                                                                 lockstep_sampler* sampler);
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_reservoir(lockstep_checkpoints* checkpoints,
+                                                                  const char* prefix,
+                                                                  lockstep_reservoir* reservoir);
+LOCKSTEP_API lockstep_status lockstep_checkpoints_track_statistics(
+    lockstep_checkpoints* checkpoints, const char* prefix, lockstep_statistics* statistics);
 /** An array that is the same on every rank, in host, device or managed memory. A single value has
  *  no dimensions. */
 LOCKSTEP_API lockstep_status lockstep_checkpoints_track_array(lockstep_checkpoints* checkpoints,

@@ -107,6 +107,9 @@ LOCKSTEP_API lockstep_status lockstep_team_ordered_sum(lockstep_team* team, cons
                                                        int64_t first, int64_t terms, void* sum,
                                                        int64_t count, lockstep_dtype type,
                                                        lockstep_stream stream);
+/** The weighted mean of the ranks' values, on the host. It is NaN if every weight is 0. */
+LOCKSTEP_API lockstep_status lockstep_team_mean(lockstep_team* team, double value, double weight,
+                                                double* mean);
 LOCKSTEP_API lockstep_status lockstep_team_barrier(lockstep_team* team);
 
 /** Waits until this rank's collectives are done and checked. Call it before CUDA-aware MPI. */

@@ -65,6 +65,15 @@ LOCKSTEP_API const char* lockstep_dtype_name(lockstep_dtype type);
 /** The same type as `cudaStream_t`. Null is the default stream. CPU teams ignore it. */
 typedef struct CUstream_st* lockstep_stream;
 
+/** A dense row-major array in host, device or managed memory. A call writes to it only where the
+ * call says so. */
+typedef struct lockstep_array_view {
+  void* data;
+  lockstep_dtype type;
+  int dimensions;
+  const int64_t* shape; /**< Extents, slowest first. */
+} lockstep_array_view;
+
 /** A micro-batch. A sampler fills in every field; a caller without one sets the first three. */
 typedef struct lockstep_grain {
   int64_t index;          /**< Its place among the grains of the global batch, from 0. */

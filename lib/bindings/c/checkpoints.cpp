@@ -99,6 +99,18 @@ lockstep_status lockstep_checkpoints_track_sampler(lockstep_checkpoints* checkpo
   return call(__func__, [&] { track(checkpoints, prefix, open(sampler).sampler); });
 }
 
+lockstep_status lockstep_checkpoints_track_reservoir(lockstep_checkpoints* checkpoints,
+                                                     const char* prefix,
+                                                     lockstep_reservoir* reservoir) {
+  return call(__func__, [&] { track(checkpoints, prefix, open(reservoir).reservoir); });
+}
+
+lockstep_status lockstep_checkpoints_track_statistics(lockstep_checkpoints* checkpoints,
+                                                      const char* prefix,
+                                                      lockstep_statistics* statistics) {
+  return call(__func__, [&] { track(checkpoints, prefix, open(statistics).statistics); });
+}
+
 lockstep_status lockstep_checkpoints_track_array(lockstep_checkpoints* checkpoints,
                                                  const char* name, void* data, lockstep_dtype type,
                                                  int dimensions, const int64_t* shape,

@@ -23,10 +23,12 @@ struct lockstep_team : lockstep::detail::c::Handle<lockstep_team> {
 struct lockstep_replica : lockstep::detail::c::Handle<lockstep_replica> {
   static constexpr const char* name = "replica";
   std::shared_ptr<lockstep::Team> team;
-  lockstep::Replica model;
+  std::shared_ptr<lockstep::Replica> owner;
+  lockstep::Replica& model;
+  lockstep::Network* network;  ///< The same object, if it is one.
   /// Their names and shapes point into `model`.
   std::vector<lockstep_tensor> tensors;
-  std::vector<std::shared_ptr<void>> observers;
+  std::vector<std::shared_ptr<void>> observers = {};
   lockstep_step_results latest = {};
 };
 
@@ -53,6 +55,20 @@ struct lockstep_sampler : lockstep::detail::c::Handle<lockstep_sampler> {
   std::vector<lockstep_grain> grains = {};
 };
 
+struct lockstep_reservoir : lockstep::detail::c::Handle<lockstep_reservoir> {
+  static constexpr const char* name = "reservoir";
+  lockstep::Reservoir reservoir;
+  std::vector<lockstep_grain> grains = {};
+  /// The records that it has returned, with their shapes, by field and grain.
+  std::map<std::pair<int, std::int64_t>, std::pair<lockstep::Shape, lockstep_array_view>> samples =
+      {};
+};
+
+struct lockstep_statistics : lockstep::detail::c::Handle<lockstep_statistics> {
+  static constexpr const char* name = "statistics";
+  lockstep::Statistics statistics;
+};
+
 struct lockstep_stop : lockstep::detail::c::Handle<lockstep_stop> {
   static constexpr const char* name = "stop";
   lockstep::Stop stop;
@@ -75,6 +91,8 @@ struct lockstep_checkpoint_file : lockstep::detail::c::Handle<lockstep_checkpoin
 };
 
 namespace lockstep::detail::c {
+
+ReplicaOptions convert_replica_options(const lockstep_replica_options* options);
 
 inline lockstep_array_info record_of(const ArrayInfo& array) {
   return {nullptr, array.path.c_str(), static_cast<int>(array.type),

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bindings/c/handles.hpp"
+#include "bindings/c/views.hpp"
 
 using namespace lockstep;
 using namespace lockstep::detail::c;
@@ -54,11 +55,7 @@ lockstep_status lockstep_sampler_next(lockstep_sampler* sampler, const lockstep_
     int64_t& length = result(count, "count");
     const lockstep_grain*& first = result(grains, "grains");
     auto& drawn = open(sampler).grains;
-    drawn.clear();
-    for (const Grain& grain : sampler->sampler.next()) {
-      drawn.push_back(
-          {grain.index, grain.weight, grain.last, grain.seed, grain.samples, grain.count});
-    }
+    copy_grains(sampler->sampler.next(), drawn);
     first = drawn.data();
     length = std::ssize(drawn);
   });

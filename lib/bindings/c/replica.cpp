@@ -1,5 +1,6 @@
 #include "base/shape.hpp"
 #include "bindings/c/handles.hpp"
+#include "bindings/c/views.hpp"
 
 using namespace lockstep;
 using namespace lockstep::detail::c;
@@ -33,7 +34,19 @@ std::vector<Tensor> convert(const std::vector<lockstep_tensor>& given) {
   return tensors;
 }
 
-ReplicaOptions convert(const lockstep_replica_options* options) {
+/// Points descriptions at the replica's own names and shapes, since the caller's may not last.
+void borrow_from(const Replica& model, std::vector<lockstep_tensor>& tensors) {
+  for (TensorId id = 0; lockstep_tensor & tensor : tensors) {
+    tensor.size = sizeof tensor;
+    tensor.name = model.tensor(id).name().c_str();
+    tensor.shape = model.tensor(id).shape().data();
+    ++id;
+  }
+}
+
+}  // namespace
+
+ReplicaOptions detail::c::convert_replica_options(const lockstep_replica_options* options) {
   const auto given = unpack(options, lockstep_replica_defaults(), "lockstep_replica_defaults()");
   return {.stream = given.stream,
           .grain = Reduction{given.grain},
@@ -50,23 +63,6 @@ ReplicaOptions convert(const lockstep_replica_options* options) {
           .accumulation = Accumulation{given.accumulation}};
 }
 
-Grain convert(const lockstep_grain* grain) {
-  if (grain == nullptr) return {};
-  return {grain->index, grain->weight, grain->last, grain->seed, grain->samples, grain->count};
-}
-
-/// Points descriptions at the replica's own names and shapes, since the caller's may not last.
-void borrow_from(const Replica& model, std::vector<lockstep_tensor>& tensors) {
-  for (TensorId id = 0; lockstep_tensor & tensor : tensors) {
-    tensor.size = sizeof tensor;
-    tensor.name = model.tensor(id).name().c_str();
-    tensor.shape = model.tensor(id).shape().data();
-    ++id;
-  }
-}
-
-}  // namespace
-
 lockstep_status lockstep_replica_create(lockstep_team* team, const lockstep_tensor* tensors,
                                         int count, const lockstep_replica_options* options,
                                         lockstep_replica** model) {
@@ -82,11 +78,11 @@ lockstep_status lockstep_replica_create(lockstep_team* team, const lockstep_tens
       given = unpack_all(tensors, count, lockstep_parameter(nullptr, LOCKSTEP_F32, 0, nullptr),
                          "tensors", "lockstep_parameter() or the like");
       described = convert(given);
-      chosen = convert(options);
+      chosen = convert_replica_options(options);
     });
-    Replica made(*team->team, described, chosen);
-    borrow_from(made, given);
-    *model = make<lockstep_replica>(team->team, std::move(made), std::move(given));
+    auto made = std::make_shared<Replica>(*team->team, described, chosen);
+    borrow_from(*made, given);
+    *model = make<lockstep_replica>(team->team, made, *made, nullptr, std::move(given));
   });
 }
 
@@ -181,7 +177,7 @@ lockstep_status lockstep_replica_freeze(lockstep_replica* model, int id, bool fr
 }
 
 lockstep_status lockstep_replica_begin(lockstep_replica* model, const lockstep_grain* grain) {
-  return call(__func__, [&] { open(model).model.begin(convert(grain)); });
+  return call(__func__, [&] { open(model).model.begin(grain_of(grain)); });
 }
 
 bool lockstep_replica_in_grain(const lockstep_replica* model) {

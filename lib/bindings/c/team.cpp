@@ -164,6 +164,10 @@ lockstep_status lockstep_team_ordered_sum(lockstep_team* team, const void* data,
   });
 }
 
+lockstep_status lockstep_team_mean(lockstep_team* team, double value, double weight, double* mean) {
+  return deliver(__func__, mean, "mean", [&] { return team_of(team).mean(value, weight); });
+}
+
 lockstep_status lockstep_team_barrier(lockstep_team* team) {
   return call(__func__, [&] { team_of(team).barrier(); });
 }

@@ -12,7 +12,7 @@ BEGIN {
   kind["double"] = "real(c_double)"
   kind["bool"] = "logical(c_bool)"
   # C does not say whether a pointer is to one element or to many, so an argument's name does.
-  array_names = "^(shape|groups|tensors|missing|.*counts)$"
+  array_names = "^(shape|groups|tensors|missing|fields|arrays|inputs|outputs|targets|.*counts|.*_gradients)$"
 }
 
 !/^#/ { text = text " " $0 }
@@ -87,7 +87,7 @@ function print_function(    i, name, result, type, stars, names, lines) {
   }
   # A function that gives the length of a string must be pure.
   print "    " (name ~ /last_message/ ? "pure " : "") result " function " short(name) "( &"
-  print "        " names ") bind(c, name=\"" name "\")\n      import\n" lines "    end function"
+  print "        " names ") &\n        bind(c, name=\"" name "\")\n      import\n" lines "    end function"
 }
 
 function argument(type, stars, name) {
@@ -95,8 +95,8 @@ function argument(type, stars, name) {
   if (stars == 0) return kind[type] ", value :: " name
   if (stars > 1) return "type(c_ptr) :: " name
   if (type == "char") return "character(kind=c_char), intent(in) :: " name "(*)"
-  # The indices of rows may be in device memory.
-  if (kind[type] == "" || name == "indices") return "type(c_ptr), value :: " name
+  # The indices of rows may be in device memory, and keys may be null.
+  if (kind[type] == "" || name ~ /^(indices|keys)$/) return "type(c_ptr), value :: " name
   return kind[type] " :: " name (name ~ array_names ? "(*)" : "")
 }
 

@@ -8,6 +8,8 @@ module lockstep_checkpoints_m
   use lockstep_optimizer_m
   use lockstep_lbfgs_m
   use lockstep_job_m
+  use lockstep_reservoir_m
+  use lockstep_statistics_m
   use lockstep_checkpoint_file_m
   implicit none
   private
@@ -39,9 +41,11 @@ module lockstep_checkpoints_m
     procedure :: poll => checkpoints_poll
     procedure :: step => checkpoints_step
     procedure :: restored_ranks => checkpoints_restored_ranks
-    procedure, private :: track_replica, track_optimizer, track_lbfgs, track_sampler
+    procedure, private :: track_replica, track_optimizer, track_lbfgs, track_sampler, &
+        track_reservoir, track_statistics
     !> Under `prefix`, if given: a sub-group that keeps two models apart.
-    generic :: track => track_replica, track_optimizer, track_lbfgs, track_sampler
+    generic :: track => track_replica, track_optimizer, track_lbfgs, track_sampler, &
+        track_reservoir, track_statistics
   end type
 
 contains
@@ -87,7 +91,7 @@ contains
 
   subroutine track_replica(checkpoints, model, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
-    type(lockstep_replica), intent(in) :: model
+    class(lockstep_replica), intent(in) :: model
     character(*), intent(in), optional :: prefix
     integer, intent(out), optional :: stat
     call check(c_checkpoints_track_replica(checkpoints%handle, under(prefix), &
@@ -118,6 +122,24 @@ contains
     integer, intent(out), optional :: stat
     call check(c_checkpoints_track_sampler(checkpoints%handle, under(prefix), &
         sampler%handle), stat)
+  end subroutine
+
+  subroutine track_reservoir(checkpoints, reservoir, prefix, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_reservoir), intent(in) :: reservoir
+    character(*), intent(in), optional :: prefix
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_track_reservoir(checkpoints%handle, under(prefix), &
+        reservoir%handle), stat)
+  end subroutine
+
+  subroutine track_statistics(checkpoints, statistics, prefix, stat)
+    class(lockstep_checkpoints), intent(in) :: checkpoints
+    type(lockstep_statistics), intent(in) :: statistics
+    character(*), intent(in), optional :: prefix
+    integer, intent(out), optional :: stat
+    call check(c_checkpoints_track_statistics(checkpoints%handle, under(prefix), &
+        statistics%handle), stat)
   end subroutine
 
   !> An array or a scalar that is the same on every rank.

@@ -48,11 +48,16 @@ static int flaw_of(const CFI_cdesc_t* data, lockstep_dtype type) {
   return has_gaps ? NOT_CONTIGUOUS : USABLE;
 }
 
+static bool holds_arrays(const CFI_cdesc_t* data, int rank) {
+  return data->type == CFI_type_struct && data->rank == rank && data->elem_len == sizeof(array) &&
+         data->base_addr != NULL && (rank == 0 || data->dim[0].extent > 0) &&
+         memcmp(data->base_addr, &array_mark, sizeof array_mark) == 0;
+}
+
 /* Never reads an array's elements, which may be on a GPU. */
 static array describe_as(const CFI_cdesc_t* data, lockstep_dtype type) {
   array result = {array_mark, data->base_addr, type, 0, flaw_of(data, type), {0}};
-  if (data->type == CFI_type_struct && data->rank == 0 && data->elem_len == sizeof result &&
-      data->base_addr != NULL && memcmp(data->base_addr, &array_mark, sizeof array_mark) == 0) {
+  if (holds_arrays(data, 0)) {
     memcpy(&result, data->base_addr, sizeof result);
   } else if (result.flaw == USABLE) {
     if ((int64_t)data->elem_len > lockstep_dtype_size(result.type)) result.shape[result.rank++] = 2;
@@ -63,6 +68,16 @@ static array describe_as(const CFI_cdesc_t* data, lockstep_dtype type) {
 
 array lockstep_fortran_describe(const CFI_cdesc_t* data) {
   return describe_as(data, element_type(data->type));
+}
+
+int lockstep_fortran_list_length(const CFI_cdesc_t* data) {
+  return holds_arrays(data, 1) ? (int)data->dim[0].extent : -1;
+}
+
+array lockstep_fortran_list_item(const CFI_cdesc_t* data, int index) {
+  array result;
+  memcpy(&result, (const char*)data->base_addr + (index * data->dim[0].sm), sizeof result);
+  return result;
 }
 
 /* C has no name for most kinds of logical, so they count as integers of their width. */

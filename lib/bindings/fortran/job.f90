@@ -3,7 +3,7 @@ module lockstep_job_m
   use, intrinsic :: iso_c_binding
   use lockstep_calls_m
   use lockstep_team_m
-  use lockstep_replica_m
+  use lockstep_grains_m
   implicit none
   private
   public :: lockstep_sampler, lockstep_stop
@@ -70,19 +70,9 @@ contains
     type(lockstep_grain), allocatable, intent(out) :: grains(:)
     integer, intent(out), optional :: stat
     type(c_ptr) :: first
-    type(c_grain), pointer :: records(:)
-    integer(c_int64_t), pointer :: samples(:)
-    integer(c_int64_t) :: count, i
+    integer(c_int64_t) :: count
     call check(c_sampler_next(sampler%handle, first, count), stat)
-    allocate (grains(count))
-    if (count > 0) call c_f_pointer(first, records, [count])
-    do i = 1, count
-      associate (record => records(i))
-        call c_f_pointer(record%samples, samples, [record%count])
-        grains(i) = lockstep_grain(record%index + 1, record%weight, record%last, record%seed)
-        grains(i)%samples = samples + 1
-      end associate
-    end do
+    call grains_from_c(first, count, grains)
   end subroutine
 
   !> Epochs whose every batch has been drawn.

@@ -38,7 +38,7 @@ contains
   subroutine lbfgs_create(lbfgs, model, history, gradient_tolerance, loss_tolerance, first_move, &
       max_trials, stat)
     class(lockstep_lbfgs), intent(out) :: lbfgs
-    type(lockstep_replica), intent(in) :: model
+    class(lockstep_replica), intent(in) :: model
     class(*), intent(in), optional :: history, gradient_tolerance, loss_tolerance, first_move, &
         max_trials
     integer, intent(out), optional :: stat

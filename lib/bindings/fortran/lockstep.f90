@@ -9,16 +9,21 @@
 include "c_api.f90"
 include "calls.f90"
 include "arrays.f90"
+include "array_lists.f90"
+include "grains.f90"
 include "diagnostics.f90"
 include "team.f90"
 include "tensors.f90"
 include "replica.f90"
+include "network.f90"
 include "snapshots.f90"
 include "rules.f90"
 include "schedules.f90"
 include "optimizer.f90"
 include "lbfgs.f90"
 include "job.f90"
+include "reservoir.f90"
+include "statistics.f90"
 include "checkpoint_file.f90"
 include "checkpoints.f90"
 
@@ -33,7 +38,9 @@ module lockstep
   use lockstep_team_m, only: lockstep_team
   use lockstep_tensors_m, only: lockstep_tensor, lockstep_parameter, lockstep_buffer, &
                                 lockstep_table, lockstep_rank_state
-  use lockstep_replica_m, only: lockstep_replica, lockstep_grain, lockstep_step_results
+  use lockstep_grains_m, only: lockstep_grain
+  use lockstep_replica_m, only: lockstep_replica, lockstep_step_results
+  use lockstep_network_m
   use lockstep_snapshots_m
   use lockstep_rules_m, only: lockstep_group, lockstep_sgd, lockstep_adam, lockstep_adamw, &
                               lockstep_adagrad, lockstep_custom_rule, lockstep_owned_tensor, &
@@ -43,6 +50,8 @@ module lockstep
   use lockstep_optimizer_m
   use lockstep_lbfgs_m
   use lockstep_job_m
+  use lockstep_reservoir_m
+  use lockstep_statistics_m
   use lockstep_checkpoint_file_m, only: lockstep_checkpoint_file, lockstep_array_info, &
                                         lockstep_path, lockstep_encode_name, &
                                         lockstep_list_checkpoints

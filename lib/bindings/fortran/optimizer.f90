@@ -48,7 +48,7 @@ contains
   !> Collective.
   subroutine optimizer_create(optimizer, model, rule, shard, clip, stat, ema, skip_above)
     class(lockstep_optimizer), intent(out) :: optimizer
-    type(lockstep_replica), intent(in) :: model
+    class(lockstep_replica), intent(in) :: model
     type(lockstep_group), intent(in) :: rule
     integer, intent(in), optional :: shard
     class(*), intent(in), optional :: clip, ema, skip_above
@@ -61,7 +61,7 @@ contains
   !> Collective. Every parameter and table belongs to exactly one group.
   subroutine optimizer_create_groups(optimizer, model, groups, shard, clip, stat, ema, skip_above)
     class(lockstep_optimizer), intent(out) :: optimizer
-    type(lockstep_replica), intent(in) :: model
+    class(lockstep_replica), intent(in) :: model
     type(lockstep_group), intent(in) :: groups(:)
     integer, intent(in), optional :: shard
     class(*), intent(in), optional :: clip, ema, skip_above

@@ -4,20 +4,12 @@ module lockstep_replica_m
   use lockstep_constants_m
   use lockstep_calls_m
   use lockstep_arrays_m
+  use lockstep_grains_m
   use lockstep_team_m
   use lockstep_tensors_m
   implicit none
   private
-  public :: lockstep_replica, lockstep_grain, lockstep_step_results, require_id
-
-  !> A micro-batch. A sampler fills in every component; a caller without one sets the first three.
-  type :: lockstep_grain
-    integer(c_int64_t) :: index = 1  !< Its place among the grains of the global batch.
-    real(c_double) :: weight = 1
-    logical :: last = .true.  !< Whether it is this rank's last grain of the step.
-    integer(c_int64_t) :: seed = 0
-    integer(c_int64_t), allocatable :: samples(:)
-  end type
+  public :: lockstep_replica, lockstep_step_results, require_id, take_replica_options
 
   !> The outcome of one step, for a log.
   type :: lockstep_step_results
@@ -30,7 +22,8 @@ module lockstep_replica_m
   type :: lockstep_replica
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
   contains
-    procedure :: create => replica_create
+    procedure, private :: replica_create
+    generic :: create => replica_create
     procedure :: destroy => replica_destroy
     procedure :: size => replica_size
     procedure :: find => replica_find
@@ -102,23 +95,39 @@ contains
       call require_usable_tensor(tensors(i), complaint)
       records(i) = tensor_to_c(tensors(i), names(i), shapes(:, i))
     end do
+    call take_replica_options(options, complaint, stream, result, compress, error_feedback, &
+        reproducible, bucket_bytes, loss_scale, loss_scale_interval, max_skipped, check_every, &
+        accumulation)
+    if (present(grain)) options%grain = grain
+    if (present(overlap)) options%overlap = overlap
+    if (refused_by_any(team, complaint, stat)) return
+    call check(c_replica_create(team%handle, records, size(records), options, &
+        model%handle), stat)
+  end subroutine
+
+  !> The options that a network has too.
+  subroutine take_replica_options(options, complaint, stream, result, compress, error_feedback, &
+      reproducible, bucket_bytes, loss_scale, loss_scale_interval, max_skipped, check_every, &
+      accumulation)
+    type(c_replica_options), intent(out) :: options
+    character(*), intent(inout) :: complaint
+    integer(c_intptr_t), intent(in), optional :: stream
+    integer, intent(in), optional :: result, compress, accumulation
+    logical, intent(in), optional :: error_feedback, reproducible
+    class(*), intent(in), optional :: bucket_bytes, loss_scale_interval, max_skipped, check_every
+    class(*), intent(in), optional :: loss_scale
     options = lockstep_fortran_replica_defaults()
     if (present(stream)) options%stream = stream
-    if (present(grain)) options%grain = grain
     if (present(result)) options%result = result
     if (present(compress)) options%compress = compress
     if (present(accumulation)) options%accumulation = accumulation
     if (present(error_feedback)) options%error_feedback = error_feedback
     if (present(reproducible)) options%reproducible = reproducible
-    if (present(overlap)) options%overlap = overlap
     call take(options%bucket_bytes, bucket_bytes, "bucket_bytes", complaint)
     call take(options%loss_scale, loss_scale, "loss_scale", complaint)
     call take(options%loss_scale_interval, loss_scale_interval, "loss_scale_interval", complaint)
     call take(options%max_skipped, max_skipped, "max_skipped", complaint)
     call take(options%check_every, check_every, "check_every", complaint)
-    if (refused_by_any(team, complaint, stat)) return
-    call check(c_replica_create(team%handle, records, size(records), options, &
-        model%handle), stat)
   end subroutine
 
   subroutine replica_destroy(model, stat)
@@ -353,7 +362,7 @@ contains
       if (grain%index < 1) then
         if (refused("grains are numbered from 1", stat)) return
       end if
-      record = c_grain(grain%index - 1, grain%weight, grain%last, grain%seed, c_null_ptr, 0)
+      record = grain_to_c(grain)
     end if
     call check(c_replica_begin(model%handle, record), stat)
   end subroutine

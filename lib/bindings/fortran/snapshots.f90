@@ -24,7 +24,7 @@ contains
 
   subroutine snapshots_create(snapshots, model, slots, stat)
     class(lockstep_snapshots), intent(out) :: snapshots
-    type(lockstep_replica), intent(in) :: model
+    class(lockstep_replica), intent(in) :: model
     integer, intent(in), optional :: slots
     integer, intent(out), optional :: stat
     call check(c_snapshots_create(model%handle, or_else(slots, 2), snapshots%handle), stat)

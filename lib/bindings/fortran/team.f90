@@ -33,6 +33,7 @@ module lockstep_team_m
     procedure :: allgatherv => team_allgatherv
     procedure :: alltoall => team_alltoall
     procedure :: ordered_sum => team_ordered_sum
+    procedure :: mean => team_mean
     procedure :: barrier => team_barrier
     procedure :: wait => team_wait
     procedure :: copy => team_copy
@@ -263,6 +264,25 @@ contains
     call check_explained(c_team_ordered_sum(team%handle, terms%address, first_term - 1, &
         count, total%address, count_unless(complaint, total), total%type, or_default(stream)), &
         complaint, stat)
+  end subroutine
+
+  !> Collective. The mean of the ranks' values, with weights such as their numbers of samples. It is
+  !> NaN if every weight is 0. Not a function, which a compiler may leave unevaluated.
+  subroutine team_mean(team, value, mean, weight, stat)
+    class(lockstep_team), intent(in) :: team
+    class(*), intent(in) :: value
+    real(c_double), intent(out) :: mean
+    class(*), intent(in), optional :: weight
+    integer, intent(out), optional :: stat
+    real(c_double) :: number, share
+    character(complaint_length) :: complaint
+    complaint = ""
+    number = 0
+    share = 1
+    call take(number, value, "value", complaint)
+    call take(share, weight, "weight", complaint)
+    if (complaint /= "") share = -1
+    call check_explained(c_team_mean(team%handle, number, share, mean), complaint, stat)
   end subroutine
 
   !> Collective.

@@ -70,6 +70,10 @@ LOCKSTEP_API void* lockstep_python_slot(lockstep_optimizer* optimizer, int id, c
 /** The rank that updates a tensor with a custom rule, or -1 if every rank does. */
 LOCKSTEP_API int lockstep_python_owner(const lockstep_optimizer* optimizer, int id);
 
+/* For packages, which end with this hash of their contents. */
+
+LOCKSTEP_API uint64_t lockstep_python_hash(const void* data, int64_t bytes);
+
 /* For a DataLoader, which asks for batches long before they are used. */
 
 typedef struct lockstep_python_preview lockstep_python_preview;

@@ -25,28 +25,34 @@ dist_python_package_DATA = \
   lib/bindings/python/lockstep/files.py \
   lib/bindings/python/lockstep/job.py \
   lib/bindings/python/lockstep/lbfgs.py \
+  lib/bindings/python/lockstep/network.py \
   lib/bindings/python/lockstep/optimizer.py \
   lib/bindings/python/lockstep/replica.py \
   lib/bindings/python/lockstep/rules.py \
   lib/bindings/python/lockstep/sampler.py \
+  lib/bindings/python/lockstep/samples.py \
   lib/bindings/python/lockstep/snapshots.py \
   lib/bindings/python/lockstep/team.py \
   lib/bindings/python/lockstep/tensors.py \
   lib/bindings/python/lockstep/py.typed
 dist_python_torch_DATA = \
   lib/bindings/python/lockstep/torch/__init__.py \
+  lib/bindings/python/lockstep/torch/_compiler.py \
   lib/bindings/python/lockstep/torch/_engine.py \
   lib/bindings/python/lockstep/torch/_extra_state.py \
   lib/bindings/python/lockstep/torch/_gradients.py \
   lib/bindings/python/lockstep/torch/_module.py \
+  lib/bindings/python/lockstep/torch/_programs.py \
   lib/bindings/python/lockstep/torch/checkpoints.py \
   lib/bindings/python/lockstep/torch/data_parallel.py \
   lib/bindings/python/lockstep/torch/optimizers.py \
+  lib/bindings/python/lockstep/torch/package.py \
   lib/bindings/python/lockstep/torch/process_group.py \
   lib/bindings/python/lockstep/torch/sampler.py \
   lib/bindings/python/lockstep/torch/sharded.py \
   lib/bindings/python/lockstep/torch/snapshots.py \
-  lib/bindings/python/lockstep/torch/team.py
+  lib/bindings/python/lockstep/torch/team.py \
+  lib/bindings/python/lockstep/torch/weights.py
 
 ## The package reads the C API's declarations, and the way from its own folder to the library.
 nodist_python_package_DATA = lib/bindings/python/declarations.h

@@ -1,5 +1,7 @@
 #include "base/access.hpp"
+#include "base/hash.hpp"
 #include "bindings/c/handles.hpp"
+#include "bindings/c/views.hpp"
 #include "bindings/python/glue.h"
 #include "checkpoint/registry.hpp"
 #include "data/batch_sampler.hpp"
@@ -49,6 +51,10 @@ int lockstep_python_owner(const lockstep_optimizer* optimizer, int id) {
   return get(__func__, [&] { return optimizer_state_of(optimizer).owner(id); });
 }
 
+uint64_t lockstep_python_hash(const void* data, int64_t bytes) {
+  return get(__func__, [&] { return detail::hash_bytes(data, bytes); });
+}
+
 lockstep_status lockstep_python_preview_create(const lockstep_sampler* sampler,
                                                lockstep_python_preview** preview) {
   return call(__func__, [&] {
@@ -66,9 +72,7 @@ lockstep_status lockstep_python_preview_next(lockstep_python_preview* preview,
   return call(__func__, [&] {
     *count = -1;
     if (open(preview).sampler->epoch() != preview->epoch) return;
-    preview->grains.clear();
-    for (const auto& [index, weight, last, seed, samples, size] : preview->sampler->next())
-      preview->grains.push_back({index, weight, last, seed, samples, size});
+    copy_grains(preview->sampler->next(), preview->grains);
     *grains = preview->grains.data();
     *count = std::ssize(preview->grains);
   });

@@ -113,7 +113,15 @@ BOOST_AUTO_TEST_CASE(a_limit_that_skips_every_step_is_an_error) {
       std::ignore = toy.model.loss();
     }
   };
-  CHECK_ERROR(train(), limit, "Raise skip_above");
+  // Hosts run ahead of their GPUs, so one may hear of it from another before it notices.
+  try {
+    train();
+    BOOST_ERROR("nothing was thrown");
+  } catch (const Error& error) {
+    BOOST_TEST(
+        (error.code() == ErrorCode::limit || (on_gpu() && error.code() == ErrorCode::peer_failed)));
+    BOOST_TEST(std::string(error.what()).find("Raise skip_above") != std::string::npos);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(ranks_that_decide_differently_all_fail) {

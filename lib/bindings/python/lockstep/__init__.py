@@ -19,6 +19,7 @@ from .files import (
 )
 from .job import Stop, parse_bytes, parse_seconds
 from .lbfgs import Lbfgs
+from .network import Network
 from .optimizer import Optimizer
 from .replica import Grain, Replica, StepResults
 from .rules import (
@@ -35,6 +36,7 @@ from .rules import (
     StepDecay,
 )
 from .sampler import Sampler
+from .samples import Reservoir, Statistics
 from .snapshots import Snapshots
 from .team import Team, init, versions
 from .tensors import Tensor, buffer, parameter, rank_state, table
@@ -59,14 +61,17 @@ __all__ = [
     "Lbfgs",
     "Linear",
     "MismatchError",
+    "Network",
     "Optimizer",
     "OwnedTensor",
     "PeerFailedError",
     "Replica",
+    "Reservoir",
     "Rows",
     "SGD",
     "Sampler",
     "Snapshots",
+    "Statistics",
     "StepDecay",
     "StepResults",
     "Stop",

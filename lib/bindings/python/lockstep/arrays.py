@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Union
 
-from ._library import Choices, c, integers
+from ._library import Choices, c, integers, structs
 from .errors import InvalidArgumentError
 
 #: A CUDA stream: its address, or that of PyTorch or CuPy. None is the default stream.
@@ -213,3 +213,17 @@ def borrow(source: Any, what: str, *, writes: bool = True, stream: Stream = None
     return Array(
         (tensor.data or 0) + tensor.byte_offset, f"{kinds[tensor.code]}{bits}", shape, gpu, capsule
     )
+
+
+class ArrayList(list[Array]):
+    """Borrows an array, or a tuple or list of arrays. `records` describes them to the C API."""
+
+    def __init__(self, arrays: Any, what: str, **options: Any) -> None:
+        sources = arrays if isinstance(arrays, (tuple, list)) else [arrays]
+        super().__init__(borrow(source, what, **options) for source in sources)
+        self._shapes = [integers(array.shape) for array in self]
+        records = (
+            (array.address, DTYPE(array.dtype), len(shape), ctypes.addressof(shape))
+            for array, shape in zip(self, self._shapes)
+        )
+        self.records = (structs["array_view"] * len(self))(*records)

@@ -19,10 +19,11 @@ from .lbfgs import Lbfgs
 from .optimizer import Optimizer
 from .replica import Replica
 from .sampler import Sampler
+from .samples import Reservoir, Statistics
 from .team import Team, team_or_default
 
 #: Under these names, an object of the library's is saved with no prefix.
-_USUAL_NAMES = ("model", "optimizer", "lbfgs", "sampler")
+_USUAL_NAMES = ("model", "optimizer", "lbfgs", "sampler", "reservoir", "statistics")
 _OnCommit = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -89,7 +90,8 @@ class Checkpoints(Member):
         An item is an object of the library's; an array, or anything with a `state_dict`, that is
         the same on every rank; a dict of plain values, likewise; or a random generator, which each
         rank has for itself. Nothing is pickled. The library's objects are saved with their keyword
-        as a prefix, unless that is `model`, `optimizer`, `lbfgs` or `sampler`.
+        as a prefix, unless that is `model`, `optimizer`, `lbfgs`, `sampler`, `reservoir` or
+        `statistics`.
         """
         for name, item in items.items():
             self._require_new(name)
@@ -114,7 +116,7 @@ class Checkpoints(Member):
             raise InvalidArgumentError(f"lockstep: something is tracked as {name!r} already")
 
     def _track(self, name: str, item: Any) -> None:
-        if isinstance(item, (Replica, Optimizer, Lbfgs, Sampler)):
+        if isinstance(item, (Replica, Optimizer, Lbfgs, Sampler, Reservoir, Statistics)):
             self._track_member(name, item)
         elif accessors := _state.random_accessors(item):
             self._tracked.append(RankState(name, *accessors))

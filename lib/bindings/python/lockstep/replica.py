@@ -17,7 +17,7 @@ from .tensors import Tensor, wide_dtype
 #: A tensor's name, or its place in the list that the replica was made from.
 TensorKey = Union[int, str]
 
-_KIND = Choices("kind of tensor", "kind_parameter", "kind_")
+KIND = Choices("kind of tensor", "kind_parameter", "kind_")
 _REDUCTION = Choices("reduction", "sum")
 _COMPRESSION = Choices("compression", "compress_none", "compress_")
 _ACCUMULATION = Choices("accumulation", "accumulate_exact", "accumulate_")
@@ -51,7 +51,7 @@ class StepResults:
 def _record_of(tensor: Tensor, shape: Any) -> Any:
     return struct(
         "tensor",
-        kind=_KIND(tensor.kind),
+        kind=KIND(tensor.kind),
         type=DTYPE(tensor.dtype),
         name=to_c(tensor.name),
         shape=ctypes.addressof(shape),
@@ -114,16 +114,18 @@ class Replica(Member):
             check_every=check_every,
             accumulation=_ACCUMULATION(accumulation),
         )
-        shapes = [integers(tensor.shape) for tensor in self.tensors]
-        records = list(map(_record_of, self.tensors, shapes))
-        listed = (structs["tensor"] * len(records))(*records)
-        members = self.team._members
-        members.make_room_for(self._kind)
-        arguments = (self.team._handle, listed, len(records), ctypes.byref(options))
-        self._join(members, c.replica_create, *arguments)
+        self.team._members.make_room_for(self._kind)
+        self._make(options)
         self._lent: list[Array] = []  # The caller's gradients, which the library may still read.
         self._resource.needs += [self.tensors, stream]
         self._ids = {tensor.name: place for place, tensor in enumerate(self.tensors)}
+
+    def _make(self, options: Any) -> None:
+        shapes = [integers(tensor.shape) for tensor in self.tensors]
+        records = list(map(_record_of, self.tensors, shapes))
+        listed = (structs["tensor"] * len(records))(*records)
+        arguments = (self.team._handle, listed, len(records), ctypes.byref(options))
+        self._join(self.team._members, c.replica_create, *arguments)
 
     def close(self) -> None:
         """Collective. Ends it. Its memory lasts for as long as any rank has a view of it."""
@@ -213,7 +215,7 @@ class Replica(Member):
     def begin(self, grain: Grain | None = None) -> None:
         """Opens a grain. By default it is this rank's only one, and has weight 1."""
         grain = grain or Grain(index=self.team.rank)
-        record = structs["grain"](grain.index, grain.weight, grain.last)
+        record = structs["grain"](grain.index, grain.weight, grain.last, grain.seed)
         c.replica_begin(self._handle, ctypes.byref(record))
         self._lent.clear()
 

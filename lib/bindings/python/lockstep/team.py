@@ -211,6 +211,10 @@ class Team(Handle):
             )
         return integers(counts)
 
+    def mean(self, value: float, weight: float = 1) -> float:
+        """Collective. The weighted mean of the ranks' values. It is NaN if every weight is 0."""
+        return float(result(ctypes.c_double, c.team_mean, self._handle, float(value), weight))
+
     def barrier(self) -> None:
         """Collective. Waits for every rank."""
         c.team_barrier(self._handle)

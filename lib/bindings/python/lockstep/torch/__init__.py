@@ -16,13 +16,16 @@ from ..errors import DeadlineError, Error, InvalidArgumentError, MismatchError, 
 from ..files import CheckpointFile, list_checkpoints, rewind_folder
 from ..job import Stop
 from ..replica import Grain
-from .checkpoints import Checkpoints, export_parameters, load_parameters
+from ..samples import Reservoir, Statistics
+from .checkpoints import Checkpoints
 from .data_parallel import DataParallel
 from .optimizers import SGD, Adam, AdamW
+from .package import export
 from .sampler import Sampler
 from .sharded import Sharded
 from .snapshots import Snapshots
 from .team import Team, init
+from .weights import export_parameters, load_parameters
 
 __all__ = [
     "SGD",
@@ -37,11 +40,14 @@ __all__ = [
     "InvalidArgumentError",
     "MismatchError",
     "PeerFailedError",
+    "Reservoir",
     "Sampler",
     "Sharded",
     "Snapshots",
+    "Statistics",
     "Stop",
     "Team",
+    "export",
     "export_parameters",
     "init",
     "list_checkpoints",

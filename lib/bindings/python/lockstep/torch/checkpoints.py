@@ -133,18 +133,3 @@ def _set_random_state(gpu: int, state: dict[str, Any]) -> None:
         torch.cuda.set_rng_state(state["cuda"], gpu)
     if "numpy" in state:
         sys.modules["numpy"].random.set_state(state["numpy"])
-
-
-def load_parameters(model: DataParallel, path: files.Path, **options: Any) -> list[str]:
-    """Collective. Like `lockstep.load_parameters`, for a wrapped module."""
-    tensors = model._live_engine().tensors
-    tensors.collect_all()
-    missing = files.load_parameters(tensors.replica, path, **options)
-    tensors.publish(tensors.entries)
-    return missing
-
-
-def export_parameters(model: DataParallel, path: files.Path, **options: Any) -> None:
-    """Collective. Like `lockstep.export_parameters`, for a wrapped module."""
-    with model._live_engine().tensors.all_lent():
-        files.export_parameters(model.replica, path, **options)

@@ -1,0 +1,87 @@
+"""The modules that the tests train. As a script, it saves them to a folder."""
+
+import sys
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Untidy(nn.Module):
+    """Two inputs and outputs, batch norm, forces, and tied, unused and frozen parameters."""
+
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Conv2d(2, 3, 3, padding=1)
+        self.norm = nn.BatchNorm2d(3)
+        self.up = nn.Conv2d(5, 1, 1)
+        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.second.weight = self.first.weight
+        self.twin = nn.Parameter(torch.zeros(3))  # Its gradient is that of second.bias.
+        self.unused = nn.Parameter(torch.ones(2))
+        self.frozen = nn.Parameter(torch.rand(3), requires_grad=False)
+        self.register_buffer("mask", torch.tensor([True, False, True]))
+
+    def forward(self, image: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
+        coarse = torch.tanh(self.norm(self.down(functional.avg_pool2d(image, 2))))
+        field = self.up(torch.cat([functional.interpolate(coarse, scale_factor=2.0), image], 1))
+        position = position.requires_grad_()
+        hidden = torch.tanh(self.second(torch.tanh(self.first(position))) + self.twin)
+        energy = (hidden * self.frozen * self.mask).sum()
+        force = torch.autograd.grad([energy], [position], create_graph=True)[0]
+        assert force is not None
+        return field, -force
+
+
+def untidy_batch(samples, height=4, width=6, seed=0, device="cpu"):
+    """Inputs, and targets."""
+    generator = torch.Generator().manual_seed(seed)
+    shapes = [(2, height, width), (3,), (1, height, width), (3,)]
+    arrays = [torch.randn(samples, *shape, generator=generator).to(device) for shape in shapes]
+    return tuple(arrays[:2]), tuple(arrays[2:])
+
+
+def untidy_loss(outputs, targets):
+    return sum(map(functional.mse_loss, outputs, targets))
+
+
+def untidy():
+    torch.manual_seed(0)
+    return Untidy()
+
+
+def noisy():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(5, 64), nn.Tanh(), nn.Dropout(0.5), nn.Linear(64, 2))
+
+
+def noisy_batch(samples, seed=0, device="cpu"):
+    x = torch.randn(samples, 5, generator=torch.Generator().manual_seed(seed)).to(device)
+    return x, x[:, :2].sin()
+
+
+class Quartic(nn.Module):
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        return (output - target).pow(4).mean()
+
+
+def save_all(folder, device):
+    import lockstep.torch as ls
+
+    torch.use_deterministic_algorithms(device == "cuda")
+    torch.backends.cudnn.allow_tf32 = False
+    for name, net in (("untidy", untidy()), ("noisy", noisy()), ("quartic", Quartic())):
+        torch.jit.script(net).save(folder / f"{name}.pt")
+    example = untidy_batch(3, 8, 12, device=device)
+    ls.export(untidy().to(device), folder / "untidy.pt2", example, loss=untidy_loss, dynamic=(2, 3))
+    ls.export(
+        noisy().to(device),
+        folder / "noisy.pt2",
+        noisy_batch(1, device=device),
+        objective=lambda net, x, y: functional.mse_loss(net(x), y),
+    )
+
+
+if __name__ == "__main__":
+    save_all(Path(sys.argv[1]), sys.argv[2])

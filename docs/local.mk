@@ -10,6 +10,7 @@ dist_doc_DATA += docs/checkpoints.md
 dist_doc_DATA += docs/exchange.md
 dist_doc_DATA += docs/api.md
 dist_doc_DATA += docs/embedding.md
+dist_doc_DATA += docs/networks.md
 dist_doc_DATA += docs/python.md
 dist_doc_DATA += docs/pytorch.md
 dist_doc_DATA += docs/libtorch.md

@@ -20,6 +20,12 @@ dist_doc_DATA += docs/launching.md
 dist_doc_DATA += docs/settings.md
 dist_doc_DATA += docs/troubleshooting.md
 dist_doc_DATA += docs/performance.md
+tutorialsdir = $(docdir)/tutorials
+dist_tutorials_DATA = \
+  docs/tutorials/cuda.md \
+  docs/tutorials/fortran.md \
+  docs/tutorials/pytorch.md \
+  docs/tutorials/site.md
 performancedir = $(docdir)/performance
 dist_performance_DATA = \
   docs/performance/machine.json \

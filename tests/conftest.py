@@ -124,3 +124,15 @@ def mpistart(mpi_command):
         return launch.started(words, launch.environment(env), cwd)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def torch_python(run):
+    """An interpreter with PyTorch 2.4 or later: TORCH_PYTHON, or else this one."""
+    python = os.environ.get("TORCH_PYTHON", sys.executable)
+    query = "import importlib.metadata as m; print(m.version('torch'))"
+    version = run(python, "-c", query, status=None).stdout.split(".")[:2]
+    if len(version) < 2 or tuple(map(int, version)) < (2, 4):
+        assert "TORCH_PYTHON" not in os.environ, f"{python} has no PyTorch 2.4 or later"
+        pytest.skip("needs PyTorch 2.4 or later; set TORCH_PYTHON to a Python that has it")
+    return python

@@ -1,9 +1,11 @@
-"""Compiles the code blocks of README.md and docs/.
+"""Compiles the code blocks of README.md and docs/, and checks their links.
 
 A block with a main program is compiled as it stands. Any other becomes the body of a function that
 sees the names in docs/context.* here, and those that a comment before its fence declares:
 
     <!-- given: float* bias; void forward(const ls::Grain&); -->
+
+A block that a tutorial saves as a file is compiled by tests/install/test_tutorials.py instead.
 """
 
 import ast
@@ -20,12 +22,12 @@ from support import launch
 TOP = launch.SCRIPTS
 CONTEXT = Path(__file__).parent / "docs"
 FENCE = re.compile(
-    r"(?:<!-- given:(?P<given>(?:(?!-->).)*)-->\s*?\n)?"
+    r"(?:<!-- (?:given:(?P<given>(?:(?!-->).)*)|file: (?P<file>\S+) )-->\s*?\n)?"
     r"^(?P<indent> *)```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```",
     re.S | re.M,
 )
 CHECKED = {"cpp", "c", "fortran", "python", "sh"}
-NOT_CODE = {"text", "json", "cmake", "make"}
+NOT_CODE = {"text", "json", "cmake", "make", "tcl"}
 pytestmark = pytest.mark.skipif(not (TOP / "docs").exists(), reason="needs the source tree")
 
 
@@ -53,14 +55,19 @@ class Block:
 
 def blocks_of(page, text):
     for match in FENCE.finditer(text):
+        if match["file"] and match["language"] in ("cuda", "fortran"):
+            continue
         code = re.sub(rf"(?m)^{match['indent']}", "", match["code"])
         line = text.count("\n", 0, match.start("code")) + 1
         yield Block(page, line, match["language"], match["given"] or "", code)
 
 
+def pages():
+    return [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
+
+
 def manual(language=None):
-    pages = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
-    found = [b for p in pages for b in blocks_of(str(p.relative_to(TOP)), p.read_text())]
+    found = [b for p in pages() for b in blocks_of(str(p.relative_to(TOP)), p.read_text())]
     return [block for block in found if language in (None, block.language)]
 
 
@@ -171,3 +178,20 @@ def test_python_and_shell(run):
 
 def test_the_readme_shows_the_minimal_example():
     assert (TOP / "examples/minimal.cpp").read_text() in (TOP / "README.md").read_text()
+
+
+def anchors_of(page):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in pages():
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", FENCE.sub("", page.read_text())):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.relative_to(TOP)}: {link}")
+    assert not broken

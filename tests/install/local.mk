@@ -3,7 +3,8 @@ python_tests += \
   tests/install/test_python.py \
   tests/install/test_released.py \
   tests/install/test_setup.py \
-  tests/install/test_toolkit.py
+  tests/install/test_toolkit.py \
+  tests/install/test_tutorials.py
 test_files += \
   tests/install/conftest.py \
   tests/install/consumer/CMakeLists.txt \

@@ -1,7 +1,6 @@
 """Starts Python on MPI ranks, with the package that has just been built or installed."""
 
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,18 +17,6 @@ def python_env():
     if not Path(folders[0], "lockstep").exists():
         pytest.skip("built without a shared library")
     return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
-
-
-@pytest.fixture(scope="session")
-def torch_python(run, python_env):
-    """An interpreter with PyTorch 2.4 or later: TORCH_PYTHON, or else this one."""
-    python = os.environ.get("TORCH_PYTHON", sys.executable)
-    query = "import importlib.metadata as m; print(m.version('torch'))"
-    version = run(python, "-c", query, status=None).stdout.split(".")[:2]
-    if len(version) < 2 or tuple(map(int, version)) < (2, 4):
-        assert "TORCH_PYTHON" not in os.environ, f"{python} has no PyTorch 2.4 or later"
-        pytest.skip("needs PyTorch 2.4 or later; set TORCH_PYTHON to a Python that has it")
-    return python
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@
 ##
 ## A program links $(LDADD) unless it has an _LDADD of its own. The headers of every dependency but
 ## libtorch are on the include path; configure gives the libraries as MPI_LIBS, HDF5_LIBS, FMT_LIBS,
-## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, OPENBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
+## XXHASH_LIBS, LZF_LIBS, ZLIB_LIBS, CBLAS_LIBS, CUDA_LIBS, CUBLAS_LIBS, NCCL_LIBS and TORCH_LIBS.
 ## The conditionals are HAVE_CUDA, HAVE_CUBLAS, HAVE_NCCL, HAVE_LZF, HAVE_FORTRAN, HAVE_TORCH,
 ## HAVE_TORCH_PLUGIN, HAVE_TORCH_PLUGIN_CUDA and HAVE_PROGRAMS. What `make` builds beside the
 ## libraries goes under the last.
@@ -45,7 +45,7 @@ EXTRA_DIST = autogen.sh pyproject.toml quickstart
 DEFS =
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/tests \
   $(MPI_CPPFLAGS) $(HDF5_CPPFLAGS) $(FMT_CPPFLAGS) $(XXHASH_CPPFLAGS) $(NCCL_CPPFLAGS) \
-  $(CUDA_CPPFLAGS) $(CLI11_CPPFLAGS) $(JSON_CPPFLAGS) $(ZLIB_CPPFLAGS) $(OPENBLAS_CPPFLAGS) \
+  $(CUDA_CPPFLAGS) $(CLI11_CPPFLAGS) $(JSON_CPPFLAGS) $(ZLIB_CPPFLAGS) $(CBLAS_CPPFLAGS) \
   $(LZF_CPPFLAGS) $(BOOST_TEST_CPPFLAGS)
 
 ## No fused multiply-adds, here or in nvcc: every instruction set and the GPU then give the same bits.

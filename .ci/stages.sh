@@ -27,6 +27,17 @@ configure_in() {
   (cd "$folder" && ../configure --quiet --enable-werror "$@")
 }
 
+# with_makefiles FOLDER 'MAKEFILE...' COMMAND...
+# While the command runs, make in that folder reads those files in place of its Makefile.
+with_makefiles() {
+  local status=0
+  mkdir -p "$1"
+  echo "include $2" >"$1/GNUmakefile"
+  "${@:3}" || status=$?
+  rm "$1/GNUmakefile"
+  return $status
+}
+
 # make_with_clang FOLDER TARGET OPTIMISATION OPTION...
 # Fortran is left out, because gfortran's sanitizers cannot share a process with clang's. To save
 # time, each folder of the library is compiled as one file, and the common headers are precompiled.

@@ -9,8 +9,8 @@ AC_DEFUN([LOCKSTEP_PROG_FC], [
 ])
 
 # LOCKSTEP_FORTRAN
-# Sets the conditionals HAVE_FORTRAN and, for one test, HAVE_OPENACC. Substitutes MPI_FCFLAGS,
-# MPI_FCLIBS, FC_WARNING_FLAGS, FC_BINDING_HEADER (FC's ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC
+# Sets the conditionals HAVE_FORTRAN, HAVE_FORTRAN_I8 and, for the tests, HAVE_OPENACC. Substitutes
+# MPI_FCFLAGS, MPI_FCLIBS, FC_I8_FLAG, FC_WARNING_FLAGS, FC_BINDING_HEADER (FC's ISO_Fortran_binding.h), FC_MODEXT, FC_MODINC
 # and FC_MODOUT.
 AC_DEFUN([LOCKSTEP_FORTRAN], [
   AC_ARG_VAR([MPIFC], [MPI's Fortran compiler wrapper, which is only asked for its flags])
@@ -29,10 +29,17 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
       AC_FC_MODULE_FLAG
       AC_FC_MODULE_OUTPUT_FLAG
       _LOCKSTEP_OPENACC_LINKS
+      _LOCKSTEP_I8_FLAG
       # gfortran takes every assignment that allocates an array for a read of its bounds.
-      AS_IF([test "$ac_cv_fc_compiler_gnu" = yes],
-        [FC_WARNING_FLAGS="$WARNING_FLAGS -Wno-uninitialized -Wno-maybe-uninitialized"])
+      AS_IF([$FC --version 2>&1 | grep -q GNU], [
+        FC_WARNING_FLAGS="$WARNING_FLAGS -Wno-uninitialized -Wno-maybe-uninitialized"
+        AC_SUBST([FC_NARROWING_FLAG], [-Wno-conversion])
+      ])
       FC_BINDING_HEADER=`$FC -print-file-name=include/ISO_Fortran_binding.h 2>/dev/null`
+      AS_IF([test ! -e "$FC_BINDING_HEADER"], [
+        flang_folder=`$FC --version 2>/dev/null | sed -n 's/^InstalledDir: //p'`
+        FC_BINDING_HEADER=$flang_folder/../include/flang/ISO_Fortran_binding.h
+      ])
       test -e "$FC_BINDING_HEADER" || FC_BINDING_HEADER=
       fortran_summary="$FC $FCFLAGS"
     ],
@@ -42,6 +49,8 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
   AC_SUBST([FC_WARNING_FLAGS])
   AC_SUBST([FC_BINDING_HEADER])
   AM_CONDITIONAL([HAVE_FORTRAN], [test $have_fortran = yes])
+  AC_SUBST([FC_I8_FLAG])
+  AM_CONDITIONAL([HAVE_FORTRAN_I8], [test -n "$FC_I8_FLAG"])
   AM_CONDITIONAL([HAVE_OPENACC], [test $have_openacc = yes])
 ])
 
@@ -70,4 +79,14 @@ AC_DEFUN([_LOCKSTEP_OPENACC_LINKS], [
     [have_openacc=yes])
   rm -f conftest.f90 conftest
   AC_MSG_RESULT([$have_openacc])
+])
+
+AC_DEFUN([_LOCKSTEP_I8_FLAG], [
+  AC_MSG_CHECKING([for $FC's flag for a default integer of 64 bits])
+  printf '%s\n' 'integer(merge(kind(0), -1, bit_size(0) == 64)) :: i' end >conftest.f90
+  for FC_I8_FLAG in -fdefault-integer-8 -i8 ''; do
+    AM_RUN_LOG([$FC $FC_I8_FLAG $FCFLAGS -c conftest.f90]) && break
+  done
+  rm -f conftest.f90 conftest.o
+  AC_MSG_RESULT([${FC_I8_FLAG:-none}])
 ])

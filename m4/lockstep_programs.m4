@@ -11,11 +11,11 @@ AC_DEFUN([LOCKSTEP_PROGRAMS], [
     missing_for_library=$lockstep_missing
     LOCKSTEP_PACKAGE([CLI11], [CLI11], [libcli11-dev], [], [#include <CLI/Version.hpp>])
     LOCKSTEP_PACKAGE([ZLIB], [zlib], [zlib1g-dev], [-lz], [#include <zlib.h>], [return !zlibVersion();])
-    LOCKSTEP_PACKAGE([OPENBLAS], [openblas], [libopenblas-dev], [-lopenblas],
-      [#include <cblas.h>], [openblas_set_num_threads(1);])
+    LOCKSTEP_CBLAS
     AS_IF([test "$lockstep_missing" != "$missing_for_library"], [lockstep_missing="$lockstep_missing
-  (--disable-programs builds the library alone, which needs no CLI11, zlib or OpenBLAS)"])
+  (--disable-programs builds the library alone, which needs no CLI11, zlib or BLAS)"])
   ])
+  AM_CONDITIONAL([HAVE_OPENBLAS], [test "$have_openblas" = yes])
   LOCKSTEP_CUBLAS
   LOCKSTEP_TORCH
   LOCKSTEP_TEST_TOOLS

@@ -118,7 +118,7 @@ double train(ls::Team& team, const Options& options, ls::Sharding shard) {
 
 void compare(const Options& options) {
   ls::Team team(MPI_COMM_WORLD, {.device = ls::DeviceKind::cpu});
-  openblas_set_num_threads(team.threads());
+  blas::limit_threads(team.threads());
   const double every_rank_does_all = train(team, options, ls::Sharding::off);
   const double dealt_out = train(team, options, ls::Sharding::on);
   if (team.rank() == 0) std::printf("speedup=%.2f\n", every_rank_does_all / dealt_out);

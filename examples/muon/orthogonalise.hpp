@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cblas.h>
-
 #include <algorithm>
 #include <vector>
+
+#include "../blas/blas.hpp"
 
 namespace muon {
 

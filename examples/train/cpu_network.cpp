@@ -1,6 +1,5 @@
-// The network on OpenBLAS. It computes in f32, and rounds activations as the GPU stores them.
-#include <cblas.h>
-
+// The network on any CBLAS. It computes in f32, and rounds activations as the GPU stores them.
+#include "../blas/blas.hpp"
 #include "blas_threads.hpp"
 #include "layers.hpp"
 #include "narrow.hpp"
@@ -183,7 +182,8 @@ class CpuNetwork final : public Network {
 std::unique_ptr<Network> make_cpu_network(ls::Team& team, const Dataset& data, const Plan& plan,
                                           const NetworkOptions& options) {
   share_cores(team);
-  if (options.replica.reproducible) use_one_blas_thread();
+  // A BLAS rounds differently on different numbers of threads.
+  if (options.replica.reproducible) blas::limit_threads(1);
   switch (options.precision) {
     case ls::bf16:
       return std::make_unique<CpuNetwork<Bf16>>(team, data, plan, options);

@@ -23,7 +23,7 @@ endif
 examples_train_libnetwork_la_LIBTOOLFLAGS = --tag=disable-static
 examples_train_libnetwork_la_LDFLAGS =
 
-network_libs = examples/train/libnetwork.la $(OPENBLAS_LIBS) $(CUBLAS_LIBS) $(CUDA_LIBS)
+network_libs = examples/train/libnetwork.la $(blas_libs) $(CUBLAS_LIBS) $(CUDA_LIBS)
 
 if HAVE_PROGRAMS
 bin_PROGRAMS += examples/train/lockstep-train

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <thread>
 
-#include "blas_threads.hpp"
+#include "../blas/blas.hpp"
 #include "input/hdf5_file.hpp"
 #include "training.hpp"
 
@@ -84,8 +84,8 @@ ExitStatus run_command(int argc, char** argv, Clock::time_point start) {
 }
 
 void print_libraries() {
-  fmt::print("mpi: {}\nblas: {}\n", ls::versions().mpi, describe_blas());
-  if (const std::string advice = blas_advice(); !advice.empty())
+  fmt::print("mpi: {}\nblas: {}\n", ls::versions().mpi, blas::describe());
+  if (const std::string advice = blas::advice(); !advice.empty())
     fmt::print("warning: {}\n", advice);
 }
 

@@ -11,6 +11,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "../blas/blas.hpp"
 #include "blas_threads.hpp"
 #include "console.hpp"
 #include "input/load.hpp"
@@ -89,7 +90,7 @@ class Run {
     console_.line(fmt::format(
         "team: ranks={} nodes={} device={} transport={} reduction={}{}", team_.size(),
         team_.nodes(), name_of(team_.device()), name_of(team_.transport()),
-        name_of(network_->model().reduce_method()), on_cpu ? " " + describe_blas() : ""));
+        name_of(network_->model().reduce_method()), on_cpu ? " " + blas::describe() : ""));
     if (on_cpu) warn_of_slow_blas(team_);
   }
 

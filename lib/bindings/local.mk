@@ -66,7 +66,8 @@ fortran_parts = \
   lib/bindings/fortran/statistics.f90 \
   lib/bindings/fortran/team.f90 \
   lib/bindings/fortran/team_parts.inc \
-  lib/bindings/fortran/tensors.f90
+  lib/bindings/fortran/tensors.f90 \
+  lib/bindings/fortran/to_c_int.inc
 EXTRA_DIST += $(fortran_parts) lib/bindings/fortran/c_api.awk
 
 ## What a program that uses the module compiles with, and links.
@@ -104,4 +105,27 @@ fortran_modules = lockstep lockstep_c_m lockstep_constants_m \
 nodist_fmod_DATA = $(fortran_modules:%=lib/bindings/fortran/%.$(FC_MODEXT))
 $(nodist_fmod_DATA): lib/liblockstep_fortran.la ;
 CLEANFILES += $(nodist_fmod_DATA)
+endif
+
+## The same module again, for programs whose default integer has 64 bits. Its own module files must
+## come ahead of the others, and it assigns such integers to the C API's options.
+if HAVE_FORTRAN_I8
+i8_modules = lib/bindings/fortran/i8
+lib_LTLIBRARIES += lib/liblockstep_fortran_i8.la
+lib_liblockstep_fortran_i8_la_SOURCES = $(lib_liblockstep_fortran_la_SOURCES)
+lib_liblockstep_fortran_i8_la_CPPFLAGS = $(lib_liblockstep_fortran_la_CPPFLAGS)
+lib_liblockstep_fortran_i8_la_FCFLAGS = $(AM_FCFLAGS) $(FC_I8_FLAG) $(FC_NARROWING_FLAG) \
+  -I$(abs_builddir)/$(i8_modules) -I$(srcdir)/lib/bindings/fortran \
+  -I$(abs_builddir)/lib/bindings/fortran $(FC_MODOUT)$(abs_builddir)/$(i8_modules)
+lib_liblockstep_fortran_i8_la_LIBADD = $(lib_liblockstep_fortran_la_LIBADD)
+lib_liblockstep_fortran_i8_la_LDFLAGS = $(lib_liblockstep_fortran_la_LDFLAGS)
+$(lib_liblockstep_fortran_i8_la_OBJECTS): $(fortran_parts) lib/bindings/fortran/c_api.f90 | \
+  $(descriptor_header) $(i8_modules)
+$(i8_modules):
+	@$(MKDIR_P) $@
+
+fmod_i8dir = $(fmoddir)/i8
+nodist_fmod_i8_DATA = $(fortran_modules:%=$(i8_modules)/%.$(FC_MODEXT))
+$(nodist_fmod_i8_DATA): lib/liblockstep_fortran_i8.la ;
+CLEANFILES += $(nodist_fmod_i8_DATA)
 endif

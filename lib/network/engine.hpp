@@ -35,7 +35,7 @@ struct Operand {
 struct PassCall {
   Pass pass;
   std::vector<Operand> inputs, given, results;
-  std::uint64_t seed = 0;  ///< For `backward`.
+  std::uint64_t seed = 0;
   bool capturing = false;  ///< Whether the stream is being captured into a graph.
   /// For each of the module's tensors, whether its gradient is wanted.
   std::vector<bool> trains = {};

@@ -148,7 +148,9 @@ class NetworkState final : public ReplicaState {
   std::vector<ComputedGradient> launch(PassCall call) {
     call.capturing = capturing_ = model().device().capturing(stream());
     check_capture(call);
-    if (call.pass != Pass::forward) {
+    if (call.pass == Pass::forward) {
+      call.seed = derive_seed(derive_seed(~steps_, model().team.rank()), evaluations_++);
+    } else {
       if (masters() != nullptr) masters()->require_trained_values("backward");
       call.seed = next_seed();
       for (TensorId id = 0; id < model().storage.size(); ++id)
@@ -187,6 +189,7 @@ class NetworkState final : public ReplicaState {
   std::unique_ptr<Engine> engine_;
   std::shared_ptr<void> observer_;
   std::int64_t steps_ = 0;
+  std::int64_t evaluations_ = 0;
   std::int64_t grain_ = 0;  ///< The last one that has had a pass.
   std::int64_t passes_in_grain_ = 0;
   std::vector<bool> is_ready_;

@@ -8,6 +8,9 @@ nodist_pkgconfig_DATA = lib/package/lockstep.pc
 if HAVE_FORTRAN
 nodist_pkgconfig_DATA += lib/package/lockstep-fortran.pc
 endif
+if HAVE_FORTRAN_I8
+nodist_pkgconfig_DATA += lib/package/lockstep-fortran-i8.pc
+endif
 nodist_cmake_DATA = lib/package/lockstep-config.cmake lib/package/lockstep-config-version.cmake
 
 package_files = lockstep-config-version.cmake lockstep-config.cmake lockstep-fortran.pc lockstep.pc
@@ -35,3 +38,8 @@ $(package_files:%=$(package_folder)/%): $(package_folder)/%: lib/package/%.in Ma
 	  -e 's|@mpi_fcflags[@]|$(strip $(MPI_FCFLAGS))|' \
 	  -e 's|@mpi_fclibs[@]|$(call link_flags,$(MPI_FCLIBS))|' \
 	  -e 's|@private_libs[@]|$(call link_flags,$(library_libs) $(LIBS)) -lstdc++ -lm|' $< >$@
+
+CLEANFILES += lib/package/lockstep-fortran-i8.pc
+lib/package/lockstep-fortran-i8.pc: lib/package/lockstep-fortran.pc
+	$(AM_V_GEN)sed -e 's|^fmoddir=.*|&/i8|; s|lockstep_fortran|&_i8|' \
+	  -e 's|^Description:.*|&, for a default integer of 64 bits|' $< >$@

@@ -68,6 +68,15 @@ tests_bindings_fortran_network_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_network_test_OBJECTS): $(fortran_test_needs)
 endif
 
+if HAVE_FORTRAN_I8
+check_PROGRAMS += tests/bindings/fortran-wide-integers-test
+tests_bindings_fortran_wide_integers_test_SOURCES = tests/bindings/fortran/wide_integers_test.f90
+tests_bindings_fortran_wide_integers_test_FCFLAGS = $(AM_FCFLAGS) $(FC_I8_FLAG) $(FC_MODINC)$(i8_modules)
+tests_bindings_fortran_wide_integers_test_LDADD = lib/liblockstep_fortran_i8.la lib/liblockstep.la \
+  $(MPI_FCLIBS)
+$(tests_bindings_fortran_wide_integers_test_OBJECTS): $(fortran_test_needs) lib/liblockstep_fortran_i8.la
+endif
+
 if HAVE_OPENACC
 openacc_flag = -fopenacc
 check_PROGRAMS += tests/bindings/fortran-openacc-test

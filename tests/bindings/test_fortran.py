@@ -2,6 +2,8 @@ import h5py
 import numpy as np
 import pytest
 
+from support import launch
+
 pytestmark = pytest.mark.usefixtures("fortran")
 
 
@@ -20,6 +22,12 @@ def test_wrong_arguments_are_refused(mpirun, tmp_path, ranks):
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_every_control_of_the_optimizers_arrives(mpirun, ranks):
     assert mpirun(ranks, "fortran-optimizer-test").stdout == "passed\n"
+
+
+def test_a_program_whose_default_integer_has_64_bits(mpirun, tmp_path):
+    if not launch.find_program("fortran-wide-integers-test"):
+        pytest.skip("the Fortran compiler has no flag for that")
+    assert mpirun(3, "fortran-wide-integers-test", tmp_path).stdout == "passed\n"
 
 
 def test_threads_do_not_disturb_each_other(run):

@@ -51,7 +51,7 @@ def variable(make):
 def installed(make, variable, tmp_path_factory):
     """An installed tree, moved to a place that its files have never heard of."""
     folder = tmp_path_factory.mktemp("install")
-    make("install", f"DESTDIR={folder}/staged")
+    make("install-strip", f"DESTDIR={folder}/staged")
     root = (folder / "staged").rename(folder / "moved é")
     places = (root / variable(name).lstrip("/") for name in ("bindir", "libdir", "includedir"))
     return Installed(root, *places)

@@ -131,6 +131,20 @@ def test_builds_with_cmake(installed, variable, tool, check_consumer, tmp_path, 
         check_consumer(tmp_path / f"with_{target}", shared="static" not in target)
 
 
+def test_a_fortran_program_with_64_bit_integers_builds_both_ways(
+    installed, variable, tool, pkg_config, check_consumer, tmp_path
+):
+    require(installed, "Fortran", "so")
+    flag = variable("FC_I8_FLAG") or pytest.skip("the Fortran compiler has no flag for that")
+    flags = pkg_config("--cflags", "--libs", "lockstep-fortran-i8")
+    tool(*variable("FC").split(), flag, CONSUMER / "main.f90", *flags, "-o", tmp_path / "plain")
+    check_consumer(tmp_path / "plain", shared=True)
+    configure_consumer(tool, variable, installed, tmp_path, "Fortran", ["fortran_i8"], "")
+    tool("cmake", f"-DCMAKE_Fortran_FLAGS={flag}", tmp_path)
+    tool("cmake", "--build", tmp_path, env={"MAKEFLAGS": None})
+    check_consumer(tmp_path / "with_fortran_i8", shared=True)
+
+
 @pytest.mark.parametrize(
     ("target", "version", "message"),
     [

@@ -34,9 +34,9 @@ def quickstart(run, program, images, tmp_path):
     script = shutil.copy(launch.SCRIPTS / "quickstart", tmp_path)
     data = trainer.write_idx(tmp_path / "data", images)
 
-    def start(*arguments, **env):
+    def start(*arguments, status=0, **env):
         env |= {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "FASHION_MNIST": data}
-        return run(script, *arguments, env=env)
+        return run(script, *arguments, env=env, status=status)
 
     return start
 
@@ -65,3 +65,25 @@ def test_a_choice_of_vector_kernels_stands(quickstart):
 )
 def test_cuda_code_is_for_this_machine_unless_told(quickstart, given, passed):
     assert f"configure --quiet {passed}\n" in quickstart("test", *given.split()).stdout
+
+
+@pytest.mark.parametrize("modules_suffice", [True, False])
+def test_without_apt_it_tries_the_modules_and_then_conda(quickstart, tmp_path, modules_suffice):
+    works = "true" if modules_suffice else "case $PWD in *conda) ;; *) exit 1 ;; esac"
+    scripts = {
+        "bin/dpkg-query": "exit 1",
+        "bin/apt-get": "exit 1",
+        "bin/sudo": "exit 1",
+        "bin/micromamba": 'echo "micromamba $*"; cp -r build build-conda',
+        "configure": f'{works}; echo "configured with $PATH"; echo >Makefile',
+    }
+    for name, text in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    output = quickstart("test").stdout
+    assert "tests with" in output
+    assert ("--channel conda-forge" in output) != modules_suffice
+    assert (f"configured with {tmp_path}/build-conda/env/bin:" in output) != modules_suffice
+    if not modules_suffice:
+        assert "micromamba" not in quickstart("test", "--conda").stdout
+        assert "openmpi or mpich" in quickstart("--conda=intel", status=1).stderr

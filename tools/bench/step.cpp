@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "../../examples/train/blas_threads.hpp"
+#include "../../examples/blas/blas.hpp"
 #include "../../examples/train/network.hpp"
 #include "scratch.hpp"
 #include "suites.hpp"
@@ -134,7 +134,7 @@ Row race_fresh_pair(Context& context, const train::Dataset& data,
     Side second(context, data, options, traced_first ? nullptr : path.c_str());
     Side& traced = traced_first ? first : second;
     // Many short turns and one BLAS thread, or the noise would hide a difference of a percent.
-    train::use_one_blas_thread();
+    blas::limit_threads(1);
     const std::int64_t steps = context.on_gpu() ? 25 : 5;
     if (context.on_gpu()) {
       // The first steps load kernels, which takes long enough to earn credit back.
@@ -185,7 +185,7 @@ void race_tracing(Context& context, const std::string& name, const train::Datase
 void step_suite(Context& context) {
   const train::Dataset data = noisy_images(context);
   Training training(context, context.team(), data);
-  if (!context.on_gpu()) context.note("OpenBLAS: " + train::describe_blas());
+  if (!context.on_gpu()) context.note("BLAS: " + blas::describe());
   const std::int64_t steps = std::max<std::int64_t>(context.shrunk(50), 10);
   const auto ms = context.race({[&] { return training.time(steps); }});
   training.check();

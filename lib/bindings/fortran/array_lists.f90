@@ -42,11 +42,11 @@ contains
     allocate (list%records(abs(listed)), list%shapes(max_dimensions, abs(listed)))
     do i = 1, abs(listed)
       if (listed < 0) array = array_of(data)
-      if (listed > 0) array = lockstep_fortran_list_item(data, i - 1)
+      if (listed > 0) array = lockstep_fortran_list_item(data, int(i - 1, c_int))
       call require_usable(array, argument, complaint)
       list%shapes(:, i) = row_major(array)
       list%records(i) = c_array_view(array%address, array%type, &
-          merge(array%rank, -1, complaint == ""), c_loc(list%shapes(1, i)))
+          merge(array%rank, -1_c_int, complaint == ""), c_loc(list%shapes(1, i)))
     end do
   end subroutine
 end module

@@ -146,14 +146,14 @@ contains
   !> From a shape in the C API's form.
   type(lockstep_array) function from_row_major(address, type, rank, shape) result(array)
     type(c_ptr), intent(in) :: address, shape
-    integer, intent(in) :: type, rank
+    class(*), intent(in) :: type, rank
     integer(c_int64_t), pointer :: extents(:)
     array%address = address
-    array%type = type
-    array%rank = rank
-    if (rank == 0) return
-    call c_f_pointer(shape, extents, [rank])
-    array%shape(:rank) = extents(rank:1:-1)
+    array%type = to_c_int(type)
+    array%rank = to_c_int(rank)
+    if (array%rank == 0) return
+    call c_f_pointer(shape, extents, [array%rank])
+    array%shape(:array%rank) = extents(array%rank:1:-1)
   end function
 
   pure function row_major(array) result(extents)
@@ -171,8 +171,7 @@ contains
   !> Negative if its type is not valid.
   integer(c_int64_t) function bytes(array)
     type(lockstep_array), intent(in) :: array
-    integer :: stat
-    bytes = elements(array) * lockstep_dtype_size(array%type, stat)
+    bytes = elements(array) * c_dtype_size(array%type)
   end function
 
   !> Complains, of the `argument` by name, if the library cannot take an array.
@@ -231,7 +230,7 @@ contains
     if (failed(stat)) return
     misfit = array%type /= type .or. (rank /= 1 .and. rank /= array%rank) .or. rank > 7
     if (misfit) misfit = refused("the pointer does not fit an " // from_c(name) // &
-        " array of rank " // trim(decimal(array%rank)) // &
+        " array of rank " // trim(decimal(int(array%rank))) // &
         "; give it that type, and rank 1 or the array's, up to 7", stat)
   end function
 

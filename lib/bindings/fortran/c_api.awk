@@ -3,6 +3,9 @@
 # Writes the C API in Fortran, so that the two cannot differ. The module lockstep_constants_m gets
 # the enumerations. The module lockstep_c_m gets the structs and functions, with c_ in place of
 # lockstep_. Whatever holds an MPI_Comm is left to glue.c.
+#
+# The default integer may have 64 bits. So the constants are default integers, and a function that
+# takes an int gets a wrapper that takes an integer of either width.
 
 BEGIN {
   kind["int"] = "integer(c_int)"
@@ -28,7 +31,7 @@ END {
   each("typedef struct [a-z_]* [{][^}]*", "struct")
   print "  interface"
   each("LOCKSTEP_API [^;]*", "function")
-  print "  end interface\nend module"
+  print "  end interface\ncontains\n  include \"to_c_int.inc\"\n" wrappers "end module"
 }
 
 # Splits each match of `pattern` into `word`, and translates it.
@@ -55,9 +58,7 @@ function add_alias() {
 }
 
 function print_enumeration(    i) {
-  print "  enum, bind(c)"
-  for (i = 3; i <= words; i += 2) print "    enumerator :: " tolower(word[i])
-  print "  end enum"
+  for (i = 3; i <= words; i += 2) print "  integer, parameter :: " tolower(word[i]) " = " (i - 3) / 2
 }
 
 function print_struct(    i, type, pointer) {
@@ -73,7 +74,7 @@ function print_struct(    i, type, pointer) {
   kind[word[3]] = "type(" short(word[3]) ")"
 }
 
-function print_function(    i, name, result, type, stars, names, lines) {
+function print_function(    i, name, result, type, stars, names, lines, passed, wrapped, line, callee) {
   for (i = 2; word[i + 1] != "("; i++) result = word[i] == "*" ? "type(c_ptr)" : kind[word[i]]
   name = word[i]
   for (i += 2; i < words; i++) {
@@ -81,13 +82,21 @@ function print_function(    i, name, result, type, stars, names, lines) {
     else if (word[i] == ",") stars = 0
     else if (word[i + 1] !~ /[,)]/) type = word[i]
     else if (word[i] != "void") {
+      line = argument(type, stars, word[i])
+      lines = lines "      " line "\n"
+      sub(/^integer\(c_int\), value/, "class(*), intent(in)", line)
+      wrapped = wrapped "    " line "\n"
       names = names (names == "" ? "" : ", ") word[i]
-      lines = lines "      " argument(type, stars, word[i]) "\n"
+      passed = passed (passed == "" ? "" : ", &\n        ") (line ~ /^class/ ? "to_c_int(" word[i] ")" : word[i])
     }
   }
+  callee = (wrapped ~ /class/ ? "raw_" : "") short(name)
   # A function that gives the length of a string must be pure.
-  print "    " (name ~ /last_message/ ? "pure " : "") result " function " short(name) "( &"
+  print "    " (name ~ /last_message/ ? "pure " : "") result " function " callee "( &"
   print "        " names ") &\n        bind(c, name=\"" name "\")\n      import\n" lines "    end function"
+  if (callee == short(name)) return
+  wrappers = wrappers "  recursive " result " function " short(name) "( &\n      " names ") result(answer)\n"
+  wrappers = wrappers wrapped "    answer = " callee "( &\n        " passed ")\n  end function\n"
 }
 
 function argument(type, stars, name) {

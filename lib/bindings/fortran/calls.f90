@@ -127,7 +127,7 @@ contains
     integer, intent(out), optional :: stat
     refused = complaint /= ""
     if (present(stat)) stat = lockstep_ok
-    if (refused) call check_explained(lockstep_error_invalid_argument, complaint, stat)
+    if (refused) call check(c_raise(lockstep_error_invalid_argument, to_c(complaint)), stat)
   end function
 
   !> Keeps the first complaint.

@@ -238,7 +238,7 @@ contains
     character(complaint_length) :: complaint
     complaint = ""
     options = lockstep_fortran_export_defaults()
-    options%type = or_else(type, options%type)
+    if (present(type)) options%type = type
     call take(options%shard_bytes, shard_bytes, "shard_bytes", complaint)
     if (present(group)) then
       prefix = to_c(group)

@@ -200,7 +200,7 @@ contains
         merge(c_loc(counts), c_null_ptr, present(count)))
     ! A rank that has a complaint still makes the call, so that it fails on the other ranks too.
     call check_explained(c_checkpoints_track_distributed(checkpoints%handle, to_c(name), &
-        array%address, array%type, merge(array%rank, -1, complaint == ""), row_major(array), &
+        array%address, array%type, merge(array%rank, -1_c_int, complaint == ""), row_major(array), &
         subdomain, or_default(stream)), complaint, stat)
   end subroutine
 

@@ -269,7 +269,7 @@ contains
     character(complaint_length) :: complaint
     complaint = ""
     options = lockstep_fortran_export_defaults()
-    options%type = or_else(type, options%type)
+    if (present(type)) options%type = type
     call take(options%shard_bytes, shard_bytes, "shard_bytes", complaint)
     if (refused(complaint, stat)) return
     call check(c_replica_export(model%handle, to_c(path), options), stat)
@@ -464,7 +464,7 @@ contains
     call require_usable(rows, "add_rows's `indices`", complaint)
     call require_usable(added, "add_rows's `values`", complaint)
     call c_f_pointer(c_replica_tensor(model%handle, id - 1), record)
-    expected = rows_of(record, c_null_ptr, record%gradient_type, elements(rows))
+    expected = rows_of(record, c_null_ptr, int(record%gradient_type), elements(rows))
     call require(rows%type == lockstep_i64 .and. added%type == expected%type .and. &
         elements(added) == elements(expected), &
         "add_rows takes 64-bit indices, and for each a row of the gradient's type", complaint)

@@ -54,7 +54,7 @@ contains
     complaint = ""
     do i = 1, size(fields)
       sample = lockstep_array(c_null_ptr, fields(i)%type, [integer ::])
-      if (allocated(fields(i)%shape)) sample = lockstep_array(c_null_ptr, sample%type, &
+      if (allocated(fields(i)%shape)) sample = lockstep_array(c_null_ptr, fields(i)%type, &
           fields(i)%shape)
       call require_usable(sample, 'the field "' // trim(fields(i)%name) // '"', complaint)
       names(i) = to_c(fields(i)%name)

@@ -55,7 +55,7 @@ contains
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: weight_decay, momentum, beta1, beta2, eps
     integer, intent(in), optional :: tensors(:)
-    group%options = lockstep_fortran_group_defaults(rule, 0.0_c_double)
+    group%options = lockstep_fortran_group_defaults(to_c_int(rule), 0.0_c_double)
     group%complaint = ""
     call take(group%options%lr, lr, "lr", group%complaint)
     call take(group%options%weight_decay, weight_decay, "weight_decay", group%complaint)

@@ -20,7 +20,7 @@ contains
       result(schedule)
     integer, intent(in) :: kind
     class(*), intent(in), optional :: warmup, total, end, every, factor
-    schedule%options = lockstep_fortran_schedule_defaults(kind)
+    schedule%options = lockstep_fortran_schedule_defaults(to_c_int(kind))
     schedule%complaint = ""
     call take(schedule%options%warmup, warmup, "warmup", schedule%complaint)
     call take(schedule%options%total, total, "total", schedule%complaint)

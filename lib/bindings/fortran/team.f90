@@ -46,8 +46,8 @@ module lockstep_team_m
     procedure :: counters => team_counters
     procedure :: free_bytes => team_free_bytes
     procedure :: slowest_rank => team_slowest_rank
-    procedure, private :: team_create, team_create_f08
-    generic :: create => team_create, team_create_f08
+    procedure, private :: team_create, team_create_wide, team_create_f08
+    generic :: create => team_create, team_create_wide, team_create_f08
   end type
 
 contains
@@ -56,8 +56,8 @@ contains
   subroutine team_create(team, comm, parent, device, gpu, transport, abort_when_stuck, timeout, &
       trace, stat)
     class(lockstep_team), intent(out) :: team
-    integer, intent(in) :: comm
-    integer, intent(in), optional :: parent
+    integer(c_int), intent(in) :: comm
+    integer(c_int), intent(in), optional :: parent
     integer, intent(in), optional :: device, gpu, transport
     logical, intent(in), optional :: abort_when_stuck
     class(*), intent(in), optional :: timeout
@@ -66,16 +66,37 @@ contains
     character(complaint_length) :: complaint
     real(c_double) :: seconds
     ! An argument that is not allocated is absent.
+    integer(c_int), allocatable :: kind, number, route
     logical(c_bool), allocatable :: aborts
     character(kind=c_char), allocatable :: path(:)
     complaint = ""
     seconds = 0
     call take(seconds, timeout, "timeout", complaint)
     if (refused(complaint, stat)) return
+    if (present(device)) kind = to_c_int(device)
+    if (present(gpu)) number = to_c_int(gpu)
+    if (present(transport)) route = to_c_int(transport)
     if (present(abort_when_stuck)) aborts = abort_when_stuck
     if (present(trace)) path = transfer(to_c(trace), [c_null_char])
-    call check(lockstep_fortran_team_create(comm, parent, device, gpu, transport, aborts, seconds, &
+    call check(lockstep_fortran_team_create(comm, parent, kind, number, route, aborts, seconds, &
         path, team%handle), stat)
+  end subroutine
+
+  !> For the handles that mpif.h gives a program whose default integer has 64 bits.
+  subroutine team_create_wide(team, comm, parent, device, gpu, transport, abort_when_stuck, &
+      timeout, trace, stat)
+    class(lockstep_team), intent(out) :: team
+    integer(c_int64_t), intent(in) :: comm
+    integer(c_int64_t), intent(in), optional :: parent
+    integer, intent(in), optional :: device, gpu, transport
+    logical, intent(in), optional :: abort_when_stuck
+    class(*), intent(in), optional :: timeout
+    character(*), intent(in), optional :: trace
+    integer, intent(out), optional :: stat
+    integer(c_int), allocatable :: outer
+    if (present(parent)) outer = to_c_int(parent)
+    call team_create(team, to_c_int(comm), outer, device, gpu, transport, abort_when_stuck, &
+        timeout, trace, stat)
   end subroutine
 
   subroutine team_create_f08(team, comm, parent, device, gpu, transport, abort_when_stuck, &
@@ -88,10 +109,10 @@ contains
     class(*), intent(in), optional :: timeout
     character(*), intent(in), optional :: trace
     integer, intent(out), optional :: stat
-    integer, allocatable :: outer
-    if (present(parent)) outer = parent%MPI_VAL
-    call team_create(team, comm%MPI_VAL, outer, device, gpu, transport, abort_when_stuck, timeout, &
-        trace, stat)
+    integer(c_int), allocatable :: outer
+    if (present(parent)) outer = to_c_int(parent%MPI_VAL)
+    call team_create(team, to_c_int(comm%MPI_VAL), outer, device, gpu, transport, &
+        abort_when_stuck, timeout, trace, stat)
   end subroutine
 
   !> Collective, unless the team has failed.
@@ -387,7 +408,9 @@ contains
     class(lockstep_team), intent(in) :: team
     integer, intent(out) :: rank
     integer, intent(out), optional :: stat
-    call check(c_team_slowest_rank(team%handle, rank), stat)
+    integer(c_int) :: answer
+    call check(c_team_slowest_rank(team%handle, answer), stat)
+    rank = answer
   end subroutine
 
   !> Collective. Whether any rank has a `complaint` about an argument, which all then report.

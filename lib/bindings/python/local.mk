@@ -37,12 +37,14 @@ dist_python_package_DATA = \
   lib/bindings/python/lockstep/py.typed
 dist_python_torch_DATA = \
   lib/bindings/python/lockstep/torch/__init__.py \
+  lib/bindings/python/lockstep/torch/_builder.py \
   lib/bindings/python/lockstep/torch/_compiler.py \
   lib/bindings/python/lockstep/torch/_engine.py \
   lib/bindings/python/lockstep/torch/_extra_state.py \
   lib/bindings/python/lockstep/torch/_gradients.py \
   lib/bindings/python/lockstep/torch/_module.py \
   lib/bindings/python/lockstep/torch/_programs.py \
+  lib/bindings/python/lockstep/torch/_tracer.py \
   lib/bindings/python/lockstep/torch/checkpoints.py \
   lib/bindings/python/lockstep/torch/data_parallel.py \
   lib/bindings/python/lockstep/torch/optimizers.py \

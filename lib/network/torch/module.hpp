@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "base/error.hpp"
 #include "network/engine.hpp"
 
 namespace lockstep::detail::inline network {
@@ -28,6 +29,12 @@ at::Tensor as_plain(const at::Tensor& tensor);
 
 /// Seeds the generator that the device's kernels draw from.
 void seed_generator(c10::Device device, std::uint64_t seed);
+
+[[noreturn]] inline void refuse_random_adjoint() {
+  fail(ErrorCode::unsupported,
+       "it draws random numbers in evaluation mode, so its adjoint would not be that of forward. "
+       "Give it the noise as an input.");
+}
 
 struct PassResult {
   std::vector<std::pair<int, at::Tensor>> gradients;  ///< Times the loss scale.

@@ -66,7 +66,8 @@ class PackageModule final : public Module {
       fail(ErrorCode::unsupported,
            "it draws random numbers, which every replay of a CUDA graph would repeat");
     }
-    if (program.is_random && call.pass == Pass::backward) seed_generator(device_, call.seed);
+    if (program.is_random && call.pass == Pass::adjoint) refuse_random_adjoint();
+    if (program.is_random) seed_generator(device_, call.seed);
 
     Tensors arguments = values_;
     arguments.insert(arguments.end(), inputs.begin(), inputs.end());

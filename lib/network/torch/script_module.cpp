@@ -1,10 +1,12 @@
 // A TorchScript file, which libtorch interprets and differentiates at run time.
+#include <ATen/Context.h>
 #include <ATen/ops/l1_loss.h>
 #include <ATen/ops/mse_loss.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/zeros_like.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/jit/ir/alias_analysis.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/graph_iterator.h>
@@ -29,10 +31,26 @@ jit::Module load_script(const std::string& path, c10::Device device) {
   return jit::load(path, device);
 }
 
-/// Tracing records a dropout or a batch norm in the mode that it then had.
-bool has_fixed_mode(const jit::Module& module) {
-  std::shared_ptr<jit::Graph> graph = module.get_method("forward").graph()->copy();
+using Graph = std::shared_ptr<jit::Graph>;
+
+/// That of `forward`, with all that it calls.
+Graph whole_graph(const jit::Module& module) {
+  Graph graph = module.get_method("forward").graph()->copy();
   jit::Inline(*graph);
+  return graph;
+}
+
+/// For each input, whether the module may write to it.
+std::vector<bool> written_inputs(const Graph& graph) {
+  const jit::AliasDb aliases(graph);
+  std::vector<bool> written;
+  for (const jit::Value* input : graph->inputs().slice(1))
+    written.push_back(aliases.hasWriters(input));
+  return written;
+}
+
+/// Tracing records a dropout or a batch norm in the mode that it then had.
+bool has_fixed_mode(Graph graph) {
   jit::DepthFirstGraphNodeIterator nodes(graph);
   while (const jit::Node* node = nodes.next()) {
     if (node->kind() != at::aten::dropout && node->kind() != at::aten::feature_dropout &&
@@ -89,7 +107,9 @@ class ScriptModule final : public Module {
       if (part.hasattr("training") && (part.is_training() || !module_.is_training()))
         switched_.push_back(part);
     }
-    if (has_fixed_mode(module_)) {
+    const Graph graph = whole_graph(module_);
+    written_ = written_inputs(graph);
+    if (has_fixed_mode(graph)) {
       warn(fmt::format(
           "the network \"{}\" has a dropout or batch norm whose mode is fixed, as torch.jit.trace "
           "leaves it. It acts alike in forward and in backward. Use torch.jit.script instead.",
@@ -115,14 +135,15 @@ class ScriptModule final : public Module {
     // A module that gives forces differentiates itself, even in `forward`.
     const at::AutoGradMode with_gradients(true);
     prepare(call, inputs);
-    Tensors outputs = tensors_in(module_.forward({inputs.begin(), inputs.end()}));
-    for (at::Tensor& output : outputs) output = as_plain(output);
-    if (call.pass == Pass::forward) return {{}, outputs};
-    if (call.pass == Pass::adjoint) return adjoint(outputs, given, call.results.empty(), inputs);
-
-    const at::Tensor loss = loss_of(outputs, given);
-    PassResult result = differentiate({loss}, {loss_scale_.to(loss.dtype())}, {});
-    result.arrays = {loss};
+    const Tensors outputs = evaluate(call, inputs);
+    PassResult result{{}, outputs};
+    if (call.pass == Pass::adjoint) {
+      result = adjoint(outputs, given, call.results.empty(), inputs);
+    } else if (call.pass == Pass::backward) {
+      const at::Tensor loss = loss_of(outputs, given);
+      result = differentiate({loss}, {loss_scale_.to(loss.dtype())}, {});
+      result.arrays = {loss};
+    }
     take_back_buffers();
     return result;
   }
@@ -147,7 +168,30 @@ class ScriptModule final : public Module {
     if (call.pass == Pass::adjoint && !call.results.empty()) {
       for (const at::Tensor& input : inputs) input.set_requires_grad(input.is_floating_point());
     }
-    if (training && !call.capturing) seed_generator(device_, call.seed);
+    if (!call.capturing) seed_generator(device_, call.seed);
+  }
+
+  Tensors evaluate(const PassCall& call, const Tensors& inputs) {
+    std::vector<c10::IValue> arguments;
+    for (const at::Tensor& input : inputs) {
+      const bool is_written = arguments.size() < written_.size() && written_[arguments.size()];
+      arguments.emplace_back(is_written ? input.clone() : input);
+      if (input.scalar_type() == at::kByte && !std::exchange(has_warned_of_bytes_, true)) {
+        warn(
+            "a TorchScript network gets a logical array as numbers of 8 bits, for which ~mask is "
+            "254 or 255. If this input is a mask, have the module call .bool() on it.");
+      }
+    }
+    const auto random_state = [&] {
+      return call.pass == Pass::adjoint && !call.capturing
+                 ? at::globalContext().defaultGenerator(device_).get_state()
+                 : at::Tensor();
+    };
+    const at::Tensor before = random_state();
+    Tensors outputs = tensors_in(module_.forward(std::move(arguments)));
+    if (before.defined() && !before.equal(random_state())) refuse_random_adjoint();
+    for (at::Tensor& output : outputs) output = as_plain(output);
+    return outputs;
   }
 
   at::Tensor loss_of(const Tensors& outputs, const Tensors& targets) {
@@ -237,7 +281,9 @@ class ScriptModule final : public Module {
   std::vector<ModuleTensor> tensors_;
   Tensors own_;                        ///< The module's, as `tensors_` lists them.
   std::vector<jit::Module> switched_;  ///< The parts whose mode follows the pass.
+  std::vector<bool> written_;
   std::optional<bool> training_;
+  bool has_warned_of_bytes_ = false;
   at::Tensor loss_scale_;
 };
 

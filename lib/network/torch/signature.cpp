@@ -43,6 +43,23 @@ std::int64_t evaluate(const json& expression, const std::map<std::string, std::i
   return value;
 }
 
+/// An index out of range would throw inside an OpenMP region, which ends the process.
+void check_indices(const Operand& operand, const json& range, std::string_view kind,
+                   std::size_t index) {
+  if (range.is_null() || operand.on_gpu) return;
+  const std::int64_t end = range.at("end");
+  const std::int64_t ignored = range.at("ignored");
+  const auto check = [&](const auto* values) {
+    for (const std::int64_t value : std::span(values, element_count(operand.view->shape()))) {
+      require((value >= 0 && value < end) || value == ignored,
+              "{} {} has the index {}, and PyTorch's run from 0 to {} there", kind, index + 1,
+              value, end - 1);
+    }
+  };
+  if (operand.view->type() == i32) check(static_cast<const std::int32_t*>(operand.view->data()));
+  if (operand.view->type() == i64) check(static_cast<const std::int64_t*>(operand.view->data()));
+}
+
 }  // namespace
 
 DType dtype_named(std::string_view name) {
@@ -60,7 +77,8 @@ void require_arrays(std::size_t given, std::size_t wanted, std::string_view kind
 Signature::Signature(const json& program) : conditions_(program.at("conditions")) {
   for (const json& array : program.at("arrays")) {
     auto& forms = inputs_.size() < program.at("inputs") ? inputs_ : given_;
-    forms.push_back({dtype_named(array.at("type").get<std::string>()), array.at("shape")});
+    forms.push_back(
+        {dtype_named(array.at("type").get<std::string>()), array.at("shape"), array.at("indices")});
   }
 }
 
@@ -93,17 +111,20 @@ void Signature::check(const PassCall& call) const {
   require_arrays(call.inputs.size(), inputs_.size(), "input");
   require_arrays(call.given.size(), given_.size(), name_of_given(call.pass));
   Sizes sizes;
-  for (std::size_t i = 0; i < inputs_.size(); ++i)
-    check_array(*call.inputs[i].view, inputs_[i], sizes, "input", i);
-  for (std::size_t i = 0; i < given_.size(); ++i)
-    check_array(*call.given[i].view, given_[i], sizes, name_of_given(call.pass), i);
+  const auto check_all = [&](const auto& operands, const auto& forms, std::string_view kind) {
+    for (std::size_t i = 0; i < forms.size(); ++i) {
+      check_array(*operands[i].view, forms[i], sizes, kind, i);
+      check_indices(operands[i], forms[i].indices, kind, i);
+    }
+  };
+  check_all(call.inputs, inputs_, "input");
+  check_all(call.given, given_, name_of_given(call.pass));
   for (const json& condition : conditions_) {
     if (evaluate(condition.at("test"), sizes) != 0) continue;
     std::vector<std::string> values;
     for (const auto& [name, size] : sizes) values.push_back(fmt::format("{} = {}", name, size));
     fail(ErrorCode::invalid_argument,
-         "it was compiled for sizes that satisfy {}, and was given {}. Export it with an example "
-         "more like these arrays.",
+         "it was compiled only for sizes that satisfy {}, and was given {}",
          condition.at("text").get<std::string>(), fmt::join(values, ", "));
   }
 }

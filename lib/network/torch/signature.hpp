@@ -22,6 +22,7 @@ class Signature {
   struct Form {
     DType type;
     nlohmann::json shape;
+    nlohmann::json indices;  ///< Null unless the array holds indices.
   };
   using Sizes = std::map<std::string, std::int64_t>;
 

@@ -1,13 +1,13 @@
 ! The checks of each test program, which has the integers `rank` and `stat`.
 
 subroutine expect(holds, what)
-  use, intrinsic :: iso_fortran_env, only: error_unit
+  use, intrinsic :: iso_fortran_env, only: error_unit, int32
   logical, intent(in) :: holds
   character(*), intent(in) :: what
   if (holds) return
   write (error_unit, "(a, i0, 4a)") "FAILED on rank ", rank, ": ", what, &
     "; last message: ", lockstep_last_message()
-  call MPI_Abort(MPI_COMM_WORLD, 1)
+  call MPI_Abort(MPI_COMM_WORLD, 1_int32)
 end subroutine
 
 subroutine expect_refusal(text)

@@ -277,3 +277,15 @@ def test_a_group_of_another_backend_is_refused_at_once(team, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     with pytest.raises(ls.Error, match="new_group with no backend"):
         dist.new_group(backend="gloo")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="needs PyTorch 2.6")
+def test_clipping_within_a_grain_is_refused(team):
+    model, reference = pair(team, small)
+    model.begin()
+    loss_of(model, batch(team, 0)).backward()
+    nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
+    with pytest.raises(ls.Error, match="came after begin"):
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    model.finish()
+    assert nn.utils.clip_grad_norm_(model.parameters(), 1.0) > 0

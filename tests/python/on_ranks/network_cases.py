@@ -89,6 +89,27 @@ def test_the_adjoint_adds_up_over_a_grain_and_gives_the_inputs_gradients(team, s
     assert_gradients(net, reference)
 
 
+def test_a_package_of_a_scientific_model_follows_pytorch_and_refuses_what_it_would(alone):
+    net = load("scientific", ".pt2", team=alone)
+    reference = networks.scientific().to(alone.torch_device)
+    (x, kind), labels = networks.scientific_batch(9, alone.torch_device)
+    net.begin()
+    for wrong, cause in [
+        (((x[:1], kind[:1]), labels[:1]), "batch >= 2"),
+        (((x, kind.cpu() + 1), labels), "input 2 has the index 3"),
+        (((x, kind), labels.cpu() + 1), "target 1 has the index 4"),
+    ]:
+        with pytest.raises(lockstep.Error, match=cause):
+            net.backward(*wrong)
+    net.backward((x, kind), labels)
+    net.finish()
+    functional.cross_entropy(reference(x, kind), labels).backward()  # It changes x.
+    gradients = [torch.from_dlpack(net.gradient(name)) for name in ("modes", "kinds.weight")]
+    expected = [torch.view_as_real(reference.modes.grad), reference.kinds.weight.grad]
+    assert_close(gradients, expected, rtol=1e-5, atol=1e-6)
+    assert_close(values_of(net)["level"], reference.level)
+
+
 @both_kinds
 def test_host_arrays_and_misaligned_ones_give_the_same_and_are_left_alone(team, suffix):
     net = load("noisy", suffix, reproducible=True)
@@ -194,8 +215,8 @@ class Counting(torch.nn.Linear):
         self.register_buffer("calls", torch.zeros(()))
 
     def forward(self, x):
-        if self.training:
-            self.calls = self.calls + 1
+        self.calls = self.calls + 1
+        x -= 1
         return functional.linear(x, self.weight, self.bias)
 
 
@@ -210,10 +231,33 @@ def test_torchscript_takes_other_losses_and_keeps_buffers_that_are_assigned(alon
     net.begin()
     for _ in range(2):
         net.backward(x, y)
-        (functional.l1_loss if loss == "l1" else networks.Quartic())(module(x), y).backward()
+        (functional.l1_loss if loss == "l1" else networks.Quartic())(
+            module(x.clone()), y
+        ).backward()
     net.finish()
     assert_gradients(net, module)
     assert values_of(net)["calls"] == 2
+
+
+class Stochastic(torch.nn.Linear):
+    def forward(self, x):
+        return functional.linear(x + torch.randn_like(x), self.weight, self.bias)
+
+
+def test_noise_in_evaluation_differs_between_calls_and_ranks_and_has_no_adjoint(team, folder):
+    if team.rank == 0:
+        torch.jit.script(Stochastic(1, 1)).save(folder)
+    team.barrier()
+    net = lockstep.Network(folder)
+    x, outputs = torch.zeros(1, 1), torch.zeros(team.size, 2, 1, 1)
+    for output in outputs[team.rank]:
+        net.forward(x, output)
+    team.allreduce(outputs)
+    assert len(outputs.unique()) == 2 * team.size
+    net.begin()
+    with pytest.raises(lockstep.Error, match="noise as an input"):
+        net.backward_from(x, x)
+    net.close()
 
 
 def test_a_traced_dropout_is_reported(alone, tmp_path, capfd):

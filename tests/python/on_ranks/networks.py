@@ -1,6 +1,7 @@
 """The modules that the tests train. As a script, it saves them to a folder."""
 
 import sys
+import warnings
 from pathlib import Path
 
 import torch
@@ -66,15 +67,50 @@ class Quartic(nn.Module):
         return (output - target).pow(4).mean()
 
 
+class Scientific(nn.Module):
+    """An embedding, attention, a Fourier layer, and a buffer that is assigned, mostly in f64."""
+
+    def __init__(self):
+        super().__init__()
+        self.kinds = nn.Embedding(3, 4, dtype=torch.float64)
+        self.norm = nn.BatchNorm1d(4, dtype=torch.float64)
+        self.modes = nn.Parameter(torch.randn(2, dtype=torch.cfloat))
+        self.register_buffer("level", torch.zeros((), dtype=torch.float64))
+
+    def forward(self, x, kind):
+        x -= 1
+        if self.training:
+            self.level = 0.5 * self.level + x.detach().mean()
+        hidden = self.norm(x + self.kinds(kind)).view(-1, 1, 2, 2)
+        hidden = functional.scaled_dot_product_attention(hidden, hidden, hidden).flatten(1).float()
+        spectrum = torch.zeros(x.shape[0], 3, dtype=torch.cfloat, device=x.device)
+        spectrum[:, :2] = torch.fft.rfft(hidden)[:, :2] * self.modes
+        return torch.fft.irfft(spectrum, 4)
+
+
+def scientific():
+    torch.manual_seed(0)
+    return Scientific()
+
+
+def scientific_batch(samples, device="cpu"):
+    x = torch.randn(samples, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
+    labels = torch.arange(samples)
+    return (x.to(device), (labels % 3).to(device)), (labels % 4).to(device)
+
+
 def save_all(folder, device):
     import lockstep.torch as ls
 
+    warnings.filterwarnings("error", "lockstep")
     torch.use_deterministic_algorithms(device == "cuda")
     torch.backends.cudnn.allow_tf32 = False
     for name, net in (("untidy", untidy()), ("noisy", noisy()), ("quartic", Quartic())):
         torch.jit.script(net).save(folder / f"{name}.pt")
     example = untidy_batch(3, 8, 12, device=device)
     ls.export(untidy().to(device), folder / "untidy.pt2", example, loss=untidy_loss, dynamic=(2, 3))
+    example, loss = scientific_batch(5, device), functional.cross_entropy
+    ls.export(scientific().to(device), folder / "scientific.pt2", example, loss=loss)
     ls.export(
         noisy().to(device),
         folder / "noisy.pt2",

@@ -11,7 +11,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import Callable
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -22,6 +22,29 @@ from ..replica import Grain
 from ._module import Entry, ModuleTensors, plain, tensor_of
 
 _in_grain: weakref.WeakSet[Gradients] = weakref.WeakSet()
+
+
+def refuse_clipping_in_grains() -> None:
+    """In a grain `.grad` is None, so `clip_grad_norm_` would find nothing to clip, and go on.
+
+    PyTorch has no hook for it. From 2.6 on it calls a function of its module, which this wraps.
+    """
+    module: Any = torch.nn.utils.clip_grad
+    clip = getattr(module, "_clip_grads_with_norm_", None)
+    if clip is None or hasattr(clip, "knows_grains"):
+        return
+
+    def checked(parameters: Any, *arguments: Any, **named: Any) -> Any:
+        for gradients in _in_grain:
+            if any(id(each) in gradients._tensors.of_parameter for each in parameters):
+                raise Error(
+                    "lockstep: clip_grad_norm_ came after begin, when the gradients were not "
+                    "reduced yet. Give Lockstep's optimizer `clip`, or call model.finish() first."
+                )
+        return clip(parameters, *arguments, **named)
+
+    checked.knows_grains = True  # type: ignore[attr-defined]
+    module._clip_grads_with_norm_ = checked
 
 
 class Gradients:
@@ -287,6 +310,7 @@ class Gradients:
         else:
             self._start_grains()
             self.put_hooks_last()
+            refuse_clipping_in_grains()
         self._tensors.enter()
         self._replica.begin(grain)
         self._tensors.leave()

@@ -13,6 +13,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, nn
 
+from ..arrays import borrow
 from ..errors import InvalidArgumentError
 from ._module import plain
 
@@ -25,6 +26,11 @@ def as_tuple(value: Any, what: str) -> tuple[Tensor, ...]:
     if not all(isinstance(part, Tensor) for part in parts):
         raise InvalidArgumentError(f"lockstep: {what} must be a tensor or a tuple of tensors")
     return parts
+
+
+def type_of(tensor: Tensor) -> str:
+    """The library's name for its type."""
+    return borrow(torch.empty(1, dtype=tensor.dtype), f"a tensor of {tensor.dtype}").dtype
 
 
 def saved_tensors(net: nn.Module) -> dict[str, Tensor]:
@@ -44,17 +50,26 @@ def _like(arrays: Sequence[Tensor], originals: Sequence[Tensor]) -> tuple[Tensor
     )
 
 
+def _copies(arrays: Sequence[Tensor], originals: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The module may write to these. The compiler drops a copy that nothing writes to."""
+    return _like([array.clone() for array in arrays], originals)
+
+
 @contextlib.contextmanager
 def _in_mode(net: nn.Module, training: bool) -> Iterator[None]:
-    """A part that is in evaluation mode within a module that trains stays so."""
-    modes = {module: module.training for module in net.modules()}
+    """A part that is in evaluation mode within a module that trains stays so.
+
+    Afterwards the modules have their attributes back, and none of the tracer's tensors.
+    """
+    attributes = {module: dict(vars(module)) for module in net.modules()}
     if net.training != training or not training:
         net.train(training)
     try:
         yield
     finally:
-        for module, mode in modes.items():
-            module.training = mode
+        for module, own in attributes.items():
+            vars(module).clear()
+            vars(module).update(own)
 
 
 class _Caller(nn.Module):
@@ -81,8 +96,27 @@ class Programs:
     def _call(self, state: Sequence[Tensor], training: bool, function: Callable[[], Any]) -> Any:
         tensors = _like(state, list(self.tensors.values()))
         named = {f"net.{name}": tensor for name, tensor in zip(self.tensors, tensors)}
+        saved = set(map(id, self.tensors.values()))
+        constants = {
+            f"net.{name}": buffer.clone()
+            for name, buffer in self._net.named_buffers()
+            if id(buffer) not in saved
+        }
+        versions = {name: constant._version for name, constant in constants.items()}
+        current = named | constants
         with _in_mode(self._net, training):
-            return torch.func.functional_call(_Caller(self._net), named, (function,))
+            result = torch.func.functional_call(_Caller(self._net), current, (function,))
+        for name, constant in constants.items():
+            if constant._version != versions[name]:
+                raise InvalidArgumentError(
+                    f"lockstep: the module changes its buffer {name[4:]!r}, so that must be "
+                    "persistent"
+                )
+        # The module may have assigned a new tensor to a buffer.
+        for array, (name, before) in zip(state, named.items()):
+            if current[name] is not before:
+                array.copy_(plain(current[name].detach()))
+        return result
 
     def _split(self, arguments: Sequence[Tensor]) -> tuple[list[Tensor], ...]:
         """The module's tensors, the inputs, and the rest."""
@@ -100,7 +134,7 @@ class Programs:
         return state, inputs, list(arguments[end_of_inputs:])
 
     def _outputs(self, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-        outputs = self._call(state, False, lambda: self._net(*_like(inputs, self.inputs)))
+        outputs = self._call(state, False, lambda: self._net(*_copies(inputs, self.inputs)))
         return [plain(output) for output in as_tuple(outputs, "what the module returns")]
 
     def _differentiate(
@@ -135,7 +169,7 @@ class Programs:
 
     def backward(self, *arguments: Tensor) -> list[Tensor]:
         state, inputs, (*targets, scale) = self._split(arguments)
-        both = (_like(inputs, self.inputs), _like(targets, self.targets))
+        both = (_copies(inputs, self.inputs), _copies(targets, self.targets))
         x, y = (each[0] if is_bare else each for each, is_bare in zip(both, self._is_bare))
         loss = self._call(state, True, lambda: self._objective(self._net, x, y))
         if not isinstance(loss, Tensor) or loss.dim() != 0 or not loss.requires_grad:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import ctypes
 import json
 import os
@@ -19,10 +18,9 @@ from torch import Tensor, nn
 
 from .. import files
 from .._library import c
-from ..arrays import borrow
 from ..errors import Error, InvalidArgumentError
 from ._module import plain
-from ._programs import Objective, Programs
+from ._programs import Objective, Programs, type_of
 
 _FORMAT = 1
 #: The archive's comment ends the file. It is this, and then the hash of all before the hash.
@@ -62,11 +60,13 @@ def export(
 
     programs = Programs(getattr(net, "_orig_mod", net), *example, objective or of_loss)
     device = _check(programs)
+    from ._builder import Builder  # It takes seconds to import.
+
     # The folder is made first, so that a bad path is refused before a minute of compiling.
     with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder:
         draft = os.path.join(folder, "package.pt2")
         with torch.enable_grad():
-            signatures = _compile(programs, device, dynamic, draft)
+            signatures = Builder(programs, dynamic).build(draft)
         _add_contents(draft, programs.tensors, {**_platform_of(device), "programs": signatures})
         os.replace(draft, path)
 
@@ -86,77 +86,6 @@ def _check(programs: Programs) -> torch.device:
                 f"lockstep: {name!r} is on {tensor.device}, and the example is on {device}"
             )
     return device
-
-
-def _free_axes(tensor: Tensor, what: str, batch: int, dynamic: Sequence[int]) -> dict[int, str]:
-    """An array with no batch axis, such as a grid that all samples share, has none."""
-    axes = range(tensor.dim())
-    if not axes or len(tensor) != batch:
-        return {}
-    others = [axes[axis] for axis in dynamic if -len(axes) <= axis < len(axes)]
-    return {**{axis: f"{what}.shape[{axis}]" for axis in others}, 0: "batch"}
-
-
-def _compile(
-    programs: Programs, device: torch.device, dynamic: Sequence[int], archive: str
-) -> dict[str, Any]:
-    """Writes the archive, and returns each program's signature."""
-    from . import _compiler  # It takes seconds to import.
-
-    def arguments(kind: str, tensors: Sequence[Tensor]) -> list[_compiler.Argument]:
-        batch = len(programs.inputs[0])
-        return [
-            _compiler.Argument(plain(each), _free_axes(each, f"{kind}{i + 1}", batch, dynamic))
-            for i, each in enumerate(tensors)
-        ]
-
-    state = [_compiler.Argument(plain(each.detach())) for each in programs.tensors.values()]
-    inputs, targets = arguments("input", programs.inputs), arguments("target", programs.targets)
-    scale = _compiler.Argument(torch.ones((), dtype=torch.float32))
-    compiled, signatures = {}, {}
-    for name in ("backward", "forward", "adjoint"):
-        tracer = _compiler.Tracer(device)
-        weights = [tracer.stand_in(each) for each in state]
-        arrays = [tracer.stand_in(each) for each in inputs]
-        if name == "backward":
-            arrays += [tracer.stand_in(each) for each in targets]
-        elif name == "adjoint":
-            arrays += tracer.results_of(programs.forward, weights + arrays)
-        given = weights + arrays + ([] if name == "forward" else [tracer.stand_in(scale)])
-        forms = [{"type": _type_of(each), "shape": tracer.shape_of(each)} for each in arrays]
-        graph = tracer.trace(getattr(programs, name), given)
-        _require_free(inputs, tracer.is_fixed)
-        is_random = _compiler.draws_random_numbers(graph)
-        compiled[name] = _compiler.compile_graph(graph, given)
-        _require_free(inputs, tracer.is_fixed)
-        signatures[name] = {
-            "inputs": len(inputs),
-            "arrays": forms,
-            "conditions": tracer.conditions(),
-            "gradients": programs.gradients,
-            "random": is_random,
-            "atomics": _compiler.has_atomics(compiled[name]),
-        }
-    _compiler.write_archive(archive, compiled)
-    return signatures
-
-
-def _require_free(inputs: Sequence[Any], is_fixed: Callable[[str], bool]) -> None:
-    names = collections.defaultdict(list)
-    for argument in inputs:
-        for axis, name in argument.free.items():
-            names[axis].append(name)
-    for axis, of_axis in names.items():
-        if all(map(is_fixed, of_axis)):
-            raise InvalidArgumentError(
-                f"lockstep: the module works for only one size of axis {axis}, which was to be "
-                "free. Look for a reshape with that size in it, or for len(x) in place of "
-                "x.shape[0]."
-            )
-
-
-def _type_of(tensor: Tensor) -> str:
-    return borrow(torch.empty(1, dtype=tensor.dtype), f"a tensor of {tensor.dtype}").dtype
 
 
 def _platform_of(device: torch.device) -> dict[str, Any]:
@@ -185,7 +114,7 @@ def _add_contents(path: str, tensors: dict[str, Tensor], manifest: dict[str, Any
             described.append(
                 {
                     "name": name,
-                    "type": _type_of(values),
+                    "type": type_of(values),
                     "shape": list(values.shape),
                     "parameter": trains,
                     "frozen": trains and not tensor.requires_grad,

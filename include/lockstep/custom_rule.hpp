@@ -8,7 +8,7 @@ namespace lockstep {
 /// A whole tensor that this rank is to update. Its arrays are on the team's device, have the
 /// tensor's shape, and hold elements of `type`.
 struct OwnedTensor {
-  TensorId id;
+  TensorId id;               ///< The tensor's place in its replica.
   DType type;                ///< f64 for an f64 tensor, otherwise f32.
   void* values;              ///< For a 16-bit tensor, its master.
   void* gradient;            ///< Reduced, unscaled and clipped. The rule may overwrite it.
@@ -27,8 +27,8 @@ struct CustomRule {
   std::function<void(const std::vector<OwnedTensor>&)> update;
   /// The names of the arrays to keep for each tensor, made of letters, digits and underscores.
   std::vector<std::string> slots = {};
-  double lr = 1e-3;
-  double weight_decay = 0;
+  double lr = 1e-3;         ///< The learning rate.
+  double weight_decay = 0;  ///< Is passed on to `update`.
   /// The work that a tensor's update takes, in any unit, by which the ranks are balanced. If it is
   /// empty, that is the number of elements.
   std::function<double(TensorId)> cost = {};

@@ -29,10 +29,12 @@ enum class ErrorCode : int {
 /// The one exception type. `what()` starts with "lockstep: ".
 class LOCKSTEP_API Error : public std::runtime_error {
  public:
+  /// Puts the prefix before `message`. Local; no wait; no errors.
   Error(ErrorCode code, const std::string& message);
 
+  /// The kind of failure. Local; no wait; no errors.
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
-  /// `what()` without its prefix.
+  /// `what()` without its prefix. Local; no wait; no errors.
   [[nodiscard]] const char* message() const noexcept;
 
  private:

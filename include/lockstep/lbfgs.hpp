@@ -14,6 +14,7 @@ struct LbfgsOptions {
   std::int64_t max_trials = 20;  ///< Evaluations in one line search.
 };
 
+/// Whether L-BFGS has ended, and why.
 enum class LbfgsStatus : int {
   running,
   small_gradient,  ///< It has met `gradient_tolerance`.
@@ -22,6 +23,7 @@ enum class LbfgsStatus : int {
   /// or the gradient is not that of the loss.
   stalled,
 };
+/// The value's name, for a log. Local; no wait; fails here: invalid_argument.
 LOCKSTEP_API const char* name_of(LbfgsStatus status);
 
 /// Minimises a replica's loss by L-BFGS, with a line search and with optional bounds. It takes the
@@ -36,33 +38,45 @@ LOCKSTEP_API const char* name_of(LbfgsStatus status);
 /// `reproducible` replica, no bit of the result depends on the number of ranks.
 class LOCKSTEP_API Lbfgs : public Trackable {
  public:
-  /// Collective. The replica's parameters are f32 or f64, and it has no tables.
+  /// The replica's parameters are f32 or f64, and it has no tables.
+  /// Collective, between steps; waits for the ranks and the stream;
+  /// fails on all: invalid_argument, invalid_state, mismatch, unsupported, out_of_memory.
   explicit Lbfgs(Replica& model, const LbfgsOptions& options = {})
       : Lbfgs(model, detail::sized(options)) {}
 
-  /// Collective. Keeps every element of a parameter between two numbers, which may be infinite.
-  /// Bounds are not saved: a program that resumes sets them again.
+  /// Keeps every element of a parameter between two numbers, which may be infinite. Bounds are not
+  /// saved: a program that resumes sets them again.
+  /// Collective, between steps; waits for the ranks;
+  /// fails on all: invalid_argument, invalid_state, mismatch.
   void set_bounds(TensorId id, double lower, double upper);
-  /// Collective. The same with bounds for each element, in two arrays of the parameter's type and
-  /// size, in host or device memory. Every rank passes the same.
+  /// The same with bounds for each element, in two arrays of the parameter's type and size, in host
+  /// or device memory. Every rank passes the same.
+  /// Collective, between steps; waits for the ranks and the stream;
+  /// fails on all: invalid_argument, invalid_state, mismatch.
   void set_element_bounds(TensorId id, const void* lower, const void* upper, std::int64_t count,
                           DType type);
 
-  /// Collective. Puts the next point to evaluate into the parameters, and returns true. Once it is
-  /// done, it puts the best point there and returns false. It waits for the replica's stream.
+  /// Puts the next point to evaluate into the parameters, and returns true. Once it is done, it
+  /// puts the best point there and returns false.
+  /// Collective, between steps; waits for the ranks and the stream; fails on all: invalid_state.
   bool next();
-  /// Collective. Finishes the reduction, and takes that point's loss and gradient. Returns whether
-  /// the point is accepted, as the start or as the end of an iteration. It waits likewise.
+  /// Finishes the reduction, and takes that point's loss and gradient. Returns whether the point is
+  /// accepted, as the start or as the end of an iteration.
+  /// Collective; waits for the ranks and the stream; fails on all: invalid_state, not_finite;
+  /// fails here: unsupported.
   bool step();
   /// Forgets the history, and starts again from the current parameters. Call it on every rank when
   /// the loss becomes another function. Writing or freezing parameters through the replica does so.
+  /// Local; no wait; no errors.
   void restart();
 
-  /// Why `next` last returned false, or `running`.
+  /// Why `next` last returned false, or `running`. Local; no wait; no errors.
   [[nodiscard]] LbfgsStatus status() const;
-  /// At the last accepted point.
+  /// The loss at the last accepted point. Local; no wait; no errors.
   [[nodiscard]] double loss() const;
+  /// The points that have been accepted, after the first. Local; no wait; no errors.
   [[nodiscard]] std::int64_t iterations() const;
+  /// The points that have been evaluated. Local; no wait; no errors.
   [[nodiscard]] std::int64_t evaluations() const;
 
  private:

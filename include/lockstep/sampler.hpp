@@ -4,13 +4,14 @@
 
 namespace lockstep {
 
+/// For `Sampler`.
 struct SamplerOptions {
   std::int64_t samples = 0;  ///< The size of the data set.
   std::int64_t batch = 0;    ///< Samples in a global batch. An epoch's last batch may be short.
   /// Samples in a grain. 0 gives each rank one grain, whose size then depends on the team's.
   std::int64_t grain = 0;
-  bool shuffle = true;
-  std::uint64_t seed = 0;
+  bool shuffle = true;     ///< If false, the samples come in order.
+  std::uint64_t seed = 0;  ///< Decides the random choices.
   bool drop_last = false;  ///< Leaves out an epoch's last batch if it is short.
 };
 
@@ -21,17 +22,20 @@ struct SamplerOptions {
 /// differ from the saved run's; `samples` may not.
 class LOCKSTEP_API Sampler : public Trackable {
  public:
-  /// Collective.
+  /// Makes a sampler. Every rank passes the same options.
+  /// Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
   Sampler(Team& team, const SamplerOptions& options) : Sampler(team, detail::sized(options)) {}
 
-  /// This rank's grains of the next batch: none, one or many. Valid until the next call.
-  /// Every rank calls it once a step; it does not communicate. If ranks train on different batches
-  /// because they did not, the following step throws on all, and so does a save.
+  /// This rank's grains of the next batch: none, one or many. Valid until the next call. Every rank
+  /// calls it once a step; it does not communicate. If ranks train on different batches because
+  /// they did not, the following step throws on all, and so does a save.
+  /// Local; no wait; no errors.
   const std::vector<Grain>& next();
-  /// Epochs whose every batch has been drawn.
+  /// Epochs whose every batch has been drawn. Local; no wait; no errors.
   [[nodiscard]] std::int64_t epoch() const;
-  /// Batches drawn since the start of the run.
+  /// Batches drawn since the start of the run. Local; no wait; no errors.
   [[nodiscard]] std::int64_t batches() const;
+  /// The number of batches in an epoch. Local; no wait; no errors.
   [[nodiscard]] std::int64_t batches_per_epoch() const;
 
  private:

@@ -15,38 +15,42 @@ struct RateCurve;
 
 /// After the warm-up, the factor stays 1.
 struct Constant {
-  std::int64_t warmup = 0;
+  std::int64_t warmup = 0;  ///< The updates over which the rate rises.
 };
 
 /// After the warm-up, the factor falls in a straight line from 1 to `end`, and then stays there.
 struct Linear {
-  std::int64_t warmup = 0;
-  std::int64_t total = 0;  ///< The update at which it reaches `end`. It includes the warm-up.
-  double end = 0;
+  std::int64_t warmup = 0;  ///< The updates over which the rate rises.
+  std::int64_t total = 0;   ///< The update at which it reaches `end`. It includes the warm-up.
+  double end = 0;           ///< The last factor.
 };
 
 /// Like `Linear`, along half a period of a cosine.
 struct Cosine {
-  std::int64_t warmup = 0;
-  std::int64_t total = 0;
-  double end = 0;
+  std::int64_t warmup = 0;  ///< The updates over which the rate rises.
+  std::int64_t total = 0;   ///< The update at which it reaches `end`.
+  double end = 0;           ///< The last factor.
 };
 
 /// After the warm-up, the rate is multiplied by `factor` each time that `every` updates have
 /// passed.
 struct StepDecay {
-  std::int64_t warmup = 0;
-  std::int64_t every = 0;
-  double factor = 0.1;
+  std::int64_t warmup = 0;  ///< The updates over which the rate rises.
+  std::int64_t every = 0;   ///< The updates between two reductions.
+  double factor = 0.1;      ///< Multiplies the rate at each reduction.
 };
 
 /// Any one of the schedules above, from which it converts implicitly.
 class LOCKSTEP_API Schedule {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
+  /// Copies the schedule. Local; no wait; no errors.
   Schedule(const Constant& schedule) : Schedule(detail::sized(schedule)) {}
+  /// Copies the schedule. Local; no wait; no errors.
   Schedule(const Linear& schedule) : Schedule(detail::sized(schedule)) {}
+  /// Copies the schedule. Local; no wait; no errors.
   Schedule(const Cosine& schedule) : Schedule(detail::sized(schedule)) {}
+  /// Copies the schedule. Local; no wait; no errors.
   Schedule(const StepDecay& schedule) : Schedule(detail::sized(schedule)) {}
   // NOLINTEND(google-explicit-constructor)
 
@@ -66,7 +70,7 @@ struct PlateauOptions {
   std::int64_t patience = 10;  ///< How many scores in a row may fail to improve.
   double threshold = 1e-4;     ///< The fraction of the best score's size by which to improve on it.
   std::int64_t cooldown = 0;   ///< How many scores after a reduction do not count as failures.
-  double min_lr = 0;
+  double min_lr = 0;           ///< No rate is lowered past this.
 };
 
 }  // namespace lockstep

@@ -46,13 +46,14 @@ inline void load_options(torch::optim::Optimizer& optimizer,
 
 }  // namespace detail
 
-/// A grain's sample indices, on the CPU, for `index_select`.
+/// A grain's sample indices, on the CPU, for `index_select`. Local; no wait; no errors.
 inline at::Tensor torch_samples(const Grain& grain) {
   return at::tensor(at::IntArrayRef(grain.samples, static_cast<std::size_t>(grain.count)),
                     at::kLong);
 }
 
-/// Collective. The state and options of one of torch's optimizers, for `Checkpoints::track_text`.
+/// The state and options of one of torch's optimizers, for `Checkpoints::track_text`.
+/// Collective; waits for the ranks and the stream; fails on all: mismatch.
 inline std::string serialize(Team& team, const torch::optim::Optimizer& optimizer) {
   // An archive holds addresses, so every rank takes the first one's bytes.
   std::ostringstream stream;
@@ -67,6 +68,7 @@ inline std::string serialize(Team& team, const torch::optim::Optimizer& optimize
 }
 
 /// Gives an optimizer, on the team's device, the state that `serialize` returned.
+/// Local; waits for the stream if the team is on a GPU; fails here: with torch's own exceptions.
 inline void deserialize(const Team& team, torch::optim::Optimizer& optimizer,
                         const std::string& state) {
   torch::serialize::InputArchive archive;

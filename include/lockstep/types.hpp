@@ -19,18 +19,19 @@ using Stream = CUstream_st*;
 /// Extents, slowest first. Empty for a scalar.
 using Shape = std::vector<std::int64_t>;
 
+/// The type of an array's elements.
 enum class DType : int { f16, bf16, f32, f64, i8, u8, i16, u16, i32, u32, i64, u64 };
 
 inline constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32, f64 = DType::f64,
                        i8 = DType::i8, u8 = DType::u8, i16 = DType::i16, u16 = DType::u16,
                        i32 = DType::i32, u32 = DType::u32, i64 = DType::i64, u64 = DType::u64;
 
-/// Bytes in one element.
+/// Bytes in one element. Local; no wait; fails here: invalid_argument.
 LOCKSTEP_API std::int64_t size_of(DType type);
-/// "f32", "u8" and so on.
+/// "f32", "u8" and so on. Local; no wait; fails here: invalid_argument.
 LOCKSTEP_API const char* name_of(DType type);
 
-/// The `DType` of a built-in arithmetic type.
+/// The `DType` of a built-in arithmetic type. Local; no wait; no errors.
 template <class T>
 constexpr DType dtype_of() {
   static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "pass a void* and a DType instead");

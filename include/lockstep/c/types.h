@@ -14,6 +14,7 @@ extern "C" {
 
 /* Enumerations cross the ABI as `int`, so that a wrong value is an error that can be reported. */
 
+/** Success, or the kind of failure. */
 typedef int lockstep_status;
 enum {
   LOCKSTEP_OK,
@@ -34,14 +35,17 @@ enum {
   LOCKSTEP_ERROR_INTERNAL
 };
 
-/** The status of this thread's last call. */
+/** The status of this thread's last call. Local; no wait; no errors. */
 LOCKSTEP_API lockstep_status lockstep_last_status(void);
-/** The message of this thread's last failed call, or "". Valid until its next failed call. */
+/** The message of this thread's last failed call, or "". Valid until its next failed call.
+ *  Local; no wait; no errors. */
 LOCKSTEP_API const char* lockstep_last_message(void);
-/** For wrappers in other languages: makes a failure of theirs this thread's last, and returns it.
- */
+/** For wrappers in other languages: makes a failure of theirs this thread's last, and returns
+ *  it.
+ *  Local; no wait; no errors. */
 LOCKSTEP_API lockstep_status lockstep_raise(lockstep_status status, const char* message);
 
+/** The type of an array's elements. */
 typedef int lockstep_dtype;
 enum {
   LOCKSTEP_F16,
@@ -58,8 +62,9 @@ enum {
   LOCKSTEP_U64
 };
 
-/** Bytes in one element. */
+/** Bytes in one element. Local; no wait; fails here: invalid_argument. */
 LOCKSTEP_API int64_t lockstep_dtype_size(lockstep_dtype type);
+/** A type's name, such as "f32". Local; no wait; fails here: invalid_argument. */
 LOCKSTEP_API const char* lockstep_dtype_name(lockstep_dtype type);
 
 /** The same type as `cudaStream_t`. Null is the default stream. CPU teams ignore it. */
@@ -68,9 +73,9 @@ typedef struct CUstream_st* lockstep_stream;
 /** A dense row-major array in host, device or managed memory. A call writes to it only where the
  * call says so. */
 typedef struct lockstep_array_view {
-  void* data;
-  lockstep_dtype type;
-  int dimensions;
+  void* data;           /**< The first element. */
+  lockstep_dtype type;  /**< Of the elements. */
+  int dimensions;       /**< The length of `shape`. */
   const int64_t* shape; /**< Extents, slowest first. */
 } lockstep_array_view;
 
@@ -86,10 +91,11 @@ typedef struct lockstep_grain {
 
 /** Versions as loaded at run time. Those of parts that were not built are "". */
 typedef struct lockstep_version_info {
-  const char *lockstep, *mpi, *cuda, *nccl, *hdf5;
+  const char *lockstep, *mpi, *cuda, *nccl, *hdf5; /**< Each library's version. */
 } lockstep_version_info;
 
-/** Needs neither `MPI_Init` nor a GPU. Valid until this thread calls it again. */
+/** Needs neither `MPI_Init` nor a GPU. Valid until this thread calls it again.
+ *  Local; no wait; no errors. */
 LOCKSTEP_API const lockstep_version_info* lockstep_versions(void);
 
 #ifdef __cplusplus

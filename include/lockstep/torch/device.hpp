@@ -33,7 +33,7 @@ inline Stream cuda_stream(c10::Stream /*stream*/) {
 
 namespace lockstep {
 
-/// The device that this rank is bound to.
+/// The device that this rank is bound to. Local; no wait; no errors.
 inline at::Device torch_device(const Team& team) {
   if (team.device() == DeviceKind::cpu) return at::kCPU;
   return {at::kCUDA, static_cast<at::DeviceIndex>(team.gpu())};

@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+/// For `TorchReplica`.
 struct TorchOptions {
   /// Whether the losses given to `backward` are means over a grain's samples, or sums.
   Reduction loss = Reduction::mean;
@@ -27,8 +28,10 @@ struct TorchOptions {
 /// gradient only between `finish` and `clear`, and `zero_grad` is not needed.
 class TorchReplica : private detail::ModuleTensors, public Replica {
  public:
-  /// Collective. Gives every rank the values of rank 0. The module is on `torch_device(team)`, and
-  /// is trained on the stream that is current now.
+  /// Gives every rank the values of rank 0. The module is on `torch_device(team)`, and is trained
+  /// on the stream that is current now.
+  /// Collective, between steps; waits for the ranks and the stream;
+  /// fails on all: invalid_argument, mismatch, limit, unsupported, out_of_memory.
   TorchReplica(Team& team, const torch::nn::Module& module, const TorchOptions& options = {})
       : ModuleTensors(team, module),
         Replica(team, descriptions(), replica_options(options, module_device())),
@@ -43,11 +46,14 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     Replica::replicate();
   }
 
+  /// Takes its hooks off the module.
+  /// Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   ~TorchReplica() = default;
   TorchReplica(const TorchReplica&) = delete;
   TorchReplica& operator=(const TorchReplica&) = delete;
 
   /// For one of torch's optimizers. Unlike the module's list, it has tied weights once.
+  /// Local; no wait; no errors.
   [[nodiscard]] std::vector<at::Tensor> parameters() const {
     std::vector<at::Tensor> all;
     for (const detail::ModuleTensor& tensor : module_tensors()) {
@@ -57,6 +63,8 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   }
 
   /// Opens a grain, and discards whatever backward passes outside one have left in `grad()`.
+  /// Local; no wait;
+  /// fails here: invalid_argument, invalid_state, unsupported, timeout, peer_failed.
   void begin(const Grain& grain = {}) {
     check_stream();
     follow_module();
@@ -70,12 +78,14 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
 
   /// The grain's last backward pass, during which gradients leave. It records `loss`, applies the
   /// loss scale, and differentiates with respect to this module's parameters alone.
+  /// Local; no wait; fails here: invalid_argument, invalid_state.
   void backward(const at::Tensor& loss, bool retain_graph = false) {
     record(loss);
     intake_.run(detail::Intake::Pass::last, loss, retain_graph);
   }
 
   /// The same for the passes before the last, which only add up.
+  /// Local; no wait; fails here: invalid_argument, invalid_state.
   void accumulate(const at::Tensor& loss, bool retain_graph = false) {
     record(loss);
     intake_.run(detail::Intake::Pass::earlier, loss, retain_graph);
@@ -84,20 +94,23 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   /// Records `loss`, and returns it times the loss scale, for a backward pass of torch's own. Such
   /// a pass adds to every replica with an open grain, and its gradients leave only when the step
   /// ends.
+  /// Local; no wait; fails here: invalid_argument, invalid_state.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) {
     record(loss);
     return intake_.scaled(loss);
   }
 
   /// A program that asks for the loss scale is trusted to apply it to its plain backward passes.
+  /// Local; no wait; no errors.
   [[nodiscard]] const float* loss_scale() const {
     intake_.trust_plain_passes();
     return Replica::loss_scale();
   }
 
-  /// Collective. Completes the reduction and puts it in `grad()`. It leaves that undefined for a
-  /// parameter that no rank used, and for all if any is not finite, so torch's optimizers skip
-  /// them.
+  /// Completes the reduction and puts it in `grad()`. It leaves that undefined for a parameter that
+  /// no rank used, and for all if any is not finite, so torch's optimizers skip them.
+  /// Collective; waits for the ranks and the stream;
+  /// fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
   void finish() {
     Replica::finish();
     check_step_without_grain();
@@ -105,6 +118,7 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
   }
 
   /// Ends a step that one of torch's optimizers has made.
+  /// Local; no wait; fails here: invalid_state.
   void clear() {
     Replica::clear();
     intake_.release_handed_over();
@@ -113,19 +127,22 @@ class TorchReplica : private detail::ModuleTensors, public Replica {
     collect();
   }
 
-  /// Collective.
+  /// Copies the root's parameters and buffers to every rank.
+  /// Collective, between steps; waits for the ranks, unless NCCL queues it;
+  /// fails on all: invalid_argument.
   void replicate(int root = 0) {
     collect();
     Replica::replicate(root);
   }
 
   /// Call it after writing to parameters through `data()` or a pointer. Other writes are noticed.
+  /// Local; no wait; no errors.
   void changed() {
     collect();
     Replica::changed();
   }
 
-  /// Sets `requires_grad` too.
+  /// Sets `requires_grad` too. Local; no wait; fails here: invalid_argument, invalid_state.
   void freeze(TensorId id, bool frozen = true) {
     Replica::freeze(id, frozen);
     set_requires_grad(id, !frozen);

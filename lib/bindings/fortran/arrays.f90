@@ -35,6 +35,7 @@ module lockstep_arrays_m
   !>
   !> The dummy arguments are pointers, so the compiler accepts only a pointer or a variable with the
   !> `target` attribute. The address of an expression would be that of a temporary.
+  !> Local; no wait; no errors.
   interface lockstep_array
     type(lockstep_array) function lockstep_fortran_target_f32(data) bind(c)
       import
@@ -92,6 +93,7 @@ module lockstep_arrays_m
   end interface
 
   !> Points a Fortran pointer of the array's type at it. One of rank 1 may see any shape, flat.
+  !> Local; no wait; fails here: invalid_argument.
   interface lockstep_f_pointer
     module procedure point_f32, point_f64, point_i32, point_i64
   end interface

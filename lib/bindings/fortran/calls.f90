@@ -78,7 +78,7 @@ contains
     text = transfer(letters, text)
   end function
 
-  !> The message of this thread's last failed call.
+  !> The message of this thread's last failed call. Local; no wait; no errors.
   function lockstep_last_message() result(text)
     character(c_length(c_last_message())) :: text
     text = from_c(c_last_message())
@@ -236,7 +236,7 @@ contains
     if (present(number)) or_else = number
   end function
 
-  !> Bytes in one element.
+  !> Bytes in one element. Local; no wait; fails here: invalid_argument.
   integer(c_int64_t) function lockstep_dtype_size(type, stat)
     integer, intent(in) :: type
     integer, intent(out), optional :: stat
@@ -244,6 +244,7 @@ contains
     call check_last(stat)
   end function
 
+  !> A type's name, such as "f32". Local; no wait; fails here: invalid_argument.
   function lockstep_dtype_name(type, stat) result(text)
     integer, intent(in) :: type
     integer, intent(out), optional :: stat
@@ -252,6 +253,7 @@ contains
     call check_last(stat)
   end function
 
+  !> A kind of device's name, such as "cuda". Local; no wait; fails here: invalid_argument.
   function lockstep_device_name(device, stat) result(text)
     integer, intent(in) :: device
     integer, intent(out), optional :: stat
@@ -260,6 +262,7 @@ contains
     call check_last(stat)
   end function
 
+  !> A transport's name, such as "nccl". Local; no wait; fails here: invalid_argument.
   function lockstep_transport_name(transport, stat) result(text)
     integer, intent(in) :: transport
     integer, intent(out), optional :: stat
@@ -268,6 +271,8 @@ contains
     call check_last(stat)
   end function
 
+  !> The name of a way to reduce, such as "allreduce".
+  !> Local; no wait; fails here: invalid_argument.
   function lockstep_reduce_method_name(method, stat) result(text)
     integer, intent(in) :: method
     integer, intent(out), optional :: stat
@@ -276,6 +281,8 @@ contains
     call check_last(stat)
   end function
 
+  !> The name of a reason to stop, such as "signal".
+  !> Local; no wait; fails here: invalid_argument.
   function lockstep_reason_name(reason, stat) result(text)
     integer, intent(in) :: reason
     integer, intent(out), optional :: stat

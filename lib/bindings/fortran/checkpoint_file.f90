@@ -16,6 +16,7 @@ module lockstep_checkpoint_file_m
     integer(c_int64_t), allocatable :: shape(:)
   end type
 
+  !> One path in a list.
   type :: lockstep_path
     character(:), allocatable :: path
   end type
@@ -43,7 +44,7 @@ module lockstep_checkpoint_file_m
 
 contains
 
-  !> A name as it appears in a path.
+  !> A name as it appears in a path. Local; no wait; no errors.
   function lockstep_encode_name(name, stat) result(text)
     character(*), intent(in) :: name
     integer, intent(out), optional :: stat
@@ -53,6 +54,7 @@ contains
   end function
 
   !> A folder's committed checkpoints, oldest first.
+  !> Local; waits for the disk; fails here: io.
   function lockstep_list_checkpoints(folder, stat) result(list)
     character(*), intent(in) :: folder
     integer, intent(out), optional :: stat
@@ -98,6 +100,7 @@ contains
   end function
 
   !> Opens a file, or the newest checkpoint of a folder.
+  !> Local; waits for the disk; fails here: io, corrupt, unsupported.
   subroutine checkpoint_file_create(file, path, stat)
     class(lockstep_checkpoint_file), intent(out) :: file
     character(*), intent(in) :: path
@@ -105,12 +108,14 @@ contains
     call check(c_checkpoint_file_create(to_c(path), file%handle), stat)
   end subroutine
 
+  !> Closes the file. Local; no wait; no errors.
   subroutine checkpoint_file_destroy(file, stat)
     class(lockstep_checkpoint_file), intent(inout) :: file
     integer, intent(out), optional :: stat
     call check(c_checkpoint_file_destroy(file%handle), stat)
   end subroutine
 
+  !> The path of the file that is open. Local; no wait; no errors.
   function checkpoint_file_path(file, stat) result(text)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -119,6 +124,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The size of the file. Local; no wait; no errors.
   integer(c_int64_t) function checkpoint_file_bytes(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -126,6 +132,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The version of the file's layout. Local; no wait; no errors.
   integer function checkpoint_file_format_version(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -133,6 +140,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The step that it was saved at. Local; no wait; no errors.
   integer(c_int64_t) function checkpoint_file_step(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -140,7 +148,7 @@ contains
     call check_last(stat)
   end function
 
-  !> NaN if it was saved without one.
+  !> The score that it was saved with, or NaN if it has none. Local; no wait; no errors.
   real(c_double) function checkpoint_file_score(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -148,6 +156,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The size of the team that saved it. Local; no wait; no errors.
   integer function checkpoint_file_ranks(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -155,6 +164,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The release of Lockstep that saved it. Local; no wait; no errors.
   function checkpoint_file_library_version(file, stat) result(text)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -163,6 +173,7 @@ contains
     call check_last(stat)
   end function
 
+  !> When it was saved, in UTC, such as "2026-01-31T12:00:00Z". Local; no wait; no errors.
   function checkpoint_file_created(file, stat) result(text)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -171,6 +182,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Its arrays, in order of their paths. Local; no wait; no errors.
   function checkpoint_file_arrays(file, stat) result(list)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -179,7 +191,8 @@ contains
     call check_last(stat)
   end function
 
-  !> Its `path` is not allocated if there is no such array.
+  !> Describes an array. The result's `path` is not allocated if there is no such array.
+  !> Local; no wait; no errors.
   type(lockstep_array_info) function checkpoint_file_find(file, array_path, stat) result(info)
     class(lockstep_checkpoint_file), intent(in) :: file
     character(*), intent(in) :: array_path
@@ -191,6 +204,7 @@ contains
   end function
 
   !> Fills `data`, in host memory and of the stored type, from element `first` in array order.
+  !> Local; waits for the disk; fails here: invalid_argument, io, corrupt.
   subroutine checkpoint_file_read(file, array_path, data, first, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     character(*), intent(in) :: array_path
@@ -217,6 +231,7 @@ contains
   end subroutine
 
   !> Checks every checksum, in bounded memory.
+  !> Local; waits for the disk; fails here: io, corrupt.
   subroutine checkpoint_file_verify(file, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     integer, intent(out), optional :: stat
@@ -225,6 +240,7 @@ contains
 
   !> Writes one of its models as safetensors: the one that was tracked under `group`, or with `ema`
   !> its moving average. `type` is a constant such as `lockstep_export_bf16`.
+  !> Local; waits for the disk; fails here: invalid_argument, mismatch, io, corrupt.
   subroutine checkpoint_file_export(file, path, type, shard_bytes, group, ema, stat)
     class(lockstep_checkpoint_file), intent(in) :: file
     character(*), intent(in) :: path

@@ -50,7 +50,9 @@ module lockstep_checkpoints_m
 
 contains
 
-  !> Collective. Creates the folder if need be.
+  !> Creates the folder if need be.
+  !> Collective, between steps; waits for the ranks and the disk;
+  !> fails on all: invalid_argument, mismatch, io.
   subroutine checkpoints_create(checkpoints, team, folder, keep, staging_bytes, read_only, stat, &
       gpu_staging_bytes, keep_every, interval, fresh)
     class(lockstep_checkpoints), intent(out) :: checkpoints
@@ -75,7 +77,8 @@ contains
         checkpoints%handle), stat)
   end subroutine
 
-  !> Collective. Commits the save in flight, and reports its failure.
+  !> Commits the save in flight, and reports its failure.
+  !> Collective; waits for the ranks and the disk; fails on all: io.
   subroutine checkpoints_destroy(checkpoints, stat)
     class(lockstep_checkpoints), intent(inout) :: checkpoints
     integer, intent(out), optional :: stat
@@ -89,6 +92,8 @@ contains
     if (present(prefix)) under = to_c(prefix(:min(len(prefix), len(under) - 1)))
   end function
 
+  !> Saves and restores a replica, under `prefix` if there is one.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine track_replica(checkpoints, model, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     class(lockstep_replica), intent(in) :: model
@@ -98,6 +103,8 @@ contains
         model%handle), stat)
   end subroutine
 
+  !> Saves and restores an optimizer, under `prefix` if there is one.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine track_optimizer(checkpoints, optimizer, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(lockstep_optimizer), intent(in) :: optimizer
@@ -107,6 +114,8 @@ contains
         optimizer%handle), stat)
   end subroutine
 
+  !> Saves and restores the state of L-BFGS, under `prefix` if there is one.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine track_lbfgs(checkpoints, lbfgs, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(lockstep_lbfgs), intent(in) :: lbfgs
@@ -115,6 +124,8 @@ contains
     call check(c_checkpoints_track_lbfgs(checkpoints%handle, under(prefix), lbfgs%handle), stat)
   end subroutine
 
+  !> Saves and restores a sampler, under `prefix` if there is one.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine track_sampler(checkpoints, sampler, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(lockstep_sampler), intent(in) :: sampler
@@ -124,6 +135,8 @@ contains
         sampler%handle), stat)
   end subroutine
 
+  !> Saves and restores a reservoir, under `prefix` if there is one.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine track_reservoir(checkpoints, reservoir, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(lockstep_reservoir), intent(in) :: reservoir
@@ -133,6 +146,8 @@ contains
         reservoir%handle), stat)
   end subroutine
 
+  !> Saves and restores statistics, under `prefix` if there is one.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine track_statistics(checkpoints, statistics, prefix, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(lockstep_statistics), intent(in) :: statistics
@@ -142,7 +157,8 @@ contains
         statistics%handle), stat)
   end subroutine
 
-  !> An array or a scalar that is the same on every rank.
+  !> Tracks an array or a scalar that is the same on every rank.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine checkpoints_track_array(checkpoints, name, array, stream, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -154,7 +170,8 @@ contains
         array%type, array%rank, row_major(array), or_default(stream)), stat)
   end subroutine
 
-  !> One whose contents differ from rank to rank.
+  !> Tracks an array whose contents differ from rank to rank.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine checkpoints_track_rank_array(checkpoints, name, array, stream, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -166,9 +183,11 @@ contains
         array%address, array%type, array%rank, row_major(array), or_default(stream)), stat)
   end subroutine
 
-  !> Collective. This rank's block of a global array of shape `global`. The block has `halo` cells
-  !> on both sides of each axis, and `first` is the global index of its first interior cell. `count`
-  !> is the size of the interior, for a block that is allocated larger.
+  !> This rank's block of a global array of shape `global`. The block has `halo` cells on both sides
+  !> of each axis, and `first` is the global index of its first interior cell. `count` is the size
+  !> of the interior, for a block that is allocated larger.
+  !> Collective, between steps; waits for the ranks;
+  !> fails on all: invalid_argument, mismatch, limit.
   subroutine checkpoints_track_distributed(checkpoints, name, array, global, first, halo, count, &
       stream, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
@@ -227,6 +246,7 @@ contains
 
   !> Rows whose number differs by rank and changes. They are the array's last index, and the first
   !> `count` are in use. `save` reads `count` and `restore` sets it, so it must be a target.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine checkpoints_track_rows(checkpoints, name, array, count, stream, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -241,6 +261,7 @@ contains
 
   !> Keeps a copy of bytes that differ from rank to rank, to save and restore. A later call with the
   !> same name replaces it.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine checkpoints_set_rank_bytes(checkpoints, name, bytes, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name, bytes
@@ -249,6 +270,8 @@ contains
         len(bytes, c_int64_t)), stat)
   end subroutine
 
+  !> The bytes of this name, as they were last set or restored.
+  !> Local; no wait; fails here: invalid_argument.
   function checkpoints_rank_bytes(checkpoints, name, stat) result(bytes)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -266,6 +289,7 @@ contains
   end function
 
   !> Forgets the arrays, text and bytes of this name, so that it can be tracked again.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine checkpoints_untrack(checkpoints, name, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -274,6 +298,7 @@ contains
   end subroutine
 
   !> Keeps a copy of `text`, to save and restore. A later call with the same name replaces it.
+  !> Local; no wait; fails here: invalid_argument, limit.
   subroutine checkpoints_set_text(checkpoints, name, text, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name, text
@@ -282,6 +307,8 @@ contains
         stat)
   end subroutine
 
+  !> The text of this name, as it was last set or restored.
+  !> Local; no wait; fails here: invalid_argument.
   function checkpoints_text(checkpoints, name, stat) result(text)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -291,7 +318,8 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective. What the checkpoint that `restore` would try first holds.
+  !> What the checkpoint that `restore` would try first holds.
+  !> Collective, between steps; waits for the ranks and the disk; fails on all: io, corrupt.
   subroutine checkpoints_peek(checkpoints, arrays, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(lockstep_array_info), allocatable, intent(out) :: arrays(:)
@@ -301,7 +329,9 @@ contains
     arrays = array_list(first)
   end subroutine
 
-  !> Collective. The number of rows that this rank would get from that checkpoint.
+  !> The number of rows that this rank would get from that checkpoint.
+  !> Collective, between steps; waits for the ranks and the disk;
+  !> fails on all: invalid_argument, io, corrupt.
   subroutine checkpoints_peek_rows(checkpoints, name, count, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     character(*), intent(in) :: name
@@ -310,7 +340,9 @@ contains
     call check(c_checkpoints_peek_rows(checkpoints%handle, to_c(name), count), stat)
   end subroutine
 
-  !> Collective. Restores the newest good checkpoint. `restored` is false only if there is none.
+  !> Restores the newest good checkpoint. `restored` is false only if there is none.
+  !> Collective, between steps; waits for the ranks, the stream and the disk;
+  !> fails on all: invalid_state, mismatch, io, corrupt, unsupported.
   subroutine checkpoints_restore(checkpoints, restored, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     logical, intent(out), optional :: restored
@@ -320,7 +352,10 @@ contains
     if (present(restored)) restored = flag
   end subroutine
 
-  !> Collective. Restores `step`, and moves the later checkpoints to a sub-folder "set-aside-N".
+  !> Restores `step`, and moves the later checkpoints to a sub-folder "set-aside-N".
+  !> Collective, between steps; waits for the ranks, the stream and the disk;
+  !> fails on all: invalid_argument, invalid_state, mismatch, io, corrupt;
+  !> fails here: invalid_argument.
   subroutine checkpoints_rewind(checkpoints, step, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     class(*), intent(in) :: step
@@ -331,6 +366,7 @@ contains
   end subroutine
 
   !> Verifies the checkpoint of `step`, and sets the later ones aside. It needs no team.
+  !> Local; waits for the disk; fails here: invalid_argument, io, corrupt.
   subroutine lockstep_rewind_folder(folder, step, stat)
     character(*), intent(in) :: folder
     class(*), intent(in) :: step
@@ -340,8 +376,12 @@ contains
     call check(c_rewind_folder(to_c(folder), value), stat)
   end subroutine
 
-  !> Collective. Takes a snapshot and writes it in the background. The checkpoint with the lowest
-  !> finite `score` so far, on rank 0, is also kept in the sub-folder "best".
+  !> Takes a snapshot and writes it in the background. The checkpoint with the lowest finite `score`
+  !> so far, on rank 0, is also kept in the sub-folder "best".
+  !> Collective, between steps;
+  !> waits for the ranks, the stream, and the disk if staging is full or a save is in flight;
+  !> fails on all: invalid_argument, invalid_state, mismatch, io, out_of_memory;
+  !> fails here: invalid_argument.
   subroutine checkpoints_save(checkpoints, step, stat, score)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     class(*), intent(in) :: step
@@ -357,7 +397,8 @@ contains
     end if
   end subroutine
 
-  !> Collective. Whether the option `interval` has passed since the last save or restore.
+  !> Whether the option `interval` has passed since the last save or restore.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_state.
   subroutine checkpoints_due(checkpoints, due, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     logical, intent(out) :: due
@@ -369,6 +410,7 @@ contains
 
   !> `callback` is c_funloc of a bind(c) subroutine that takes a 64-bit step and `context` by value,
   !> or c_null_funptr. It is called once for each committed save, and must make no collective call.
+  !> Local; no wait; no errors.
   subroutine checkpoints_on_commit(checkpoints, callback, context, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     type(c_funptr), intent(in) :: callback
@@ -377,7 +419,8 @@ contains
     call check(c_checkpoints_on_commit(checkpoints%handle, callback, context), stat)
   end subroutine
 
-  !> Collective. Returns once the save in flight is committed.
+  !> Returns once the save in flight is committed.
+  !> Collective, between steps; waits for the ranks and the disk; fails on all: io.
   subroutine checkpoints_wait(checkpoints, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat
@@ -386,6 +429,7 @@ contains
 
   !> Advances the save in flight, and never waits. `done` is true once the save is over; if it
   !> failed, the next `wait` or `save` says so.
+  !> Local; no wait; fails here: timeout, peer_failed.
   subroutine checkpoints_poll(checkpoints, done, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     logical, intent(out), optional :: done
@@ -395,7 +439,7 @@ contains
     if (present(done)) done = flag
   end subroutine
 
-  !> The step last restored or saved, or -1.
+  !> The step last restored or saved, or -1. Local; no wait; no errors.
   integer(c_int64_t) function checkpoints_step(checkpoints, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat
@@ -403,6 +447,8 @@ contains
     call check_last(stat)
   end function
 
+  !> The size of the team that saved the checkpoint last restored, or 0.
+  !> Local; no wait; no errors.
   integer function checkpoints_restored_ranks(checkpoints, stat)
     class(lockstep_checkpoints), intent(in) :: checkpoints
     integer, intent(out), optional :: stat

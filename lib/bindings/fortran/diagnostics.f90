@@ -12,6 +12,7 @@ module lockstep_diagnostics_m
     character(:), allocatable :: lockstep, mpi, cuda, nccl, hdf5
   end type
 
+  !> A GPU that this process can see.
   type :: lockstep_gpu_info
     integer :: index  !< As CUDA counts, from 0.
     character(:), allocatable :: name, uuid, pci_bus_id
@@ -19,11 +20,13 @@ module lockstep_diagnostics_m
     logical :: has_context  !< Whether this process has opened it.
   end type
 
+  !> Memory that the library holds on this rank for one purpose.
   type :: lockstep_memory_use
     character(:), allocatable :: purpose
     integer(c_int64_t) :: device_bytes, host_bytes
   end type
 
+  !> Totals on this rank since the team was made.
   type, bind(c) :: lockstep_counters
     integer(c_int64_t) :: steps = 0, buckets = 0, early_buckets = 0, reduced_bytes = 0
     real(c_double) :: exposed_seconds = 0, compute_seconds = 0
@@ -31,6 +34,7 @@ module lockstep_diagnostics_m
 
 contains
 
+  !> The versions of Lockstep and of the libraries that it has loaded. Local; no wait; no errors.
   type(lockstep_version_info) function lockstep_versions(stat) result(versions)
     integer, intent(out), optional :: stat
     type(c_version_info), pointer :: record

@@ -36,7 +36,8 @@ module lockstep_job_m
 
 contains
 
-  !> Collective.
+  !> Makes a sampler. Every rank passes the same options.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
   subroutine sampler_create(sampler, team, samples, batch, grain, shuffle, seed, stat, drop_last)
     class(lockstep_sampler), intent(out) :: sampler
     type(lockstep_team), intent(in) :: team
@@ -58,6 +59,8 @@ contains
     call check(c_sampler_create(team%handle, options, sampler%handle), stat)
   end subroutine
 
+  !> Ends the sampler.
+  !> Collective; no wait; no errors.
   subroutine sampler_destroy(sampler, stat)
     class(lockstep_sampler), intent(inout) :: sampler
     integer, intent(out), optional :: stat
@@ -65,6 +68,7 @@ contains
   end subroutine
 
   !> This rank's grains of the next batch: none, one or many. Every rank calls it once a step.
+  !> Local; no wait; no errors.
   subroutine sampler_next(sampler, grains, stat)
     class(lockstep_sampler), intent(in) :: sampler
     type(lockstep_grain), allocatable, intent(out) :: grains(:)
@@ -75,7 +79,7 @@ contains
     call grains_from_c(first, count, grains)
   end subroutine
 
-  !> Epochs whose every batch has been drawn.
+  !> Epochs whose every batch has been drawn. Local; no wait; no errors.
   integer(c_int64_t) function sampler_epoch(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
@@ -83,6 +87,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The batches that have been drawn since the start of the run. Local; no wait; no errors.
   integer(c_int64_t) function sampler_batches(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
@@ -90,6 +95,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The number of batches in an epoch. Local; no wait; no errors.
   integer(c_int64_t) function sampler_batches_per_epoch(sampler, stat)
     class(lockstep_sampler), intent(in) :: sampler
     integer, intent(out), optional :: stat
@@ -97,7 +103,8 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective. Compiled programs rely on these arguments, so `signals` has a procedure of its own.
+  !> Starts to watch for requests to stop.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
   subroutine stop_create(stop, team, file, signal, time_limit, reserve, stat)
     class(lockstep_stop), intent(out) :: stop
     type(lockstep_team), intent(in) :: team
@@ -108,7 +115,8 @@ contains
     call stop_create_with_signals(stop, team, [0], file, signal, time_limit, reserve, stat)
   end subroutine
 
-  !> Collective. `signals` act as `signal` does, such as 15 for SIGTERM.
+  !> The same, with more `signals` that act as `signal` does, such as 15 for SIGTERM.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
   subroutine stop_create_with_signals(stop, team, signals, file, signal, time_limit, reserve, stat)
     class(lockstep_stop), intent(out) :: stop
     type(lockstep_team), intent(in) :: team
@@ -135,13 +143,18 @@ contains
     call check(c_stop_create(team%handle, options, stop%handle), stat)
   end subroutine
 
+  !> Stops watching for requests.
+  !> Collective; waits for the ranks' last vote, briefly; fails on all: mismatch.
   subroutine stop_destroy(stop, stat)
     class(lockstep_stop), intent(inout) :: stop
     integer, intent(out), optional :: stat
     call check(c_stop_destroy(stop%handle), stat)
   end subroutine
 
-  !> Collective, once between steps. Not a function, which a compiler may leave unevaluated.
+  !> Whether to stop. Call it once between steps. It reads the vote that the previous call started.
+  !> It is not a function, which a compiler may leave unevaluated.
+  !> Collective, between steps; waits for the ranks to have made the previous call;
+  !> fails on all: timeout, peer_failed.
   subroutine stop_requested(stop, requested, stat)
     class(lockstep_stop), intent(in) :: stop
     logical, intent(out) :: requested
@@ -151,13 +164,14 @@ contains
     requested = flag
   end subroutine
 
-  !> Asks for a stop from this rank, on any thread.
+  !> Asks for a stop from this rank, on any thread. Local; no wait; no errors.
   subroutine stop_request(stop, stat)
     class(lockstep_stop), intent(in) :: stop
     integer, intent(out), optional :: stat
     call check(c_stop_request(stop%handle), stat)
   end subroutine
 
+  !> Why a stop was requested. Local; no wait; no errors.
   integer function stop_reason(stop, stat)
     class(lockstep_stop), intent(in) :: stop
     integer, intent(out), optional :: stat
@@ -165,7 +179,8 @@ contains
     call check_last(stat)
   end function
 
-  !> These read text as the LOCKSTEP_* variables are read.
+  !> Reads a time, such as "90", "1.5h" or "4:00:00".
+  !> Local; no wait; fails here: invalid_argument.
   real(c_double) function lockstep_parse_seconds(text, stat)
     character(*), intent(in) :: text
     integer, intent(out), optional :: stat
@@ -173,6 +188,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Reads a size, such as "4096" or "25MiB". Local; no wait; fails here: invalid_argument.
   integer(c_int64_t) function lockstep_parse_bytes(text, stat)
     character(*), intent(in) :: text
     integer, intent(out), optional :: stat
@@ -180,6 +196,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Reads "on", "off" or one of their synonyms. Local; no wait; fails here: invalid_argument.
   logical function lockstep_parse_switch(text, stat)
     character(*), intent(in) :: text
     integer, intent(out), optional :: stat
@@ -187,6 +204,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Reads a whole number from `least` to `most`. Local; no wait; fails here: invalid_argument.
   integer(c_int64_t) function lockstep_parse_count(text, least, most, stat) result(count)
     character(*), intent(in) :: text
     class(*), intent(in), optional :: least, most
@@ -204,6 +222,7 @@ contains
   end function
 
   !> The index, from 1, of the text among `choices`, such as "auto|cpu|cuda".
+  !> Local; no wait; fails here: invalid_argument.
   integer function lockstep_parse_choice(text, choices, stat)
     character(*), intent(in) :: text, choices
     integer, intent(out), optional :: stat
@@ -211,6 +230,8 @@ contains
     call check_last(stat)
   end function
 
+  !> Reads a path, and expands a leading "~".
+  !> Local; waits for the disk; fails here: invalid_argument.
   function lockstep_parse_path(text, stat) result(path)
     character(*), intent(in) :: text
     integer, intent(out), optional :: stat

@@ -15,6 +15,7 @@ module lockstep_lbfgs_m
   private
   public :: lockstep_lbfgs, lockstep_lbfgs_status_name
 
+  !> Minimises a replica's loss by L-BFGS.
   type :: lockstep_lbfgs
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
     integer, private :: tensors = huge(0)
@@ -34,7 +35,9 @@ module lockstep_lbfgs_m
 
 contains
 
-  !> Collective. It takes the place of an optimizer.
+  !> It takes the place of an optimizer.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, invalid_state, mismatch, unsupported, out_of_memory.
   subroutine lbfgs_create(lbfgs, model, history, gradient_tolerance, loss_tolerance, first_move, &
       max_trials, stat)
     class(lockstep_lbfgs), intent(out) :: lbfgs
@@ -57,13 +60,17 @@ contains
     call check_explained(c_lbfgs_create(model%handle, options, lbfgs%handle), complaint, stat)
   end subroutine
 
+  !> Ends the minimiser.
+  !> Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   subroutine lbfgs_destroy(lbfgs, stat)
     class(lockstep_lbfgs), intent(inout) :: lbfgs
     integer, intent(out), optional :: stat
     call check(c_lbfgs_destroy(lbfgs%handle), stat)
   end subroutine
 
-  !> Collective. Keeps every element of a parameter between two numbers. An absent one is no bound.
+  !> Keeps every element of a parameter between two numbers. An absent one is no bound.
+  !> Collective, between steps; waits for the ranks;
+  !> fails on all: invalid_argument, invalid_state, mismatch.
   subroutine lbfgs_set_bounds(lbfgs, id, lower, upper, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(in) :: id
@@ -82,7 +89,9 @@ contains
         least, most), complaint, stat)
   end subroutine
 
-  !> Collective. The same with two arrays of the parameter's type and size.
+  !> The same with two arrays of the parameter's type and size.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, invalid_state, mismatch.
   subroutine lbfgs_set_element_bounds(lbfgs, id, lower, upper, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(in) :: id
@@ -102,9 +111,10 @@ contains
         most%address, count_unless(complaint, least), least%type), complaint, stat)
   end subroutine
 
-  !> Collective. Puts the next point to evaluate into the parameters. Once it is done, it puts the
-  !> best point there and returns .false. A compiler may skip a function within a longer logical
-  !> expression, or call it first, so let it stand alone.
+  !> Puts the next point to evaluate into the parameters. Once it is done, it puts the best point
+  !> there and returns .false. A compiler may skip a function within a longer logical expression, or
+  !> call it first, so let it stand alone.
+  !> Collective, between steps; waits for the ranks and the stream; fails on all: invalid_state.
   logical function lbfgs_next(lbfgs, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(out), optional :: stat
@@ -113,7 +123,9 @@ contains
     lbfgs_next = more
   end function
 
-  !> Collective. Takes that point's loss and gradient, and says whether it has accepted the point.
+  !> Takes that point's loss and gradient, and says whether it has accepted the point.
+  !> Collective; waits for the ranks and the stream; fails on all: invalid_state, not_finite;
+  !> fails here: unsupported.
   subroutine lbfgs_step(lbfgs, accepted, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     logical, intent(out), optional :: accepted
@@ -124,12 +136,15 @@ contains
   end subroutine
 
   !> Forgets the history. Call it on every rank when the loss becomes another function.
+  !> Local; no wait; no errors.
   subroutine lbfgs_restart(lbfgs, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(out), optional :: stat
     call check(c_lbfgs_restart(lbfgs%handle), stat)
   end subroutine
 
+  !> Why `next` last found no more points, or that it is still running.
+  !> Local; no wait; no errors.
   integer function lbfgs_status(lbfgs, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(out), optional :: stat
@@ -137,6 +152,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The loss at the last accepted point. Local; no wait; no errors.
   real(c_double) function lbfgs_loss(lbfgs, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(out), optional :: stat
@@ -144,6 +160,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The points that have been accepted, after the first. Local; no wait; no errors.
   integer(c_int64_t) function lbfgs_iterations(lbfgs, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(out), optional :: stat
@@ -151,6 +168,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The points that have been evaluated. Local; no wait; no errors.
   integer(c_int64_t) function lbfgs_evaluations(lbfgs, stat)
     class(lockstep_lbfgs), intent(in) :: lbfgs
     integer, intent(out), optional :: stat
@@ -158,6 +176,8 @@ contains
     call check_last(stat)
   end function
 
+  !> The name of a status of L-BFGS, such as "stalled".
+  !> Local; no wait; fails here: invalid_argument.
   function lockstep_lbfgs_status_name(status, stat) result(text)
     integer, intent(in) :: status
     integer, intent(out), optional :: stat

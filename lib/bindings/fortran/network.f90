@@ -23,8 +23,10 @@ module lockstep_network_m
 
 contains
 
-  !> Collective. Loads a package from `lockstep.torch.export`, or a TorchScript file, with its
-  !> weights. The second needs a `loss` for `backward`: "mse", "l1", or another TorchScript file.
+  !> Loads a package from `lockstep.torch.export`, or a TorchScript file, with its weights. The
+  !> second needs a `loss` for `backward`: "mse", "l1", or another TorchScript file.
+  !> Collective, between steps; waits for the ranks, the stream and the disk;
+  !> fails on all: invalid_argument, mismatch, io, corrupt, unsupported, out_of_memory.
   subroutine network_create(model, team, path, loss, stream, result, compress, error_feedback, &
       reproducible, bucket_bytes, loss_scale, loss_scale_interval, max_skipped, check_every, &
       accumulation, stat)
@@ -66,6 +68,8 @@ contains
   end subroutine
 
   !> Writes the module's outputs, in evaluation mode and with the current weights.
+  !> Local; waits for the stream if an array is in host memory;
+  !> fails here: invalid_argument, invalid_state.
   subroutine network_forward(model, input, output, stat)
     class(lockstep_network), intent(in) :: model
     type(*), dimension(..), target :: input, output
@@ -81,7 +85,10 @@ contains
 
   !> Adds a gradient to the current grain. With a `target`, it is that of the network's loss, in
   !> training mode. With an `output_gradient`, the call is the adjoint of `forward`, and writes the
-  !> `input_gradient` if there is one. If it fails and is not repeated, the step fails on every rank.
+  !> `input_gradient` if there is one. If it fails and is not repeated, the step fails on every
+  !> rank.
+  !> Local; waits for the stream if an array is in host memory;
+  !> fails here: invalid_argument, invalid_state.
   subroutine network_backward(model, input, target, output_gradient, input_gradient, stat)
     class(lockstep_network), intent(in) :: model
     type(*), dimension(..), target :: input

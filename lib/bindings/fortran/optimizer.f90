@@ -11,6 +11,7 @@ module lockstep_optimizer_m
   private
   public :: lockstep_optimizer
 
+  !> Updates a replica in one fused pass.
   type :: lockstep_optimizer
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
     !> The library calls a custom rule through its group.
@@ -45,7 +46,9 @@ module lockstep_optimizer_m
 
 contains
 
-  !> Collective.
+  !> Updates every parameter and table by one rule.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, invalid_state, mismatch, unsupported, out_of_memory.
   subroutine optimizer_create(optimizer, model, rule, shard, clip, stat, ema, skip_above)
     class(lockstep_optimizer), intent(out) :: optimizer
     class(lockstep_replica), intent(in) :: model
@@ -58,7 +61,9 @@ contains
     call optimizer_create_groups(optimizer, model, groups, shard, clip, stat, ema, skip_above)
   end subroutine
 
-  !> Collective. Every parameter and table belongs to exactly one group.
+  !> Every parameter and table belongs to exactly one group.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, invalid_state, mismatch, unsupported, out_of_memory.
   subroutine optimizer_create_groups(optimizer, model, groups, shard, clip, stat, ema, skip_above)
     class(lockstep_optimizer), intent(out) :: optimizer
     class(lockstep_replica), intent(in) :: model
@@ -87,6 +92,8 @@ contains
     if (.not. c_associated(optimizer%handle)) deallocate (optimizer%groups)
   end subroutine
 
+  !> Ends the optimizer.
+  !> Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   subroutine optimizer_destroy(optimizer, stat)
     class(lockstep_optimizer), intent(inout) :: optimizer
     integer, intent(out), optional :: stat
@@ -94,20 +101,26 @@ contains
     if (associated(optimizer%groups)) deallocate (optimizer%groups)
   end subroutine
 
-  !> Collective. Finishes the reduction, updates and clears the gradients.
+  !> Finishes the reduction, updates and clears the gradients.
+  !> Collective;
+  !> waits for the ranks, unless NCCL queues it, and the stream with tables or a custom rule;
+  !> fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
   subroutine optimizer_step(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
     call check(c_optimizer_step(optimizer%handle), stat)
   end subroutine
 
-  !> Collective. Call it after each launch of a CUDA graph that captured a step.
+  !> Call it after each launch of a CUDA graph that captured a step.
+  !> Collective, between steps; waits for the ranks, unless NCCL queues it;
+  !> fails on all: not_finite, limit; fails here: invalid_state.
   subroutine optimizer_replayed(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
     call check(c_optimizer_replayed(optimizer%handle), stat)
   end subroutine
 
+  !> Steps so far. Skipped ones count. Local; no wait; no errors.
   integer(c_int64_t) function optimizer_steps(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
@@ -116,6 +129,7 @@ contains
   end function
 
   !> Sets the rate of every group, or of one. Every rank sets the same.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine optimizer_set_lr(optimizer, lr, group, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     class(*), intent(in) :: lr
@@ -130,6 +144,7 @@ contains
     end if
   end subroutine
 
+  !> The rate that the schedule multiplies. Local; no wait; fails here: invalid_argument.
   real(c_double) function optimizer_lr(optimizer, group, stat) result(lr)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(in), optional :: group
@@ -138,6 +153,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Whether each rank keeps only its share of the state. Local; no wait; no errors.
   logical function optimizer_sharded(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
@@ -145,7 +161,9 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective. Takes the place of `step`, and discards the gradients.
+  !> Takes the place of `step`, and discards the gradients.
+  !> Collective; waits for the ranks, unless NCCL queues it, and the stream if there are tables;
+  !> fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
   subroutine optimizer_skip(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
@@ -153,12 +171,15 @@ contains
   end subroutine
 
   !> The steps that were not skipped, which is what a schedule counts.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   integer(c_int64_t) function optimizer_updates(optimizer, stat) result(updates)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
     call check(c_optimizer_updates(optimizer%handle, updates), stat)
   end function
 
+  !> Sets the weight decay of every group, or of one.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine optimizer_set_weight_decay(optimizer, decay, group, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     class(*), intent(in) :: decay
@@ -173,6 +194,8 @@ contains
     end if
   end subroutine
 
+  !> Sets the momentum of every group that has one, or of one.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine optimizer_set_momentum(optimizer, momentum, group, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     class(*), intent(in) :: momentum
@@ -187,6 +210,8 @@ contains
     end if
   end subroutine
 
+  !> Sets the betas of every group that has them, or of one.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine optimizer_set_betas(optimizer, beta1, beta2, group, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     class(*), intent(in) :: beta1, beta2
@@ -202,6 +227,8 @@ contains
     end if
   end subroutine
 
+  !> Sets the largest norm of the gradient, or 0 for none.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine optimizer_set_clip(optimizer, clip, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     class(*), intent(in) :: clip
@@ -211,6 +238,8 @@ contains
     call check(c_optimizer_set_clip(optimizer%handle, value), stat)
   end subroutine
 
+  !> Has the schedule multiply every group's rate from now on.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine optimizer_set_schedule(optimizer, schedule, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     type(lockstep_schedule), intent(in) :: schedule
@@ -223,6 +252,7 @@ contains
   end subroutine
 
   !> The rate of the next update.
+  !> Local; waits for the stream; fails here: invalid_argument.
   real(c_double) function optimizer_scheduled_lr(optimizer, group, stat) result(lr)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(in), optional :: group
@@ -230,8 +260,9 @@ contains
     call check(c_optimizer_scheduled_lr(optimizer%handle, or_else(group, 1) - 1, lr), stat)
   end function
 
-  !> Collective. Takes a score, of which lower is better, and lowers every group's rate once the
-  !> scores have stopped improving.
+  !> Takes a score, of which lower is better, and lowers every group's rate once the scores have
+  !> stopped improving.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
   subroutine optimizer_reduce_on_plateau(optimizer, score, reduced, factor, patience, threshold, &
       cooldown, min_lr, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
@@ -258,7 +289,8 @@ contains
     if (present(reduced)) reduced = answer
   end subroutine
 
-  !> Collective. Puts the moving average into the parameters; .false. puts the trained ones back.
+  !> Puts the moving average into the parameters; .false. puts the trained ones back.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_state.
   subroutine optimizer_use_average(optimizer, use, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     logical, intent(in), optional :: use
@@ -269,6 +301,7 @@ contains
     call check(c_optimizer_use_average(optimizer%handle, wanted), stat)
   end subroutine
 
+  !> Whether the parameters hold the moving average. Local; no wait; no errors.
   logical function optimizer_using_average(optimizer, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(out), optional :: stat
@@ -277,6 +310,7 @@ contains
   end function
 
   !> The names of the state that is kept for a tensor, between spaces.
+  !> Local; no wait; fails here: invalid_argument.
   function optimizer_slots(optimizer, id, stat) result(names)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(in) :: id
@@ -291,7 +325,9 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective. Copies a whole slot to an array of its type and size.
+  !> Copies a whole slot to an array of its type and size.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, mismatch.
   subroutine optimizer_read_slot(optimizer, id, slot, to, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(in) :: id
@@ -308,7 +344,9 @@ contains
         array%address, count_unless(complaint, array), array%type), complaint, stat)
   end subroutine
 
-  !> Collective. Overwrites a whole slot. Every rank passes the same elements.
+  !> Overwrites a whole slot. Every rank passes the same elements.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, mismatch.
   subroutine optimizer_write_slot(optimizer, id, slot, from, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     integer, intent(in) :: id
@@ -325,7 +363,9 @@ contains
         array%address, count_unless(complaint, array), array%type), complaint, stat)
   end subroutine
 
-  !> Collective. Sets `steps` and `updates`, for a run that began elsewhere.
+  !> Sets `steps` and `updates`, for a run that began elsewhere.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, mismatch.
   subroutine optimizer_set_steps(optimizer, steps, stat)
     class(lockstep_optimizer), intent(in) :: optimizer
     class(*), intent(in) :: steps

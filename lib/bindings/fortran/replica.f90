@@ -69,7 +69,9 @@ module lockstep_replica_m
 
 contains
 
-  !> Collective. Every rank lists the same tensors, in the order that the forward pass uses them.
+  !> Every rank lists the same tensors, in the order that the forward pass uses them.
+  !> Collective, between steps; waits for the ranks and the stream;
+  !> fails on all: invalid_argument, mismatch, limit, unsupported, out_of_memory.
   subroutine replica_create(model, team, tensors, stream, grain, result, compress, error_feedback, &
       reproducible, overlap, bucket_bytes, loss_scale, loss_scale_interval, max_skipped, &
       check_every, stat, accumulation)
@@ -130,6 +132,8 @@ contains
     call take(options%check_every, check_every, "check_every", complaint)
   end subroutine
 
+  !> Ends the replica.
+  !> Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   subroutine replica_destroy(model, stat)
     class(lockstep_replica), intent(inout) :: model
     integer, intent(out), optional :: stat
@@ -160,6 +164,7 @@ contains
     unknown = refused(complaint, stat)
   end function
 
+  !> The number of tensors. Local; no wait; no errors.
   integer function replica_size(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -167,6 +172,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The id of the tensor of this name. Local; no wait; fails here: invalid_argument.
   integer function replica_find(model, name, stat) result(id)
     class(lockstep_replica), intent(in) :: model
     character(*), intent(in) :: name
@@ -175,7 +181,7 @@ contains
     call check_last(stat)
   end function
 
-  !> A tensor as it was described.
+  !> A tensor as it was described. Local; no wait; fails here: invalid_argument.
   type(lockstep_tensor) function replica_tensor(model, id, stat) result(tensor)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -186,6 +192,7 @@ contains
     tensor = tensor_from_c(record)
   end function
 
+  !> The stream that orders the replica's work. Local; no wait; no errors.
   integer(c_intptr_t) function replica_stream(model, stat) result(stream)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -193,7 +200,8 @@ contains
     call check_last(stat)
   end function
 
-  !> On the team's device. No address ever changes.
+  !> A tensor's memory on the team's device. No address ever changes.
+  !> Local; no wait; fails here: invalid_argument.
   type(lockstep_array) function replica_values(model, id, stat) result(array)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -207,6 +215,7 @@ contains
   end function
 
   !> Only add to it, between `begin` and `ready`. After `finish` it is the reduced gradient.
+  !> Local; no wait; fails here: invalid_argument.
   type(lockstep_array) function replica_gradient(model, id, stat) result(array)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -219,7 +228,9 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective. Copies the root's parameters, tables and buffers to every rank.
+  !> Copies the root's parameters, tables and buffers to every rank.
+  !> Collective, between steps; waits for the ranks, unless NCCL queues it;
+  !> fails on all: invalid_argument.
   subroutine replica_replicate(model, root, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in), optional :: root
@@ -227,7 +238,9 @@ contains
     call check(c_replica_replicate(model%handle, or_else(root, 0)), stat)
   end subroutine
 
-  !> Collective. Loads tensors by name from HDF5 or safetensors. `missing` lists the ids left out.
+  !> Loads tensors by name from HDF5 or safetensors. `missing` lists the ids left out.
+  !> Collective, between steps; waits for the ranks, the stream and the disk;
+  !> fails on all: invalid_argument, invalid_state, mismatch, io, corrupt.
   subroutine replica_load(model, path, strict, group, missing, stat, strip_prefix, &
       skip_mismatched, allow_untied)
     class(lockstep_replica), intent(in) :: model
@@ -257,8 +270,10 @@ contains
     if (present(missing)) missing = pack([(id, id=1, size(lacking))], lacking)
   end subroutine
 
-  !> Collective. Writes the parameters, tables and buffers as safetensors. `type` is a constant such
-  !> as `lockstep_export_bf16`.
+  !> Writes the parameters, tables and buffers as safetensors. `type` is a constant such as
+  !> `lockstep_export_bf16`.
+  !> Collective, between steps; waits for the ranks, the stream and the disk;
+  !> fails on all: invalid_argument, io; fails here: invalid_argument.
   subroutine replica_export(model, path, type, shard_bytes, stat)
     class(lockstep_replica), intent(in) :: model
     character(*), intent(in) :: path
@@ -275,7 +290,7 @@ contains
     call check(c_replica_export(model%handle, to_c(path), options), stat)
   end subroutine
 
-  !> Says that every rank has written the same new values.
+  !> Says that every rank has written the same new values. Local; no wait; no errors.
   subroutine replica_changed(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -283,6 +298,7 @@ contains
   end subroutine
 
   !> `callback` is c_funloc of a bind(c) subroutine that takes `context` by value, or c_null_funptr.
+  !> Local; no wait; no errors.
   subroutine replica_on_update(model, callback, context, stat)
     class(lockstep_replica), intent(in) :: model
     type(c_funptr), intent(in) :: callback
@@ -293,6 +309,7 @@ contains
 
   !> `observer` is c_funloc of a bind(c) function that takes an event and `context` by value, and
   !> returns a status.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine replica_observe(model, observer, context, stat)
     class(lockstep_replica), intent(in) :: model
     type(c_funptr), intent(in) :: observer
@@ -301,6 +318,7 @@ contains
     call check(c_replica_observe(model%handle, observer, context), stat)
   end subroutine
 
+  !> How steps are reduced. Ask between steps. Local; no wait; no errors.
   integer function replica_reduce_method(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -308,6 +326,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Whether a tensor is frozen now. Local; no wait; fails here: invalid_argument.
   logical function replica_frozen(model, id, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -318,7 +337,9 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective.
+  !> Gives every rank the root's buffers.
+  !> Collective, between steps; waits for the ranks, unless NCCL queues it;
+  !> fails on all: invalid_argument.
   subroutine replica_broadcast_buffers(model, root, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in), optional :: root
@@ -326,20 +347,24 @@ contains
     call check(c_replica_broadcast_buffers(model%handle, or_else(root, 0)), stat)
   end subroutine
 
-  !> Collective.
+  !> Averages floating-point buffers, and gives the others rank 0's values.
+  !> Collective, between steps; waits for the ranks, unless NCCL queues it; fails on all: mismatch.
   subroutine replica_average_buffers(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_average_buffers(model%handle), stat)
   end subroutine
 
-  !> Collective.
+  !> Checks that parameters and tables match on all ranks, bit for bit.
+  !> Collective, between steps; waits for the ranks and the stream; fails on all: drift.
   subroutine replica_check_identical(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_check_identical(model%handle), stat)
   end subroutine
 
+  !> A frozen tensor is neither awaited nor updated. Call it on every rank, between steps.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine replica_freeze(model, id, frozen, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -352,6 +377,8 @@ contains
     call check(c_replica_freeze(model%handle, id - 1, flag), stat)
   end subroutine
 
+  !> Opens a grain.
+  !> Local; no wait; fails here: invalid_argument, invalid_state, unsupported, timeout, peer_failed.
   subroutine replica_begin(model, grain, stat)
     class(lockstep_replica), intent(in) :: model
     type(lockstep_grain), intent(in), optional :: grain
@@ -367,6 +394,7 @@ contains
     call check(c_replica_begin(model%handle, record), stat)
   end subroutine
 
+  !> Whether this rank is between `begin` and the end of its step. Local; no wait; no errors.
   logical function replica_in_grain(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -374,6 +402,8 @@ contains
     call check_last(stat)
   end function
 
+  !> Changes the weight of the current grain, before its first `ready`.
+  !> Local; no wait; fails here: invalid_argument, invalid_state, unsupported.
   subroutine replica_set_weight(model, weight, stat)
     class(lockstep_replica), intent(in) :: model
     class(*), intent(in) :: weight
@@ -383,6 +413,8 @@ contains
     call check(c_replica_set_weight(model%handle, value), stat)
   end subroutine
 
+  !> Adds to the current grain's loss, which is a sum or a mean as its gradient is.
+  !> Local; no wait; fails here: invalid_state.
   subroutine replica_add_loss(model, loss, stat)
     class(lockstep_replica), intent(in) :: model
     class(*), intent(in) :: loss
@@ -393,6 +425,7 @@ contains
   end subroutine
 
   !> An f64 scalar on the team's device, for kernels to add the loss to.
+  !> Local; no wait; no errors.
   type(lockstep_array) function replica_loss_slot(model, stat) result(array)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -401,6 +434,7 @@ contains
   end function
 
   !> An f32 scalar on the team's device: the factor to apply to every gradient.
+  !> Local; no wait; no errors.
   type(lockstep_array) function replica_loss_scale(model, stat) result(array)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -409,6 +443,7 @@ contains
   end function
 
   !> Says that the current grain adds no more to this gradient, which was written on `stream`.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine replica_ready(model, id, stream, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -424,6 +459,7 @@ contains
 
   !> Like `ready`, for a gradient in the caller's array on the team's device. The library may
   !> overwrite it. It is the caller's again after the next `begin`, `clear` or optimizer's `step`.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine replica_hand_over(model, id, gradient, stream, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -449,6 +485,7 @@ contains
   end subroutine
 
   !> Adds `values(..., i)` to row `indices(i)` of a table's gradient. Both are on the team's device.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine replica_add_rows(model, id, indices, values, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -482,44 +519,58 @@ contains
     if (array%rank > 0) array%shape(array%rank) = count
   end function
 
-  !> Collective and idempotent. Completes the reduction.
+  !> Completes the reduction. A second call does nothing.
+  !> Collective; waits for the ranks, unless NCCL queues it, and the stream if there are tables;
+  !> fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
   subroutine replica_finish(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_finish(model%handle), stat)
   end subroutine
 
-  !> Collective. Gives the loss and the norm, for a choice between the optimizer's step and skip.
+  !> Gives the loss and the norm, for a choice between the optimizer's step and skip.
+  !> Collective; waits for the ranks, unless NCCL queues it, and the stream if there are tables;
+  !> fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
   subroutine replica_assess(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_assess(model%handle), stat)
   end subroutine
 
+  !> Discards a finished gradient, so that the next step can begin.
+  !> Local; no wait; fails here: invalid_state.
   subroutine replica_clear(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_clear(model%handle), stat)
   end subroutine
 
+  !> The loss of the last finished step, which is the same on every rank.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   real(c_double) function replica_loss(model, stat) result(loss)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_loss(model%handle, loss), stat)
   end function
 
+  !> The total weight of the global batch.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   real(c_double) function replica_weight(model, stat) result(weight)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_weight(model%handle, weight), stat)
   end function
 
+  !> The global L2 norm of the last step's gradient, before clipping.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   real(c_double) function replica_gradient_norm(model, stat) result(gradient_norm)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
     call check(c_replica_gradient_norm(model%handle, gradient_norm), stat)
   end function
 
+  !> Whether no rank had a grain. Ranks that run out of data step until it is true.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   logical function replica_idle(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -528,6 +579,8 @@ contains
     replica_idle = answer
   end function
 
+  !> The L2 norm of one parameter's or table's gradient. Only between steps.
+  !> Local; waits for the stream; fails here: invalid_argument, invalid_state.
   real(c_double) function replica_gradient_norm_of(model, id, stat) result(norm)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -537,7 +590,8 @@ contains
     call check(c_replica_gradient_norm_of(model%handle, id - 1, norm), stat)
   end function
 
-  !> The results of the newest step that the device has got through. It never waits.
+  !> The results of the newest step that the device has got through.
+  !> Local; no wait; fails here: timeout, peer_failed.
   type(lockstep_step_results) function replica_latest(model, stat) result(results)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -548,6 +602,8 @@ contains
         record%gradient_norm, record%skipped_steps)
   end function
 
+  !> Whether any rank had a gradient for a tensor in the last step.
+  !> Local; waits for the stream; fails here: invalid_argument.
   logical function replica_used(model, id, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(in) :: id
@@ -559,7 +615,8 @@ contains
     replica_used = answer
   end function
 
-  !> 0 if every gradient was finite.
+  !> The first tensor with a NaN or an infinity in its gradient, or 0 if there is none.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   integer function replica_nonfinite_tensor(model, stat)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -568,6 +625,8 @@ contains
     replica_nonfinite_tensor = answer + 1
   end function
 
+  !> How many steps have been skipped, for any reason.
+  !> Local; waits for the stream; fails here: timeout, peer_failed.
   integer(c_int64_t) function replica_skipped_steps(model, stat) result(skipped_steps)
     class(lockstep_replica), intent(in) :: model
     integer, intent(out), optional :: stat
@@ -575,6 +634,7 @@ contains
   end function
 
   !> A table's reduced gradient, after `finish`. `indices` ascend, and are copied to the host.
+  !> Local; waits for the stream; fails here: invalid_argument, invalid_state.
   subroutine replica_rows(model, team, id, indices, values, stat)
     class(lockstep_replica), intent(in) :: model
     type(lockstep_team), intent(in) :: team

@@ -33,8 +33,10 @@ module lockstep_reservoir_m
 
 contains
 
-  !> Collective. `capacity` and `batch` count the samples of all ranks together. With a `horizon`, it
-  !> draws on about so many of the latest samples.
+  !> `capacity` and `batch` count the samples of all ranks together. With a `horizon`, it draws on
+  !> about so many of the latest samples.
+  !> Collective, between steps; waits for the ranks;
+  !> fails on all: invalid_argument, mismatch, out_of_memory.
   subroutine reservoir_create(reservoir, team, fields, capacity, batch, grain, horizon, seed, &
       stream, stat)
     class(lockstep_reservoir), intent(out) :: reservoir
@@ -72,15 +74,19 @@ contains
         reservoir%handle), stat)
   end subroutine
 
+  !> Ends the reservoir.
+  !> Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   subroutine reservoir_destroy(reservoir, stat)
     class(lockstep_reservoir), intent(inout) :: reservoir
     integer, intent(out), optional :: stat
     call check(c_reservoir_destroy(reservoir%handle), stat)
   end subroutine
 
-  !> Collective, between steps. Offers this rank's samples: an array for each field, whose last axis
-  !> counts them. `keys` gives each a distinct integer that is independent of the decomposition, such
-  !> as its cell's global index. Without them, samples are taken in the order of the ranks.
+  !> Offers this rank's samples: an array for each field, whose last axis counts them. `keys` gives
+  !> each a distinct integer that is independent of the decomposition, such as its cell's global
+  !> index. Without them, samples are taken in the order of the ranks.
+  !> Collective, between steps; waits for the ranks, and the stream if the samples are on a GPU;
+  !> fails on all: invalid_argument.
   subroutine reservoir_add(reservoir, samples, keys, stat)
     class(lockstep_reservoir), intent(in) :: reservoir
     type(*), dimension(..), target :: samples
@@ -110,7 +116,8 @@ contains
         merge(size(arrays%records), -1, complaint == ""), first_key), complaint, stat)
   end subroutine
 
-  !> Collective, between steps. This rank's grains of the next batch: none, one or many.
+  !> This rank's grains of the next batch: none, one or many.
+  !> Collective, between steps; waits for the ranks; fails on all: mismatch.
   subroutine reservoir_next(reservoir, grains, stat)
     class(lockstep_reservoir), intent(in) :: reservoir
     type(lockstep_grain), allocatable, intent(out) :: grains(:)
@@ -121,8 +128,9 @@ contains
     call grains_from_c(first, count, grains)
   end subroutine
 
-  !> One field of such a grain's samples, in host memory that the caller may change. It is valid until
-  !> `next` is called again.
+  !> One field of such a grain's samples, in host memory that the caller may change. It is valid
+  !> until `next` is called again.
+  !> Local; no wait; fails here: invalid_argument.
   type(lockstep_array) function reservoir_samples(reservoir, field, grain, stat) result(array)
     class(lockstep_reservoir), intent(in) :: reservoir
     integer, intent(in) :: field
@@ -136,7 +144,7 @@ contains
     array = from_row_major(record%data, record%type, record%dimensions, record%shape)
   end function
 
-  !> The samples that all ranks hold.
+  !> The samples that all ranks hold. Local; no wait; no errors.
   integer(c_int64_t) function reservoir_size(reservoir, stat)
     class(lockstep_reservoir), intent(in) :: reservoir
     integer, intent(out), optional :: stat
@@ -145,6 +153,7 @@ contains
   end function
 
   !> The samples that all ranks have offered since the start of the run.
+  !> Local; no wait; no errors.
   integer(c_int64_t) function reservoir_seen(reservoir, stat)
     class(lockstep_reservoir), intent(in) :: reservoir
     integer, intent(out), optional :: stat
@@ -152,7 +161,7 @@ contains
     call check_last(stat)
   end function
 
-  !> Batches drawn since the start of the run.
+  !> Batches drawn since the start of the run. Local; no wait; no errors.
   integer(c_int64_t) function reservoir_batches(reservoir, stat)
     class(lockstep_reservoir), intent(in) :: reservoir
     integer, intent(out), optional :: stat

@@ -66,6 +66,7 @@ contains
     if (present(tensors)) group%ids = tensors - 1
   end function
 
+  !> Stochastic gradient descent. Local; no wait; no errors.
   type(lockstep_group) function lockstep_sgd(lr, momentum, nesterov, weight_decay, tensors) &
       result(group)
     class(*), intent(in) :: lr
@@ -76,6 +77,7 @@ contains
     if (present(nesterov)) group%options%nesterov = nesterov
   end function
 
+  !> Adam. Local; no wait; no errors.
   type(lockstep_group) function lockstep_adam(lr, beta1, beta2, eps, weight_decay, tensors, &
       amsgrad) result(group)
     class(*), intent(in) :: lr
@@ -87,6 +89,7 @@ contains
     if (present(amsgrad)) group%options%amsgrad = amsgrad
   end function
 
+  !> Adam with decoupled weight decay. Local; no wait; no errors.
   type(lockstep_group) function lockstep_adamw(lr, beta1, beta2, eps, weight_decay, tensors, &
       amsgrad) result(group)
     class(*), intent(in) :: lr
@@ -98,6 +101,7 @@ contains
     if (present(amsgrad)) group%options%amsgrad = amsgrad
   end function
 
+  !> Adagrad. Local; no wait; no errors.
   type(lockstep_group) function lockstep_adagrad(lr, eps, weight_decay, tensors) result(group)
     class(*), intent(in) :: lr
     class(*), intent(in), optional :: eps, weight_decay
@@ -107,6 +111,7 @@ contains
 
   !> `slots` names the arrays to keep for each tensor, between spaces. Without `cost`, the ranks are
   !> balanced by the number of elements.
+  !> Local; no wait; no errors.
   type(lockstep_group) function lockstep_custom_rule(update, lr, slots, weight_decay, cost, &
       tensors) result(group)
     procedure(lockstep_update_procedure) :: update

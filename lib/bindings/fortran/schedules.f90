@@ -8,6 +8,7 @@ module lockstep_schedules_m
   public :: lockstep_schedule, lockstep_constant, lockstep_linear, lockstep_cosine, &
       lockstep_step_decay, schedule_to_c
 
+  !> Multiplies an optimizer's rates. Make one with `lockstep_cosine` or the like.
   type :: lockstep_schedule
     private
     type(c_schedule) :: options
@@ -29,23 +30,30 @@ contains
     call take(schedule%options%factor, factor, "factor", schedule%complaint)
   end function
 
+  !> A rate that rises for `warmup` updates, and then stays. Local; no wait; no errors.
   type(lockstep_schedule) function lockstep_constant(warmup) result(schedule)
     class(*), intent(in) :: warmup
     schedule = schedule_of(lockstep_schedule_constant, warmup)
   end function
 
+  !> After the warm-up, the rate falls in a straight line until update `total`.
+  !> Local; no wait; no errors.
   type(lockstep_schedule) function lockstep_linear(warmup, total, end) result(schedule)
     class(*), intent(in), optional :: warmup, end
     class(*), intent(in) :: total
     schedule = schedule_of(lockstep_schedule_linear, warmup, total, end)
   end function
 
+  !> After the warm-up, the rate falls along half a cosine until update `total`.
+  !> Local; no wait; no errors.
   type(lockstep_schedule) function lockstep_cosine(warmup, total, end) result(schedule)
     class(*), intent(in), optional :: warmup, end
     class(*), intent(in) :: total
     schedule = schedule_of(lockstep_schedule_cosine, warmup, total, end)
   end function
 
+  !> After the warm-up, the rate is multiplied by `factor` at intervals of `every` updates.
+  !> Local; no wait; no errors.
   type(lockstep_schedule) function lockstep_step_decay(warmup, every, factor) result(schedule)
     class(*), intent(in), optional :: warmup, factor
     class(*), intent(in) :: every

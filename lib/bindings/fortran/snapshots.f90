@@ -22,6 +22,8 @@ module lockstep_snapshots_m
 
 contains
 
+  !> Keeps `slots` copies of the model on the team's device, from 2 to 1,024.
+  !> Local; no wait; fails here: invalid_argument, out_of_memory.
   subroutine snapshots_create(snapshots, model, slots, stat)
     class(lockstep_snapshots), intent(out) :: snapshots
     class(lockstep_replica), intent(in) :: model
@@ -30,12 +32,15 @@ contains
     call check(c_snapshots_create(model%handle, or_else(slots, 2), snapshots%handle), stat)
   end subroutine
 
+  !> Frees the copies.
+  !> Local; waits for the streams of unfinished reads; no errors.
   subroutine snapshots_destroy(snapshots, stat)
     class(lockstep_snapshots), intent(inout) :: snapshots
     integer, intent(out), optional :: stat
     call check(c_snapshots_destroy(snapshots%handle), stat)
   end subroutine
 
+  !> The size of a snapshot. Local; no wait; no errors.
   integer(c_int64_t) function snapshots_bytes(snapshots, stat)
     class(lockstep_snapshots), intent(in) :: snapshots
     integer, intent(out), optional :: stat
@@ -44,6 +49,7 @@ contains
   end function
 
   !> The bytes that come before a tensor in a snapshot.
+  !> Local; no wait; fails here: invalid_argument.
   integer(c_int64_t) function snapshots_offset(snapshots, id, stat) result(offset)
     class(lockstep_snapshots), intent(in) :: snapshots
     integer, intent(in) :: id
@@ -53,6 +59,7 @@ contains
   end function
 
   !> For the thread that steps. `published` is false while readers hold every spare slot.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine snapshots_publish(snapshots, version, published, stat)
     class(lockstep_snapshots), intent(in) :: snapshots
     class(*), intent(in) :: version
@@ -67,6 +74,8 @@ contains
   end subroutine
 
   !> For any thread: copies the newest snapshot to `to`. `version` is -1 if there is none yet.
+  !> Local; waits for the stream at most, if `to` is host memory;
+  !> fails here: invalid_argument, invalid_state.
   subroutine snapshots_read(snapshots, to, version, stream, stat)
     class(lockstep_snapshots), intent(in) :: snapshots
     type(*), dimension(..), target :: to

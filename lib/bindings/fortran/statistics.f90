@@ -25,7 +25,9 @@ module lockstep_statistics_m
 
 contains
 
-  !> Collective. `stream` orders all of its work on device memory.
+  !> `stream` orders all of its work on device memory.
+  !> Collective, between steps; waits for the ranks;
+  !> fails on all: invalid_argument, mismatch, out_of_memory.
   subroutine statistics_create(statistics, team, features, stream, stat)
     class(lockstep_statistics), intent(out) :: statistics
     type(lockstep_team), intent(in) :: team
@@ -40,6 +42,8 @@ contains
     call check(c_statistics_create(team%handle, count, or_default(stream), statistics%handle), stat)
   end subroutine
 
+  !> Ends the statistics.
+  !> Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   subroutine statistics_destroy(statistics, stat)
     class(lockstep_statistics), intent(inout) :: statistics
     integer, intent(out), optional :: stat
@@ -57,8 +61,10 @@ contains
     if (complaint /= "") list%records = [c_array_view(c_null_ptr, 0, -1, c_null_ptr)]
   end subroutine
 
-  !> Collective, between steps. Takes in this rank's samples, and waits for the stream if they are on
-  !> a GPU. A NaN or an infinity fails on every rank, and changes nothing.
+  !> Takes in this rank's samples, and waits for the stream if they are on a GPU. A NaN or an
+  !> infinity fails on every rank, and changes nothing.
+  !> Collective, between steps; waits for the ranks, and the stream if the samples are on a GPU;
+  !> fails on all: invalid_argument.
   subroutine statistics_add(statistics, samples, stat)
     class(lockstep_statistics), intent(in) :: statistics
     type(*), dimension(..), target :: samples
@@ -70,6 +76,7 @@ contains
   end subroutine
 
   !> Subtracts each feature's mean in place, and divides by its standard deviation unless that is 0.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine statistics_normalise(statistics, samples, stat)
     class(lockstep_statistics), intent(in) :: statistics
     type(*), dimension(..), target :: samples
@@ -81,7 +88,7 @@ contains
         stat)
   end subroutine
 
-  !> The reverse.
+  !> The reverse of `normalise`. Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine statistics_denormalise(statistics, samples, stat)
     class(lockstep_statistics), intent(in) :: statistics
     type(*), dimension(..), target :: samples
@@ -94,6 +101,7 @@ contains
   end subroutine
 
   !> The values of each feature that have been added since the start of the run.
+  !> Local; no wait; no errors.
   integer(c_int64_t) function statistics_count(statistics, stat)
     class(lockstep_statistics), intent(in) :: statistics
     integer, intent(out), optional :: stat
@@ -113,7 +121,7 @@ contains
     numbers = view
   end function
 
-  !> That of each feature.
+  !> The mean of each feature. Local; no wait; no errors.
   function statistics_mean(statistics, stat) result(mean)
     class(lockstep_statistics), intent(in) :: statistics
     integer, intent(out), optional :: stat
@@ -121,7 +129,7 @@ contains
     mean = for_each_feature(statistics, c_statistics_mean(statistics%handle), stat)
   end function
 
-  !> The mean of each feature's squared deviations.
+  !> The mean of each feature's squared deviations. Local; no wait; no errors.
   function statistics_variance(statistics, stat) result(variance)
     class(lockstep_statistics), intent(in) :: statistics
     integer, intent(out), optional :: stat

@@ -10,7 +10,9 @@ module lockstep_team_m
   private
   public :: lockstep_team, refused_by_any
 
-  !> Collectives work in place. On a GPU they are ordered on `stream`, a CUDA stream's handle.
+  !> The ranks that train together, each bound to its device. Collectives work in place. On a GPU
+  !> they are ordered on `stream`, a CUDA stream's handle. Where a call takes `counts`, the parts
+  !> lie back to back and fill the array, and `counts(r + 1)` is the number of elements of rank r.
   type :: lockstep_team
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
   contains
@@ -52,7 +54,9 @@ module lockstep_team_m
 
 contains
 
-  !> Collective. Duplicates `comm`, and leaves the bound GPU current on the calling thread.
+  !> Duplicates `comm`, and leaves the bound GPU current on the calling thread.
+  !> Collective; waits for the ranks;
+  !> fails on all: invalid_argument, device, transport, unsupported; fails here: invalid_argument.
   subroutine team_create(team, comm, parent, device, gpu, transport, abort_when_stuck, timeout, &
       trace, stat)
     class(lockstep_team), intent(out) :: team
@@ -78,6 +82,9 @@ contains
         path, team%handle), stat)
   end subroutine
 
+  !> The same, for a communicator of `mpi_f08`.
+  !> Collective; waits for the ranks;
+  !> fails on all: invalid_argument, device, transport, unsupported; fails here: invalid_argument.
   subroutine team_create_f08(team, comm, parent, device, gpu, transport, abort_when_stuck, &
       timeout, trace, stat)
     class(lockstep_team), intent(out) :: team
@@ -94,7 +101,8 @@ contains
         trace, stat)
   end subroutine
 
-  !> Collective, unless the team has failed.
+  !> Ends the team. After the team has failed, it waits for no other rank.
+  !> Collective; waits for the ranks, and the disk if there is a trace; fails on all: mismatch.
   subroutine team_destroy(team, stat)
     class(lockstep_team), intent(inout) :: team
     integer, intent(out), optional :: stat
@@ -102,6 +110,7 @@ contains
   end subroutine
 
   !> Gives up on this rank alone: the others get `reason` from their current or next collective.
+  !> Local; no wait; no errors.
   subroutine team_fail(team, reason, stat)
     class(lockstep_team), intent(in) :: team
     character(*), intent(in) :: reason
@@ -109,6 +118,7 @@ contains
     call check(c_team_fail(team%handle, to_c(reason)), stat)
   end subroutine
 
+  !> This rank's number, from 0. Local; no wait; no errors.
   integer function team_rank(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -116,6 +126,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The number of ranks. Local; no wait; no errors.
   integer function team_size(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -123,6 +134,7 @@ contains
     call check_last(stat)
   end function
 
+  !> This rank's place among the team's ranks on its node. Local; no wait; no errors.
   integer function team_local_rank(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -130,6 +142,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The number of the team's ranks on this node. Local; no wait; no errors.
   integer function team_local_size(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -137,6 +150,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The number of nodes that the team spans. Local; no wait; no errors.
   integer function team_nodes(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -144,6 +158,7 @@ contains
     call check_last(stat)
   end function
 
+  !> Whether this rank trains on the CPU or on a GPU. Local; no wait; no errors.
   integer function team_device(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -151,7 +166,7 @@ contains
     call check_last(stat)
   end function
 
-  !> How many threads this rank's passes over its replicas use.
+  !> How many threads this rank's passes over its replicas use. Local; no wait; no errors.
   integer function team_threads(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -159,6 +174,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The bound CUDA device, or -1 on the CPU. Local; no wait; no errors.
   integer function team_gpu(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -166,6 +182,7 @@ contains
     call check_last(stat)
   end function
 
+  !> What moves the memory of the team's device. Local; no wait; no errors.
   integer function team_transport(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -173,6 +190,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The name of this rank's node. Local; no wait; no errors.
   function team_host(team, stat) result(text)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -181,7 +199,8 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective.
+  !> Copies the root's array to every rank.
+  !> Collective; waits for the ranks, unless NCCL queues it; fails on all: invalid_argument.
   subroutine team_broadcast(team, data, root, stream, stat)
     class(lockstep_team), intent(in) :: team
     type(*), dimension(..), target :: data
@@ -198,7 +217,9 @@ contains
         complaint, stat)
   end subroutine
 
-  !> Collective. A sum, unless `op` says otherwise.
+  !> Reduces `data` over the ranks, in place. It is a sum, unless `op` says otherwise.
+  !> Collective; waits for the ranks, unless NCCL queues it;
+  !> fails on all: invalid_argument, unsupported.
   subroutine team_allreduce(team, data, op, stream, stat)
     class(lockstep_team), intent(in) :: team
     type(*), dimension(..), target :: data
@@ -215,7 +236,10 @@ contains
         or_default(stream)), complaint, stat)
   end subroutine
 
-  !> Collective.
+  !> Gives every rank the `mine` of each rank, back to back in `all`.
+  !> Collective;
+  !> waits for the ranks, unless NCCL queues it, and the stream if only one array is on a GPU;
+  !> fails on all: invalid_argument.
   subroutine team_allgather(team, mine, all, stream, stat)
     class(lockstep_team), intent(in) :: team
     type(*), dimension(..), target :: mine, all
@@ -239,8 +263,10 @@ contains
 
   include "team_parts.inc"
 
-  !> Collective. A sum whose bits do not depend on which rank holds which term. `data` holds this
-  !> rank's terms, each as large as `sum`, numbered from `first`.
+  !> A sum whose bits do not depend on which rank holds which term. `data` holds this rank's terms,
+  !> each as large as `sum`, numbered from `first`.
+  !> Collective; waits for the ranks, and the stream unless NCCL queues it;
+  !> fails on all: invalid_argument, mismatch.
   subroutine team_ordered_sum(team, data, first, sum, stream, stat)
     class(lockstep_team), intent(in) :: team
     type(*), dimension(..), target :: data, sum
@@ -266,8 +292,9 @@ contains
         complaint, stat)
   end subroutine
 
-  !> Collective. The mean of the ranks' values, with weights such as their numbers of samples. It is
-  !> NaN if every weight is 0. Not a function, which a compiler may leave unevaluated.
+  !> The mean of the ranks' values, with weights such as their numbers of samples. It is NaN if
+  !> every weight is 0. Not a function, which a compiler may leave unevaluated.
+  !> Collective; waits for the ranks; fails on all: invalid_argument.
   subroutine team_mean(team, value, mean, weight, stat)
     class(lockstep_team), intent(in) :: team
     class(*), intent(in) :: value
@@ -285,7 +312,8 @@ contains
     call check_explained(c_team_mean(team%handle, number, share, mean), complaint, stat)
   end subroutine
 
-  !> Collective.
+  !> Returns once every rank has called it.
+  !> Collective; waits for the ranks; fails on all: mismatch.
   subroutine team_barrier(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -293,6 +321,8 @@ contains
   end subroutine
 
   !> Waits until this rank's collectives are done and checked. Call it before CUDA-aware MPI.
+  !> Local; waits for the ranks to complete this rank's collectives;
+  !> fails here: mismatch, timeout, peer_failed.
   subroutine team_wait(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -300,6 +330,7 @@ contains
   end subroutine
 
   !> Copies the bytes between any two kinds of memory, and waits for the copy.
+  !> Local; waits for the stream; fails here: invalid_argument.
   subroutine team_copy(team, to, from, stream, stat)
     class(lockstep_team), intent(in) :: team
     type(*), dimension(..), target :: to, from
@@ -319,7 +350,9 @@ contains
         or_default(stream)), stat)
   end subroutine
 
-  !> Collective. Extends the deadline until the matching `end_patience`.
+  !> Extends the deadline until the matching `end_patience`.
+  !> Collective, between steps; waits for the ranks; fails on all: invalid_argument;
+  !> fails here: invalid_argument.
   subroutine team_begin_patience(team, seconds, stat)
     class(lockstep_team), intent(in) :: team
     class(*), intent(in) :: seconds
@@ -329,13 +362,17 @@ contains
     call check(c_team_begin_patience(team%handle, value), stat)
   end subroutine
 
-  !> Collective.
+  !> Meets the other ranks under the longer deadline, and restores the usual one.
+  !> Collective, between steps; waits for the ranks and the stream; fails on all: mismatch;
+  !> fails here: invalid_state.
   subroutine team_end_patience(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
     call check(c_team_end_patience(team%handle), stat)
   end subroutine
 
+  !> Allows this process a context on another GPU, for snapshots and for the audit.
+  !> Local; no wait; fails here: invalid_argument.
   subroutine team_declare_gpu(team, gpu, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(in) :: gpu
@@ -343,6 +380,8 @@ contains
     call check(c_team_declare_gpu(team%handle, gpu), stat)
   end subroutine
 
+  !> Names this process's contexts on GPUs that are neither bound nor declared, if any.
+  !> Local; no wait; fails here: device.
   function team_audit(team, stat) result(text)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -351,6 +390,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The GPUs that this process sees. Local; no wait; fails here: device.
   function team_gpus(team, stat) result(list)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -359,6 +399,7 @@ contains
     call check_last(stat)
   end function
 
+  !> The memory that the library holds on this rank, by its purpose. Local; no wait; no errors.
   function team_memory(team, stat) result(list)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -367,6 +408,7 @@ contains
     call check_last(stat)
   end function
 
+  !> This rank's totals since the team was made. Local; no wait; no errors.
   type(lockstep_counters) function team_counters(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -375,6 +417,7 @@ contains
     if (.not. failed(stat)) team_counters = counters
   end function
 
+  !> Free memory on the bound device. Local; no wait; fails here: device.
   integer(c_int64_t) function team_free_bytes(team, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out), optional :: stat
@@ -382,7 +425,8 @@ contains
     call check_last(stat)
   end function
 
-  !> Collective.
+  !> The rank that has spent the longest on its grains.
+  !> Collective, between steps; waits for the ranks; fails on all: mismatch.
   subroutine team_slowest_rank(team, rank, stat)
     class(lockstep_team), intent(in) :: team
     integer, intent(out) :: rank

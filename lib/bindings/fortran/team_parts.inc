@@ -21,7 +21,9 @@ subroutine take_counts(team, counts, given, array, name, complaint)
   if (complaint /= "") counts = -1
 end subroutine
 
-!> Collective. Reduces each part into its own rank's copy: a sum, unless `op` says otherwise.
+!> Reduces each part into its own rank's copy: a sum, unless `op` says otherwise.
+!> Collective; waits for the ranks, unless NCCL queues it;
+!> fails on all: invalid_argument, unsupported.
 subroutine team_reduce_scatter(team, data, counts, op, stream, stat)
   class(lockstep_team), intent(in) :: team
   type(*), dimension(..), target :: data
@@ -39,7 +41,8 @@ subroutine team_reduce_scatter(team, data, counts, op, stream, stat)
       or_else(op, lockstep_op_sum), or_default(stream)), complaint, stat)
 end subroutine
 
-!> Collective. Every rank gets each part from its own rank.
+!> Every rank gets each part from its own rank.
+!> Collective; waits for the ranks, unless NCCL queues it; fails on all: invalid_argument.
 subroutine team_allgatherv(team, data, counts, stream, stat)
   class(lockstep_team), intent(in) :: team
   type(*), dimension(..), target :: data
@@ -56,7 +59,8 @@ subroutine team_allgatherv(team, data, counts, stream, stat)
       or_default(stream)), complaint, stat)
 end subroutine
 
-!> Collective. Sends each rank its part of `sent`, and takes its part of `received` from it.
+!> Sends each rank its part of `sent`, and takes its part of `received` from it.
+!> Collective; waits for the ranks; fails on all: invalid_argument, mismatch.
 subroutine team_alltoall(team, sent, send_counts, received, receive_counts, stream, stat)
   class(lockstep_team), intent(in) :: team
   type(*), dimension(..), target :: sent, received

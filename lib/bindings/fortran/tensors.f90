@@ -10,6 +10,7 @@ module lockstep_tensors_m
       lockstep_rank_state
   public :: tensor_to_c, tensor_from_c, require_usable_tensor
 
+  !> The description of one tensor. Make one with `lockstep_parameter` or the like.
   type :: lockstep_tensor
     integer :: kind = lockstep_kind_parameter
     !> Longer than the limit, so that the library sees a name that is too long as such.
@@ -24,16 +25,24 @@ module lockstep_tensors_m
     character(80), private :: complaint = ""
   end type
 
-  ! Each takes a name, and then a type and a shape or the `lockstep_array` to adopt.
+  !> A trained tensor with a dense gradient. Give a type and a shape, or the array to adopt.
+  !> Local; no wait; no errors.
   interface lockstep_parameter
     module procedure new_parameter, new_parameter_wide, adopted_parameter
   end interface
+  !> A tensor that is saved and never trained. Give a type and a shape, or the array to adopt.
+  !> Local; no wait; no errors.
   interface lockstep_buffer
     module procedure new_buffer, new_buffer_wide, adopted_buffer
   end interface
+  !> A trained tensor whose gradient has at most `max_rows` rows a rank and a step, or any number if
+  !> that is 0. Give a type and a shape, or the array to adopt.
+  !> Local; no wait; no errors.
   interface lockstep_table
     module procedure new_table, new_table_wide, adopted_table
   end interface
+  !> A tensor that each rank saves for itself. Give a type and a shape, or the array to adopt.
+  !> Local; no wait; no errors.
   interface lockstep_rank_state
     module procedure new_rank_state, new_rank_state_wide, adopted_rank_state
   end interface

@@ -85,7 +85,10 @@ class Handle:
         return resource.pointer
 
     def close(self) -> None:
-        """Ends it. Closing it again does nothing."""
+        """Ends it. Closing it again does nothing.
+
+        Local; waits for the streams of a snapshot's unfinished reads; no errors.
+        """
         self._resource.destroy()
 
     def _close_after(self, error: BaseException) -> None:
@@ -156,7 +159,11 @@ class Member(Handle):
         members.resources.append(self._resource)
 
     def close(self) -> None:
-        """Collective. Ends it. Closing it again does nothing."""
+        """Ends it. Closing it again does nothing.
+
+        Collective; waits for the ranks and the disk if a save or a vote is in flight;
+        fails on all: io.
+        """
         self._members.end(self._resource)
 
     def _close_after(self, error: BaseException) -> None:

@@ -90,10 +90,12 @@ class Array:
 
     @property
     def size(self) -> int:
+        """The number of elements. Local; no wait; no errors."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes. Local; no wait; no errors."""
         return self.size * _split(self.dtype)[1] // 8
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -31,11 +31,12 @@ class Rows:
     """How many rows of a tracked array are in use. A save reads `count`, and a restore sets it."""
 
     def __init__(self, count: int) -> None:
+        """`Checkpoints.track_rows` makes these. Local; no wait; no errors."""
         self._count = ctypes.c_int64(count)
 
     @property
     def count(self) -> int:
-        """On this rank."""
+        """On this rank. Local; no wait; no errors."""
         return self._count.value
 
     @count.setter
@@ -66,6 +67,11 @@ class Checkpoints(Member):
         gpu_staging_bytes: int = -1,
         team: Team | None = None,
     ) -> None:
+        """Creates the folder if need be.
+
+        Collective, between steps; waits for the ranks and the disk;
+        fails on all: invalid_argument, mismatch, io.
+        """
         self.team = team_or_default(team)
         self.folder = os.path.abspath(folder)
         options = struct(
@@ -92,6 +98,8 @@ class Checkpoints(Member):
         rank has for itself. Nothing is pickled. The library's objects are saved with their keyword
         as a prefix, unless that is `model`, `optimizer`, `lbfgs`, `sampler`, `reservoir` or
         `statistics`.
+
+        Local; no wait; fails here: invalid_argument, limit.
         """
         for name, item in items.items():
             self._require_new(name)
@@ -102,6 +110,8 @@ class Checkpoints(Member):
         """The same for arrays, dicts and objects with a `state_dict` that differ from rank to rank.
 
         Each rank gets back what the rank of its number saved, and a new rank keeps what it has.
+
+        Local; no wait; fails here: invalid_argument, limit.
         """
         for name, item in items.items():
             self._require_new(name)
@@ -148,10 +158,13 @@ class Checkpoints(Member):
         count: Sequence[int] | None = None,
         stream: Stream = None,
     ) -> None:
-        """Collective. Tracks this rank's block of a global array of that `shape`.
+        """Tracks this rank's block of a global array of that `shape`.
 
         `first` is the global index of its first interior element. It has `halo` elements on both
         sides of each axis, and `count` in its interior if it is allocated larger.
+
+        Collective, between steps; waits for the ranks;
+        fails on all: invalid_argument, mismatch, limit; fails here: invalid_argument.
         """
         given = {"global": shape, "first": first, "halo": halo, "count": count}
         axes = {key: integers(each) for key, each in given.items() if each is not None}
@@ -168,23 +181,36 @@ class Checkpoints(Member):
         self._items[name] = block
 
     def track_rows(self, name: str, array: Any, count: int = 0, *, stream: Stream = None) -> Rows:
-        """Tracks the first `count` rows of an array. Other ranks get them dealt out evenly."""
+        """Tracks the first `count` rows of an array. Other ranks get them dealt out evenly.
+
+        Local; no wait; fails here: invalid_argument, limit.
+        """
         rows = Rows(count)
         self._track_array(c.checkpoints_track_rows, name, array, stream, ctypes.byref(rows._count))
         self._items[name] = array
         return rows
 
     def untrack(self, name: str) -> None:
-        """Forgets an array, so that it can be tracked again after it has moved or been cut anew."""
+        """Forgets an array, so that it can be tracked again after it has moved or been cut anew.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         c.checkpoints_untrack(self._handle, to_c(name))
         del self._items[name]
 
     def peek(self) -> dict[str, ArrayInfo]:
-        """Collective. The arrays of the checkpoint that `restore` would try first, by path."""
+        """The arrays of the checkpoint that `restore` would try first, by path.
+
+        Collective, between steps; waits for the ranks and the disk; fails on all: io, corrupt.
+        """
         return arrays_from(result(ctypes.c_void_p, c.checkpoints_peek, self._handle))
 
     def peek_rows(self, name: str) -> int:
-        """Collective. How many rows tracked as `name` this rank would get from that checkpoint."""
+        """How many rows tracked as `name` this rank would get from that checkpoint.
+
+        Collective, between steps; waits for the ranks and the disk;
+        fails on all: invalid_argument, io, corrupt.
+        """
         return int(result(ctypes.c_int64, c.checkpoints_peek_rows, self._handle, to_c(name)))
 
     @contextlib.contextmanager
@@ -207,7 +233,11 @@ class Checkpoints(Member):
         return True
 
     def restore(self) -> bool:
-        """Collective. Restores the newest good checkpoint. It is False only if there is none."""
+        """Restores the newest good checkpoint. It is False only if there is none.
+
+        Collective, between steps; waits for the ranks, the stream and the disk;
+        fails on all: invalid_state, mismatch, io, corrupt, unsupported.
+        """
         contents = self.peek() if self._tracked else {}
         try:
             return self._restore(
@@ -220,7 +250,11 @@ class Checkpoints(Member):
         return self.restore()
 
     def rewind(self, step: int) -> None:
-        """Collective. Restores `step`, and sets the later checkpoints aside."""
+        """Restores `step`, and sets the later checkpoints aside.
+
+        Collective, between steps; waits for the ranks, the stream and the disk;
+        fails on all: invalid_argument, invalid_state, mismatch, io, corrupt.
+        """
         self.wait()
         path = os.path.join(self.folder, f"step-{step:09}.h5")
         # If there is no such file, the library says so on every rank.
@@ -228,10 +262,14 @@ class Checkpoints(Member):
         self._restore(contents, lambda: c.checkpoints_rewind(self._handle, step) is None)
 
     def save(self, step: int, *, score: float | None = None) -> None:
-        """Collective. Takes a snapshot, and writes it in the background.
+        """Takes a snapshot, and writes it in the background.
 
         The checkpoint with the lowest `score` so far, of which rank 0's counts, also stays in
         "best".
+
+        Collective, between steps;
+        waits for the ranks, the stream, and the disk if staging is full or a save is in flight;
+        fails on all: invalid_argument, invalid_state, mismatch, io, out_of_memory.
         """
         with self._showing() as handle:
             for tracked in self._tracked:
@@ -242,32 +280,47 @@ class Checkpoints(Member):
                 c.checkpoints_save_scored(handle, step, float(score))
 
     def due(self) -> bool:
-        """Collective. Whether `interval` seconds have passed since the last save or restore."""
+        """Whether `interval` seconds have passed since the last save or restore.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_state.
+        """
         return bool(result(ctypes.c_bool, c.checkpoints_due, self._handle))
 
     def on_commit(self, callback: Callable[[int], object]) -> None:
-        """Has `callback(step)` called once for each committed save. It makes no collective call."""
+        """Has `callback(step)` called once for each committed save. It makes no collective call.
+
+        Local; no wait; no errors.
+        """
         function = _OnCommit(lambda step, _context: callback(step))
         self._resource.needs.append(function)
         c.checkpoints_on_commit(self._handle, function, None)
 
     def wait(self) -> None:
-        """Collective. Returns once the save in flight is committed."""
+        """Returns once the save in flight is committed.
+
+        Collective, between steps; waits for the ranks and the disk; fails on all: io.
+        """
         c.checkpoints_wait(self._handle)
 
     def poll(self) -> bool:
-        """Advances the save in flight, and never waits. It is True once the save is over."""
+        """Advances the save in flight, and never waits. It is True once the save is over.
+
+        Local; no wait; fails here: timeout, peer_failed.
+        """
         return bool(result(ctypes.c_bool, c.checkpoints_poll, self._handle))
 
     @property
     def step(self) -> int | None:
-        """The step that was last restored or saved."""
+        """The step that was last restored or saved. Local; no wait; no errors."""
         step: int = c.checkpoints_step(self._handle)
         return None if step < 0 else step
 
     @property
     def restored_ranks(self) -> int:
-        """The size of the team that saved the checkpoint last restored, or 0."""
+        """The size of the team that saved the checkpoint last restored, or 0.
+
+        Local; no wait; no errors.
+        """
         return int(c.checkpoints_restored_ranks(self._handle))
 
 

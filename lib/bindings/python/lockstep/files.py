@@ -39,12 +39,15 @@ def arrays_from(first: int | None) -> dict[str, ArrayInfo]:
 
 
 def encode_name(name: str) -> str:
-    """A name as it appears in an array's path."""
+    """A name as it appears in an array's path. Local; no wait; no errors."""
     return os.fsdecode(c.encode_name(to_c(name)))
 
 
 def list_checkpoints(folder: Path) -> list[str]:
-    """The paths of a folder's committed checkpoints, oldest first."""
+    """The paths of a folder's committed checkpoints, oldest first.
+
+    Local; waits for the disk; fails here: io.
+    """
     paths = ctypes.cast(c.list_checkpoints(to_c(folder)), ctypes.POINTER(ctypes.c_char_p))
     return list(
         map(os.fsdecode, itertools.takewhile(bool, map(paths.__getitem__, itertools.count())))
@@ -52,7 +55,10 @@ def list_checkpoints(folder: Path) -> list[str]:
 
 
 def rewind_folder(folder: Path, step: int) -> None:
-    """Verifies the checkpoint of `step`, and sets the later ones aside. It needs no team."""
+    """Verifies the checkpoint of `step`, and sets the later ones aside. It needs no team.
+
+    Local; waits for the disk; fails here: invalid_argument, io, corrupt.
+    """
     c.rewind_folder(to_c(folder), step)
 
 
@@ -62,6 +68,10 @@ class CheckpointFile(LocalHandle):
     _kind = "checkpoint_file"
 
     def __init__(self, path: Path) -> None:
+        """Opens the file, and checks all but its data.
+
+        Local; waits for the disk; fails here: io, corrupt, unsupported.
+        """
         self._create(c.checkpoint_file_create, to_c(path))
         handle = self._handle
         self.path = os.fsdecode(c.checkpoint_file_path(handle))
@@ -77,7 +87,10 @@ class CheckpointFile(LocalHandle):
         self.arrays = arrays_from(c.checkpoint_file_arrays(handle))
 
     def read(self, path: str) -> Array:
-        """Reads a whole array into host memory, and checks its checksums."""
+        """Reads a whole array into host memory, and checks its checksums.
+
+        Local; waits for the disk; fails here: invalid_argument, io, corrupt.
+        """
         if path not in self.arrays:
             raise InvalidArgumentError(f"lockstep: {self.path!r} has no array {path!r}")
         array = host_array(self.arrays[path].dtype, self.arrays[path].shape)
@@ -85,7 +98,10 @@ class CheckpointFile(LocalHandle):
         return array
 
     def verify(self) -> None:
-        """Checks every checksum, in bounded memory."""
+        """Checks every checksum, in bounded memory.
+
+        Local; waits for the disk; fails here: io, corrupt.
+        """
         c.checkpoint_file_verify(self._handle)
 
     def export(
@@ -97,7 +113,10 @@ class CheckpointFile(LocalHandle):
         group: str | None = None,
         ema: bool = False,
     ) -> None:
-        """Writes a model as safetensors: the one tracked under `group`, or its moving average."""
+        """Writes a model as safetensors: the one tracked under `group`, or its moving average.
+
+        Local; waits for the disk; fails here: invalid_argument, mismatch, io, corrupt.
+        """
         options = struct(
             "export_options",
             type=_EXPORT_TYPE(dtype),
@@ -118,9 +137,12 @@ def load_parameters(
     skip_mismatched: bool = False,
     allow_untied: bool = False,
 ) -> list[str]:
-    """Collective. Loads tensors by name from a checkpoint, a plain HDF5 file or safetensors.
+    """Loads tensors by name from a checkpoint, a plain HDF5 file or safetensors.
 
     Returns the names of those that it left out.
+
+    Collective, between steps; waits for the ranks, the stream and the disk;
+    fails on all: invalid_argument, invalid_state, mismatch, io, corrupt.
     """
     options = struct(
         "load_options",
@@ -138,6 +160,10 @@ def load_parameters(
 def export_parameters(
     model: Replica, path: Path, *, dtype: ExportType = "unchanged", shard_bytes: int = 0
 ) -> None:
-    """Collective. Writes a model as safetensors, in shards of `shard_bytes` if that is not 0."""
+    """Writes a model as safetensors, in shards of `shard_bytes` if that is not 0.
+
+    Collective, between steps; waits for the ranks, the stream and the disk;
+    fails on all: invalid_argument, io; fails here: invalid_argument.
+    """
     options = struct("export_options", type=_EXPORT_TYPE(dtype), shard_bytes=shard_bytes)
     c.replica_export(model._handle, to_c(path), ctypes.byref(options))

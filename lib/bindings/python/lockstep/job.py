@@ -36,6 +36,11 @@ class Stop(Member):
         reserve: float = 0,
         team: Team | None = None,
     ) -> None:
+        """Starts to watch for requests.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch;
+        fails here: invalid_argument.
+        """
         if len(signals) > _MAX_SIGNALS:
             raise InvalidArgumentError(f"lockstep: Stop takes at most {_MAX_SIGNALS} more signals")
         self.team = team_or_default(team)
@@ -51,24 +56,31 @@ class Stop(Member):
         self._join(self.team._members, c.stop_create, self.team._handle, ctypes.byref(options))
 
     def requested(self) -> bool:
-        """Collective, once a step. It does not make ranks wait for each other."""
+        """Call it once a step. It reads the vote that the previous call started.
+
+        Collective, between steps; waits for the ranks to have made the previous call;
+        fails on all: timeout, peer_failed.
+        """
         return bool(result(ctypes.c_bool, c.stop_requested, self._handle))
 
     def request(self) -> None:
-        """Asks for a stop from this rank, on any thread."""
+        """Asks for a stop from this rank, on any thread. Local; no wait; no errors."""
         c.stop_request(self._handle)
 
     @property
     def reason(self) -> str:
-        """One of "none", "caller", "signal", "file" and "time_limit"."""
+        """One of "none", "caller", "signal", "file" and "time_limit". Local; no wait; no errors."""
         return _REASON[c.stop_reason(self._handle)]
 
 
 def parse_seconds(text: str) -> float:
-    """Reads a time as the LOCKSTEP_* variables have it, such as "90", "1.5h" or "4:00:00"."""
+    """Reads a time as the LOCKSTEP_* variables have it, such as "90", "1.5h" or "4:00:00".
+
+    Local; no wait; fails here: invalid_argument.
+    """
     return float(c.parse_seconds(to_c(text)))
 
 
 def parse_bytes(text: str) -> int:
-    """Reads a size likewise, such as "25MiB"."""
+    """Reads a size likewise, such as "25MiB". Local; no wait; fails here: invalid_argument."""
     return int(c.parse_bytes(to_c(text)))

@@ -41,6 +41,11 @@ class Lbfgs(Member):
         first_move: float = 1,
         max_trials: int = 20,
     ) -> None:
+        """Attaches to a replica of f32 or f64 parameters.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, invalid_state, mismatch, unsupported, out_of_memory.
+        """
         self.model = model
         options = struct(
             "lbfgs_options",
@@ -55,7 +60,11 @@ class Lbfgs(Member):
         self._resource.needs.append(model._resource)
 
     def set_bounds(self, key: TensorKey, lower: Any = -math.inf, upper: Any = math.inf) -> None:
-        """Collective. Keeps a parameter between two numbers, or two arrays of its type and size."""
+        """Keeps a parameter between two numbers, or two arrays of its type and size.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, invalid_state, mismatch; fails here: invalid_argument.
+        """
         place = self.model.find(key)
         if isinstance(lower, numbers.Real) and isinstance(upper, numbers.Real):
             c.lbfgs_set_bounds(self._handle, place, float(lower), float(upper))
@@ -68,35 +77,48 @@ class Lbfgs(Member):
         c.lbfgs_set_element_bounds(self._handle, place, *arguments)
 
     def next(self) -> bool:
-        """Collective. Puts the next point into the parameters; or the best, and returns False."""
+        """Puts the next point into the parameters; or the best, and returns False.
+
+        Collective, between steps; waits for the ranks and the stream; fails on all: invalid_state.
+        """
         return bool(result(ctypes.c_bool, c.lbfgs_next, self._handle))
 
     def step(self) -> bool:
-        """Collective. Takes that point's loss and gradient, and returns whether it is accepted."""
+        """Takes that point's loss and gradient, and returns whether it is accepted.
+
+        Collective; waits for the ranks and the stream; fails on all: invalid_state, not_finite;
+        fails here: unsupported.
+        """
         accepted = bool(result(ctypes.c_bool, c.lbfgs_step, self._handle))
         self.model._lent.clear()
         return accepted
 
     def restart(self) -> None:
-        """Forgets the history. Call it on every rank when the loss becomes another function."""
+        """Forgets the history. Call it on every rank when the loss becomes another function.
+
+        Local; no wait; no errors.
+        """
         c.lbfgs_restart(self._handle)
 
     @property
     def status(self) -> str:
-        """Why `next` returned False: "small_gradient", "small_decrease" or "stalled"."""
+        """Why `next` returned False: "small_gradient", "small_decrease" or "stalled".
+
+        Local; no wait; no errors.
+        """
         return _STATUS[c.lbfgs_status(self._handle)]
 
     @property
     def loss(self) -> float:
-        """At the last accepted point."""
+        """The loss at the last accepted point. Local; no wait; no errors."""
         return float(c.lbfgs_loss(self._handle))
 
     @property
     def iterations(self) -> int:
-        """The points that have been accepted, after the first."""
+        """The points that have been accepted, after the first. Local; no wait; no errors."""
         return int(c.lbfgs_iterations(self._handle))
 
     @property
     def evaluations(self) -> int:
-        """The points that have been evaluated."""
+        """The points that have been evaluated. Local; no wait; no errors."""
         return int(c.lbfgs_evaluations(self._handle))

@@ -22,6 +22,12 @@ class Network(Replica):
     """
 
     def __init__(self, path: Path, *, loss: Path | None = None, **options: Any) -> None:
+        """Loads the module, with its weights.
+
+        Collective, between steps; waits for the ranks, the stream and the disk;
+        fails on all: invalid_argument, mismatch, io, corrupt, unsupported, out_of_memory;
+        fails here: invalid_argument.
+        """
         self._files = (to_c(path), to_c(loss))
         super().__init__((), **options)
 
@@ -48,17 +54,29 @@ class Network(Replica):
         return ArrayList(arrays, what, writes=False, stream=self.stream)
 
     def forward(self, inputs: Any, outputs: Any) -> None:
-        """Writes the module's outputs, in evaluation mode and with the current weights."""
+        """Writes the module's outputs, in evaluation mode and with the current weights.
+
+        Local; waits for the stream if an array is in host memory;
+        fails here: invalid_argument, invalid_state.
+        """
         written = ArrayList(outputs, "an output", stream=self.stream)
         self._run(c.network_forward, self._read(inputs, "an input"), written)
 
     def backward(self, inputs: Any, targets: Any) -> None:
-        """Adds the loss and its gradient, in training mode, to the current grain."""
+        """Adds the loss and its gradient, in training mode, to the current grain.
+
+        Local; waits for the stream if an array is in host memory;
+        fails here: invalid_argument, invalid_state.
+        """
         lists = (self._read(inputs, "an input"), self._read(targets, "a target"))
         self._run(c.network_backward, *lists)
 
     def backward_from(self, inputs: Any, output_gradients: Any, input_gradients: Any = ()) -> None:
-        """The adjoint of `forward`. It adds to the current grain, and writes `input_gradients`."""
+        """The adjoint of `forward`. It adds to the current grain, and writes `input_gradients`.
+
+        Local; waits for the stream if an array is in host memory;
+        fails here: invalid_argument, invalid_state.
+        """
         lists = (self._read(inputs, "an input"), self._read(output_gradients, "an output gradient"))
         written = ArrayList(input_gradients, "an input gradient", stream=self.stream)
         self._run(c.network_backward_from, *lists, written)

@@ -51,6 +51,12 @@ class Optimizer(Member):
         ema: float = 0,
         skip_above: float = 0,
     ) -> None:
+        """Attaches to a replica, which has at most one optimizer at a time.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, invalid_state, mismatch, unsupported, out_of_memory;
+        fails here: invalid_argument.
+        """
         self.model = model
         self._groups = list(rule) if isinstance(rule, Sequence) else [rules.Group(rule)]
         self._rule_error: BaseException | None = None
@@ -138,31 +144,47 @@ class Optimizer(Member):
             raise error from None
 
     def step(self) -> None:
-        """Collective. Finishes the reduction, updates, and clears the gradients."""
+        """Finishes the reduction, updates, and clears the gradients.
+
+        Collective;
+        waits for the ranks, unless NCCL queues it, and the stream with tables or a custom rule;
+        fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
+        """
         self._run_step(c.optimizer_step)
         self.model._lent.clear()
 
     def skip(self) -> None:
-        """Collective. Takes the place of `step`, usually after `assess`, and discards the step."""
+        """Takes the place of `step`, usually after `assess`, and discards the step.
+
+        Collective; waits for the ranks, unless NCCL queues it, and the stream if there are tables;
+        fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
+        """
         c.optimizer_skip(self._handle)
         self.model._lent.clear()
 
     def replayed(self) -> None:
-        """Collective. Call it after each launch of a CUDA graph that captured a step."""
+        """Call it after each launch of a CUDA graph that captured a step.
+
+        Collective, between steps; waits for the ranks, unless NCCL queues it;
+        fails on all: not_finite, limit; fails here: invalid_state.
+        """
         c.optimizer_replayed(self._handle)
 
     @property
     def steps(self) -> int:
-        """Steps so far. Skipped ones count."""
+        """Steps so far. Skipped ones count. Local; no wait; no errors."""
         return int(c.optimizer_steps(self._handle))
 
     def updates(self) -> int:
-        """The steps that were not skipped, which a schedule counts. Waits for the stream."""
+        """The steps that were not skipped, which a schedule counts.
+
+        Local; waits for the stream; fails here: timeout, peer_failed.
+        """
         return int(result(ctypes.c_int64, c.optimizer_updates, self._handle))
 
     @property
     def sharded(self) -> bool:
-        """Whether each rank keeps only its share of the state."""
+        """Whether each rank keeps only its share of the state. Local; no wait; no errors."""
         return bool(c.optimizer_sharded(self._handle))
 
     def _set(self, setting: str, group: int | None, *values: float) -> None:
@@ -172,27 +194,42 @@ class Optimizer(Member):
             getattr(c, f"optimizer_set_group_{setting}")(self._handle, group, *values)
 
     def set_lr(self, lr: float, group: int | None = None) -> None:
-        """Sets the rate of one group, or of all."""
+        """Sets the rate of one group, or of all. Local; no wait; fails here: invalid_argument."""
         self._set("lr", group, lr)
 
     def set_weight_decay(self, decay: float, group: int | None = None) -> None:
-        """Sets the weight decay of one group, or of all."""
+        """Sets the weight decay of one group, or of all.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         self._set("weight_decay", group, decay)
 
     def set_betas(self, beta1: float, beta2: float, group: int | None = None) -> None:
-        """Sets the betas of one group, or of all that have them."""
+        """Sets the betas of one group, or of all that have them.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         self._set("betas", group, beta1, beta2)
 
     def set_momentum(self, momentum: float, group: int | None = None) -> None:
-        """Sets the momentum of one group, or of all that have one."""
+        """Sets the momentum of one group, or of all that have one.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         self._set("momentum", group, momentum)
 
     def set_clip(self, clip: float) -> None:
-        """Sets the largest norm of the gradient, or 0 for none."""
+        """Sets the largest norm of the gradient, or 0 for none.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         self._set("clip", None, clip)
 
     def set_schedule(self, schedule: rules.Schedule) -> None:
-        """Has the schedule multiply every group's rate from now on."""
+        """Has the schedule multiply every group's rate from now on.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         if type(schedule) not in _SCHEDULES:
             raise InvalidArgumentError(f"lockstep: {schedule!r} is not a schedule")
         kind = _SCHEDULE(_SCHEDULES[type(schedule)])
@@ -200,11 +237,14 @@ class Optimizer(Member):
         c.optimizer_set_schedule(self._handle, ctypes.byref(record))
 
     def lr(self, group: int = 0) -> float:
-        """The rate that the schedule multiplies."""
+        """The rate that the schedule multiplies. Local; no wait; fails here: invalid_argument."""
         return float(c.optimizer_lr(self._handle, group))
 
     def scheduled_lr(self, group: int = 0) -> float:
-        """The rate of the next update. Waits for the stream."""
+        """The rate of the next update.
+
+        Local; waits for the stream; fails here: invalid_argument.
+        """
         return float(result(ctypes.c_double, c.optimizer_scheduled_lr, self._handle, group))
 
     def reduce_on_plateau(
@@ -217,7 +257,10 @@ class Optimizer(Member):
         cooldown: int = 0,
         min_lr: float = 0,
     ) -> bool:
-        """Collective. Lowers the rates, and returns True, once the scores have stopped falling."""
+        """Lowers the rates, and returns True, once the scores have stopped falling.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
+        """
         options = struct(
             "plateau_options",
             factor=factor,
@@ -230,17 +273,23 @@ class Optimizer(Member):
         return bool(result(ctypes.c_bool, c.optimizer_reduce_on_plateau, *arguments))
 
     def use_average(self, use: bool = True) -> None:
-        """Collective. Puts the moving average into the parameters, or the trained ones back."""
+        """Puts the moving average into the parameters, or the trained ones back.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_state.
+        """
         c.optimizer_use_average(self._handle, use)
 
     @property
     def using_average(self) -> bool:
-        """Whether the parameters hold the moving average."""
+        """Whether the parameters hold the moving average. Local; no wait; no errors."""
         return bool(c.optimizer_using_average(self._handle))
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """Collective. Within the block, the parameters hold the moving average."""
+        """Within the block, the parameters hold the moving average.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_state.
+        """
         self.use_average()
         try:
             yield
@@ -248,7 +297,10 @@ class Optimizer(Member):
             self.use_average(False)
 
     def slots(self, key: TensorKey) -> list[str]:
-        """The names of the state that is kept for a tensor."""
+        """The names of the state that is kept for a tensor.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         names: str = c.optimizer_slots(self._handle, self.model.find(key)).decode()
         return names.split()
 
@@ -257,7 +309,11 @@ class Optimizer(Member):
         return ("i64", ()) if slot == "step" else (wide_dtype(tensor.dtype), tensor.shape)
 
     def read_slot(self, key: TensorKey, slot: str, to: Any = None) -> Array:
-        """Collective. Copies a whole slot into `to`, or into new host memory, and returns that."""
+        """Copies a whole slot into `to`, or into new host memory, and returns that.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, mismatch; fails here: invalid_argument.
+        """
         place = self.model.find(key)
         array = host_array(*self._form_of(place, slot)) if to is None else to
         into = borrow(array, "the array for the slot", stream=self.model.stream)
@@ -266,12 +322,20 @@ class Optimizer(Member):
         return into
 
     def write_slot(self, key: TensorKey, slot: str, source: Any) -> None:
-        """Collective. Overwrites a whole slot. Every rank passes the same. "step" takes an int."""
+        """Overwrites a whole slot. Every rank passes the same. "step" takes an int.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, mismatch; fails here: invalid_argument.
+        """
         given = integers([source]) if isinstance(source, int) else source
         data = borrow(given, "the array for the slot", writes=False, stream=self.model.stream)
         arguments = (self.model.find(key), to_c(slot), data.address, data.size, DTYPE(data.dtype))
         c.optimizer_write_slot(self._handle, *arguments)
 
     def set_steps(self, steps: int) -> None:
-        """Collective. Sets `steps` and `updates`, for a run that began elsewhere."""
+        """Sets `steps` and `updates`, for a run that began elsewhere.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, mismatch.
+        """
         c.optimizer_set_steps(self._handle, steps)

@@ -95,6 +95,12 @@ class Replica(Member):
         check_every: int = 0,
         accumulation: Literal["exact", "in_place"] = "exact",
     ) -> None:
+        """Allocates or adopts the tensors' memory.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, mismatch, limit, unsupported, out_of_memory;
+        fails here: invalid_argument.
+        """
         self.team = team_or_default(team)
         self.tensors = tuple(tensors)
         self.stream = stream_address(stream)
@@ -128,7 +134,10 @@ class Replica(Member):
         self._join(self.team._members, c.replica_create, *arguments)
 
     def close(self) -> None:
-        """Collective. Ends it. Its memory lasts for as long as any rank has a view of it."""
+        """Ends it. Its memory lasts for as long as any rank has a view of it.
+
+        Collective; waits for the ranks; fails on all: mismatch.
+        """
         if not self._resource.closed:
             self._resource.closed = True
             self._members.sweep()
@@ -137,7 +146,7 @@ class Replica(Member):
         return len(self.tensors)
 
     def find(self, key: TensorKey) -> int:
-        """A tensor's place in `tensors`."""
+        """A tensor's place in `tensors`. Local; no wait; fails here: invalid_argument."""
         place = self._ids.get(key, -1) if isinstance(key, str) else key
         if not 0 <= place < len(self.tensors):
             raise InvalidArgumentError(f"lockstep: the replica has no tensor {key!r}")
@@ -149,44 +158,71 @@ class Replica(Member):
         return array
 
     def values(self, key: TensorKey) -> Array:
-        """A tensor's memory on the team's device. No address ever changes."""
+        """A tensor's memory on the team's device. No address ever changes.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         place = self.find(key)
         tensor = self.tensors[place]
         return self._view(c.replica_values(self._handle, place), tensor.dtype, tensor.shape)
 
     def gradient(self, key: TensorKey) -> Array:
-        """Add to it between `begin` and `ready`. After `finish` it is the reduced gradient."""
+        """Add to it between `begin` and `ready`. After `finish` it is the reduced gradient.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         place = self.find(key)
         tensor = self.tensors[place]
         address = c.replica_gradient(self._handle, place)
         return self._view(address, tensor.gradient_dtype or tensor.dtype, tensor.shape)
 
     def replicate(self, root: int = 0) -> None:
-        """Collective. Copies the root's parameters, tables and buffers to every rank, in place."""
+        """Copies the root's parameters, tables and buffers to every rank, in place.
+
+        Collective, between steps; waits for the ranks, unless NCCL queues it;
+        fails on all: invalid_argument.
+        """
         c.replica_replicate(self._handle, root)
 
     def changed(self) -> None:
-        """Says that every rank has written the same new values, so that f32 masters follow them."""
+        """Says that every rank has written the same new values, so that f32 masters follow them.
+
+        Local; no wait; no errors.
+        """
         c.replica_changed(self._handle)
 
     def broadcast_buffers(self, root: int = 0) -> None:
-        """Collective. Gives every rank the root's buffers."""
+        """Gives every rank the root's buffers.
+
+        Collective, between steps; waits for the ranks, unless NCCL queues it;
+        fails on all: invalid_argument.
+        """
         c.replica_broadcast_buffers(self._handle, root)
 
     def average_buffers(self) -> None:
-        """Collective. Averages floating-point buffers, and gives the others rank 0's values."""
+        """Averages floating-point buffers, and gives the others rank 0's values.
+
+        Collective, between steps; waits for the ranks, unless NCCL queues it;
+        fails on all: mismatch.
+        """
         c.replica_average_buffers(self._handle)
 
     def check_identical(self) -> None:
-        """Collective. Raises an error unless parameters and tables match bit for bit."""
+        """Raises an error unless parameters and tables match bit for bit.
+
+        Collective, between steps; waits for the ranks and the stream; fails on all: drift.
+        """
         c.replica_check_identical(self._handle)
 
     def freeze(self, key: TensorKey, frozen: bool = True) -> None:
-        """A frozen tensor is neither awaited nor updated. Call it on every rank, between steps."""
+        """A frozen tensor is neither awaited nor updated. Call it on every rank, between steps.
+
+        Local; no wait; fails here: invalid_argument, invalid_state.
+        """
         c.replica_freeze(self._handle, self.find(key), frozen)
 
     def frozen(self, key: TensorKey) -> bool:
-        """Whether a tensor is frozen now."""
+        """Whether a tensor is frozen now. Local; no wait; fails here: invalid_argument."""
         return bool(c.replica_frozen(self._handle, self.find(key)))
 
     def observe(self, observer: Callable[[str], None]) -> None:
@@ -194,6 +230,8 @@ class Replica(Member):
 
         "access" comes before the library uses the values, "finish" before it ends a step, and
         "update" once it has written the values.
+
+        Local; no wait; fails here: invalid_argument.
         """
 
         def call(event: int, _context: int) -> int:
@@ -209,11 +247,18 @@ class Replica(Member):
 
     @property
     def reduce_method(self) -> str:
-        """How steps are reduced: "allreduce", "partitioned" or "shared_memory"."""
+        """How steps are reduced: "allreduce", "partitioned" or "shared_memory".
+
+        Local; no wait; no errors.
+        """
         return _METHOD[c.replica_reduce_method(self._handle)]
 
     def begin(self, grain: Grain | None = None) -> None:
-        """Opens a grain. By default it is this rank's only one, and has weight 1."""
+        """Opens a grain. By default it is this rank's only one, and has weight 1.
+
+        Local; no wait;
+        fails here: invalid_argument, invalid_state, unsupported, timeout, peer_failed.
+        """
         grain = grain or Grain(index=self.team.rank)
         record = structs["grain"](grain.index, grain.weight, grain.last, grain.seed)
         c.replica_begin(self._handle, ctypes.byref(record))
@@ -221,38 +266,58 @@ class Replica(Member):
 
     @property
     def in_grain(self) -> bool:
-        """Whether this rank is between `begin` and the end of its step."""
+        """Whether this rank is between `begin` and the end of its step.
+
+        Local; no wait; no errors.
+        """
         return bool(c.replica_in_grain(self._handle))
 
     def set_weight(self, weight: float) -> None:
-        """Changes the weight of the current grain, before its first `ready`."""
+        """Changes the weight of the current grain, before its first `ready`.
+
+        Local; no wait; fails here: invalid_argument, invalid_state, unsupported.
+        """
         c.replica_set_weight(self._handle, weight)
 
     def add_loss(self, loss: float) -> None:
-        """Adds to the current grain's loss, which is a sum or a mean as its gradient is."""
+        """Adds to the current grain's loss, which is a sum or a mean as its gradient is.
+
+        Local; no wait; fails here: invalid_state.
+        """
         c.replica_add_loss(self._handle, float(loss))
 
     @property
     def loss_slot(self) -> Array:
-        """The same for kernels: an f64 on the team's device, to add to."""
+        """The same for kernels: an f64 on the team's device, to add to.
+
+        Local; no wait; no errors.
+        """
         return self._view(c.replica_loss_slot(self._handle), "f64", ())
 
     @property
     def loss_scale(self) -> Array:
-        """The factor to apply to every gradient, on the team's device. It is 1 without f16."""
+        """The factor to apply to every gradient, on the team's device. It is 1 without f16.
+
+        Local; no wait; no errors.
+        """
         return self._view(c.replica_loss_scale(self._handle), "f32", ())
 
     def _on(self, stream: Stream) -> int:
         return self.stream if stream is None else stream_address(stream)
 
     def ready(self, key: TensorKey, *, stream: Stream = None) -> None:
-        """Says that the current grain adds no more to this gradient. Never blocks."""
+        """Says that the current grain adds no more to this gradient.
+
+        Local; no wait; fails here: invalid_argument, invalid_state.
+        """
         c.replica_ready_on(self._handle, self.find(key), self._on(stream))
 
     def hand_over(self, key: TensorKey, gradient: Any, *, stream: Stream = None) -> None:
         """Like `ready`, for a gradient in the caller's array, which the library may overwrite.
 
         It is the caller's again after the next `begin`, `clear`, `step` or `skip`.
+
+        Local; no wait; fails here: invalid_argument, invalid_state.
         """
         place = self.find(key)
         array = self._gradient_for(place, gradient, self.tensors[place].shape, self._on(stream))
@@ -260,7 +325,10 @@ class Replica(Member):
         c.replica_hand_over_on(self._handle, place, array.address, self._on(stream))
 
     def add_rows(self, key: TensorKey, indices: Any, values: Any) -> None:
-        """Adds a row of `values` to a table's gradient for each of the i64 `indices`."""
+        """Adds a row of `values` to a table's gradient for each of the i64 `indices`.
+
+        Local; no wait; fails here: invalid_argument, invalid_state.
+        """
         place = self.find(key)
         rows = borrow(indices, "the array of indices", writes=False, stream=self.stream)
         if rows.dtype != "i64":
@@ -283,28 +351,48 @@ class Replica(Member):
         return array
 
     def finish(self) -> None:
-        """Collective. Completes the reduction, and leaves the result in the gradients."""
+        """Completes the reduction, and leaves the result in the gradients.
+
+        Collective; waits for the ranks, unless NCCL queues it, and the stream if there are tables;
+        fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
+        """
         c.replica_finish(self._handle)
 
     def assess(self) -> None:
-        """Collective. Gives the step's results, for a choice between `step` and `skip`."""
+        """Gives the step's results, for a choice between `step` and `skip`.
+
+        Collective; waits for the ranks, unless NCCL queues it, and the stream if there are tables;
+        fails on all: not_finite, limit, invalid_argument; fails here: invalid_state, unsupported.
+        """
         c.replica_assess(self._handle)
 
     def clear(self) -> None:
-        """Discards a finished gradient, so that the next step can begin."""
+        """Discards a finished gradient, so that the next step can begin.
+
+        Local; no wait; fails here: invalid_state.
+        """
         c.replica_clear(self._handle)
         self._lent.clear()
 
     def loss(self) -> float:
-        """Of the last finished step. Like the results below, it is the same on every rank."""
+        """Of the last finished step. Like the results below, it is the same on every rank.
+
+        Local; waits for the stream; fails here: timeout, peer_failed.
+        """
         return float(result(ctypes.c_double, c.replica_loss, self._handle))
 
     def weight(self) -> float:
-        """The total weight of the global batch."""
+        """The total weight of the global batch.
+
+        Local; waits for the stream; fails here: timeout, peer_failed.
+        """
         return float(result(ctypes.c_double, c.replica_weight, self._handle))
 
     def gradient_norm(self, key: TensorKey | None = None) -> float:
-        """The L2 norm before clipping: of the whole gradient, or of one tensor's."""
+        """The L2 norm before clipping: of the whole gradient, or of one tensor's.
+
+        Local; waits for the stream; fails here: invalid_argument, invalid_state.
+        """
         if key is None:
             return float(result(ctypes.c_double, c.replica_gradient_norm, self._handle))
         return float(
@@ -312,24 +400,39 @@ class Replica(Member):
         )
 
     def idle(self) -> bool:
-        """Whether no rank had a grain. Ranks that run out of data step until it is true."""
+        """Whether no rank had a grain. Ranks that run out of data step until it is true.
+
+        Local; waits for the stream; fails here: timeout, peer_failed.
+        """
         return bool(result(ctypes.c_bool, c.replica_idle, self._handle))
 
     def used(self, key: TensorKey) -> bool:
-        """Whether any rank had a gradient for a tensor."""
+        """Whether any rank had a gradient for a tensor.
+
+        Local; waits for the stream; fails here: invalid_argument.
+        """
         return bool(result(ctypes.c_bool, c.replica_used, self._handle, self.find(key)))
 
     def nonfinite_tensor(self) -> str | None:
-        """The first tensor with a NaN or an infinity in its gradient, which skips the step."""
+        """The first tensor with a NaN or an infinity in its gradient, which skips the step.
+
+        Local; waits for the stream; fails here: timeout, peer_failed.
+        """
         place = result(ctypes.c_int, c.replica_nonfinite_tensor, self._handle)
         return None if place < 0 else self.tensors[place].name
 
     def skipped_steps(self) -> int:
-        """How many steps have been skipped, for any reason."""
+        """How many steps have been skipped, for any reason.
+
+        Local; waits for the stream; fails here: timeout, peer_failed.
+        """
         return int(result(ctypes.c_int64, c.replica_skipped_steps, self._handle))
 
     def rows(self, key: TensorKey) -> tuple[Array, Array]:
-        """A table's reduced gradient, as ascending indices and their rows. Valid until `clear`."""
+        """A table's reduced gradient, as ascending indices and their rows. Valid until `clear`.
+
+        Local; waits for the stream; fails here: invalid_argument, invalid_state.
+        """
         place = self.find(key)
         indices, values = ctypes.c_void_p(), ctypes.c_void_p()
         outputs = (ctypes.byref(indices), ctypes.byref(values))
@@ -341,6 +444,9 @@ class Replica(Member):
         )
 
     def latest(self) -> StepResults:
-        """The results of the newest step that the device has got through. It never waits."""
+        """The results of the newest step that the device has got through.
+
+        Local; no wait; fails here: timeout, peer_failed.
+        """
         record = structs["step_results"].from_address(c.replica_latest(self._handle))
         return StepResults(*(getattr(record, name) for name, _ in record._fields_))

@@ -39,6 +39,10 @@ class Sampler(Member):
         drop_last: bool = False,
         team: Team | None = None,
     ) -> None:
+        """Makes a sampler. Every rank passes the same options.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
+        """
         self.team = team_or_default(team)
         options = struct(
             "sampler_options",
@@ -65,26 +69,35 @@ class Sampler(Member):
         ]
 
     def next(self) -> list[Grain]:
-        """This rank's grains of the next batch: none, one or many. All ranks call it each step."""
+        """This rank's grains of the next batch: none, one or many. All ranks call it each step.
+
+        Local; no wait; no errors.
+        """
         self.team.batches_drawn += 1
         return self._draw(c.sampler_next, self._handle) or []
 
     def preview(self) -> Iterator[list[Grain]]:
-        """What `next` will return for the rest of this epoch. It leaves the sampler where it is."""
+        """What `next` will return for the rest of this epoch. It leaves the sampler where it is.
+
+        Local; no wait; no errors.
+        """
         copy = _Preview(self)
         return iter(lambda: self._draw(c.python_preview_next, copy._handle), None)
 
     @property
     def epoch(self) -> int:
-        """The epochs whose every batch has been drawn."""
+        """The epochs whose every batch has been drawn. Local; no wait; no errors."""
         return int(c.sampler_epoch(self._handle))
 
     @property
     def batches(self) -> int:
-        """The batches that have been drawn since the start of the run."""
+        """The batches that have been drawn since the start of the run.
+
+        Local; no wait; no errors.
+        """
         return int(c.sampler_batches(self._handle))
 
     @property
     def batches_per_epoch(self) -> int:
-        """The same on any number of ranks."""
+        """The same on any number of ranks. Local; no wait; no errors."""
         return int(c.sampler_batches_per_epoch(self._handle))

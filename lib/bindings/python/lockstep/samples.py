@@ -36,6 +36,11 @@ class Reservoir(Member):
         stream: Stream = None,
         team: Team | None = None,
     ) -> None:
+        """Makes an empty reservoir. Every rank passes the same fields and options.
+
+        Collective, between steps; waits for the ranks;
+        fails on all: invalid_argument, mismatch, out_of_memory; fails here: invalid_argument.
+        """
         self.team = team_or_default(team)
         self.stream = stream_address(stream)
         self._fields = len(fields)
@@ -53,10 +58,13 @@ class Reservoir(Member):
         self._join(members, c.reservoir_create, *arguments)
 
     def add(self, *samples: Any, keys: Any = None) -> None:
-        """Collective, between steps. Offers this rank's samples, as an array for each field.
+        """Offers this rank's samples, as an array for each field.
 
         `keys` is an i64 array in host memory, with a distinct number for each sample that does not
         depend on the decomposition. Without it, samples are taken in the order of the ranks.
+
+        Collective, between steps; waits for the ranks, and the stream if the samples are on a GPU;
+        fails on all: invalid_argument; fails here: invalid_argument.
         """
         arrays = ArrayList(samples, "an array of samples", writes=False, stream=self.stream)
         numbers = None if keys is None else borrow(keys, "the array of keys", writes=False)
@@ -65,7 +73,10 @@ class Reservoir(Member):
         c.reservoir_add(self._handle, arrays.records, len(arrays), numbers and numbers.address)
 
     def next(self) -> list[Grain]:
-        """Collective, between steps. This rank's grains of the next batch: none, one or many."""
+        """This rank's grains of the next batch: none, one or many.
+
+        Collective, between steps; waits for the ranks; fails on all: mismatch.
+        """
         first = ctypes.c_void_p()
         count = result(ctypes.c_int64, c.reservoir_next, self._handle, ctypes.byref(first))
         self.team.batches_drawn += 1
@@ -75,7 +86,10 @@ class Reservoir(Member):
         ]
 
     def samples(self, grain: Grain) -> list[Array]:
-        """A copy of each field of a grain of the last batch, in host memory."""
+        """A copy of each field of a grain of the last batch, in host memory.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         record = struct("grain", index=grain.index, seed=grain.seed)
         arrays = []
         for field in range(self._fields):
@@ -87,17 +101,23 @@ class Reservoir(Member):
 
     @property
     def size(self) -> int:
-        """The samples that all ranks hold."""
+        """The samples that all ranks hold. Local; no wait; no errors."""
         return int(c.reservoir_size(self._handle))
 
     @property
     def seen(self) -> int:
-        """The samples that all ranks have offered since the start of the run."""
+        """The samples that all ranks have offered since the start of the run.
+
+        Local; no wait; no errors.
+        """
         return int(c.reservoir_seen(self._handle))
 
     @property
     def batches(self) -> int:
-        """The batches that have been drawn since the start of the run."""
+        """The batches that have been drawn since the start of the run.
+
+        Local; no wait; no errors.
+        """
         return int(c.reservoir_batches(self._handle))
 
 
@@ -111,6 +131,11 @@ class Statistics(Member):
     _kind = "statistics"
 
     def __init__(self, features: int, *, stream: Stream = None, team: Team | None = None) -> None:
+        """Starts with no samples.
+
+        Collective, between steps; waits for the ranks;
+        fails on all: invalid_argument, mismatch, out_of_memory.
+        """
         self.team = team_or_default(team)
         self.stream = stream_address(stream)
         self._join(
@@ -122,15 +147,22 @@ class Statistics(Member):
         function(self._handle, arrays.records)
 
     def add(self, samples: Any) -> None:
-        """Collective, between steps. Takes in this rank's samples, which must be finite."""
+        """Takes in this rank's samples, which must be finite.
+
+        Collective, between steps; waits for the ranks, and the stream if the samples are on a GPU;
+        fails on all: invalid_argument; fails here: invalid_argument.
+        """
         self._call(c.statistics_add, samples, writes=False)
 
     def normalise(self, samples: Any) -> None:
-        """Subtracts each mean in place, and divides by the standard deviation unless that is 0."""
+        """Subtracts each mean in place, and divides by the standard deviation unless that is 0.
+
+        Local; no wait; fails here: invalid_argument, invalid_state.
+        """
         self._call(c.statistics_normalise, samples, writes=True)
 
     def denormalise(self, samples: Any) -> None:
-        """The reverse."""
+        """The reverse. Local; no wait; fails here: invalid_argument, invalid_state."""
         self._call(c.statistics_denormalise, samples, writes=True)
 
     def _numbers(self, function: Any) -> list[float]:
@@ -139,15 +171,18 @@ class Statistics(Member):
 
     @property
     def count(self) -> int:
-        """The values of each feature that have been added since the start of the run."""
+        """The values of each feature that have been added since the start of the run.
+
+        Local; no wait; no errors.
+        """
         return int(c.statistics_count(self._handle))
 
     @property
     def mean(self) -> list[float]:
-        """That of each feature."""
+        """That of each feature. Local; no wait; no errors."""
         return self._numbers(c.statistics_mean)
 
     @property
     def variance(self) -> list[float]:
-        """The mean of each feature's squared deviations."""
+        """The mean of each feature's squared deviations. Local; no wait; no errors."""
         return self._numbers(c.statistics_variance)

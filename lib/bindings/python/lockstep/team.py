@@ -30,7 +30,10 @@ def _as_dict(record: Any) -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    """Of Lockstep, MPI, CUDA, NCCL and HDF5, as loaded. That of a part that was not built is ""."""
+    """Of Lockstep, MPI, CUDA, NCCL and HDF5, as loaded. That of a part that was not built is "".
+
+    Local; no wait; no errors.
+    """
     return _as_dict(structs["version_info"].from_address(c.versions()))
 
 
@@ -60,6 +63,12 @@ class Team(Handle):
         abort_when_stuck: bool = True,
         parent: Any = None,
     ) -> None:
+        """Makes a team of the ranks of `comm`.
+
+        Collective; waits for the ranks;
+        fails on all: invalid_argument, device, transport, unsupported;
+        fails here: invalid_argument.
+        """
         if isinstance(timeout, datetime.timedelta):
             timeout = timeout.total_seconds()
         _process.start_mpi()
@@ -88,7 +97,11 @@ class Team(Handle):
         self.transport = _TRANSPORT[c.team_transport(handle)]
 
     def subteam(self, ranks: Sequence[int]) -> Team:
-        """Collective over `ranks` alone. A team of them, in that order, on the same devices."""
+        """A team of them, in that order, on the same devices.
+
+        Collective over `ranks` alone; waits for the ranks; fails on all: device, transport;
+        fails here: invalid_argument.
+        """
         if self.rank not in ranks or len(set(ranks) & set(range(self.size))) != len(ranks):
             raise InvalidArgumentError(
                 f"lockstep: a subteam needs distinct ranks below {self.size}, with this rank "
@@ -101,7 +114,10 @@ class Team(Handle):
         return team
 
     def close(self) -> None:
-        """Collective. Commits the saves in flight, and ends the team and all that it has made."""
+        """Commits the saves in flight, and ends the team and all that it has made.
+
+        Collective; waits for the ranks and the disk; fails on all: mismatch, io.
+        """
         if self._resource.closed:
             return
         try:
@@ -128,26 +144,42 @@ class Team(Handle):
             self.close()
 
     def fail(self, reason: str) -> None:
-        """Gives up on this rank alone. The others raise `PeerFailedError`, with `reason`."""
+        """Gives up on this rank alone. The others raise `PeerFailedError`, with `reason`.
+
+        Local; no wait; no errors.
+        """
         c.team_fail(self._handle, reason.encode(errors="replace"))
 
     def _stream(self, stream: Stream) -> int:
         return stream_address(stream)
 
     def broadcast(self, array: Any, root: int = 0, *, stream: Stream = None) -> None:
-        """Collective. Copies the root's array to every rank."""
+        """Copies the root's array to every rank.
+
+        Collective; waits for the ranks, unless NCCL queues it; fails on all: invalid_argument;
+        fails here: invalid_argument.
+        """
         on = self._stream(stream)
         data = borrow(array, "the array to broadcast", writes=self.rank != root, stream=on)
         c.team_broadcast(self._handle, data.address, data.size, DTYPE(data.dtype), root, on)
 
     def allreduce(self, array: Any, op: Op = "sum", *, stream: Stream = None) -> None:
-        """Collective. Every rank gets the same bits."""
+        """Reduces an array over the ranks, in place. Every rank gets the same bits.
+
+        Collective; waits for the ranks, unless NCCL queues it;
+        fails on all: invalid_argument, unsupported; fails here: invalid_argument.
+        """
         on = self._stream(stream)
         data = borrow(array, "the array to reduce", stream=on)
         c.team_allreduce(self._handle, data.address, data.size, DTYPE(data.dtype), _OP(op), on)
 
     def allgather(self, mine: Any, everyones: Any, *, stream: Stream = None) -> None:
-        """Collective. `everyones` gets each rank's array, back to back."""
+        """`everyones` gets each rank's array, back to back.
+
+        Collective;
+        waits for the ranks, unless NCCL queues it, and the stream if only one array is on a GPU;
+        fails on all: invalid_argument; fails here: invalid_argument.
+        """
         on = self._stream(stream)
         part = borrow(mine, "the array to gather", writes=False, stream=on)
         whole = borrow(everyones, "the array to gather into", stream=on)
@@ -157,7 +189,11 @@ class Team(Handle):
         )
 
     def allgatherv(self, array: Any, counts: Sequence[int], *, stream: Stream = None) -> None:
-        """Collective. Rank `r` fills in its part of `array`, which has `counts[r]` elements."""
+        """Rank `r` fills in its part of `array`, which has `counts[r]` elements.
+
+        Collective; waits for the ranks, unless NCCL queues it; fails on all: invalid_argument;
+        fails here: invalid_argument.
+        """
         on = self._stream(stream)
         data = borrow(array, "the array to gather", stream=on)
         c.team_allgatherv(
@@ -167,7 +203,11 @@ class Team(Handle):
     def reduce_scatter(
         self, array: Any, counts: Sequence[int], op: Op = "sum", *, stream: Stream = None
     ) -> None:
-        """Collective. With `array` cut likewise, each rank's own part is reduced over the ranks."""
+        """With `array` cut likewise, each rank's own part is reduced over the ranks.
+
+        Collective; waits for the ranks, unless NCCL queues it;
+        fails on all: invalid_argument, unsupported; fails here: invalid_argument.
+        """
         on = self._stream(stream)
         data = borrow(array, "the array to reduce", stream=on)
         parts = self._cut(data, counts)
@@ -182,7 +222,11 @@ class Team(Handle):
         *,
         stream: Stream = None,
     ) -> None:
-        """Collective. Sends `send_counts[r]` elements to rank `r`, and gets `receive_counts[r]`."""
+        """Sends `send_counts[r]` elements to rank `r`, and gets `receive_counts[r]`.
+
+        Collective; waits for the ranks; fails on all: invalid_argument, mismatch;
+        fails here: invalid_argument.
+        """
         on = self._stream(stream)
         out = borrow(sent, "the array to send", writes=False, stream=on)
         into = borrow(received, "the array to receive into", stream=on)
@@ -193,7 +237,11 @@ class Team(Handle):
         )
 
     def ordered_sum(self, terms: Any, first: int, total: Any, *, stream: Stream = None) -> None:
-        """Collective. Adds up `terms[i]`, numbered from `first`, to the same bits on any ranks."""
+        """Adds up `terms[i]`, numbered from `first`, to the same bits on any ranks.
+
+        Collective; waits for the ranks, and the stream unless NCCL queues it;
+        fails on all: invalid_argument, mismatch; fails here: invalid_argument.
+        """
         on = self._stream(stream)
         data = borrow(terms, "the array of terms", writes=False, stream=on)
         into = borrow(total, "the array for the sum", stream=on)
@@ -212,19 +260,32 @@ class Team(Handle):
         return integers(counts)
 
     def mean(self, value: float, weight: float = 1) -> float:
-        """Collective. The weighted mean of the ranks' values. It is NaN if every weight is 0."""
+        """The weighted mean of the ranks' values. It is NaN if every weight is 0.
+
+        Collective; waits for the ranks; fails on all: invalid_argument.
+        """
         return float(result(ctypes.c_double, c.team_mean, self._handle, float(value), weight))
 
     def barrier(self) -> None:
-        """Collective. Waits for every rank."""
+        """Waits for every rank.
+
+        Collective; waits for the ranks; fails on all: mismatch.
+        """
         c.team_barrier(self._handle)
 
     def wait(self) -> None:
-        """Waits until this rank's collectives are done and checked."""
+        """Waits until this rank's collectives are done and checked.
+
+        Local; waits for the ranks to complete this rank's collectives;
+        fails here: mismatch, timeout, peer_failed.
+        """
         c.team_wait(self._handle)
 
     def copy(self, to: Any, source: Any, *, stream: Stream = None) -> None:
-        """Copies between any two kinds of memory, in order on `stream`, and waits for the copy."""
+        """Copies between any two kinds of memory, in order on `stream`, and waits for the copy.
+
+        Local; waits for the stream; fails here: invalid_argument.
+        """
         on = self._stream(stream)
         into = borrow(to, "the array to copy to", stream=on)
         data = borrow(source, "the array to copy", writes=False, stream=on)
@@ -233,37 +294,52 @@ class Team(Handle):
 
     @contextlib.contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
-        """Collective. Extends the deadline within the block, at whose end all ranks meet."""
+        """Extends the deadline within the block, at whose end all ranks meet.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_argument.
+        """
         c.team_begin_patience(self._handle, seconds)
         yield
         c.team_end_patience(self._handle)
 
     def declare_gpu(self, gpu: int) -> None:
-        """Allows this process a context on another GPU, for snapshots and for the audit."""
+        """Allows this process a context on another GPU, for snapshots and for the audit.
+
+        Local; no wait; fails here: invalid_argument.
+        """
         c.team_declare_gpu(self._handle, gpu)
 
     def audit(self) -> str:
-        """Names this process's contexts on GPUs that are neither bound nor declared, if any."""
+        """Names this process's contexts on GPUs that are neither bound nor declared, if any.
+
+        Local; no wait; fails here: device.
+        """
         return os.fsdecode(c.team_audit(self._handle))
 
     def gpus(self) -> list[dict[str, Any]]:
-        """The GPUs that this process sees."""
+        """The GPUs that this process sees. Local; no wait; fails here: device."""
         return [_as_dict(gpu) for gpu in records("gpu_info", c.team_gpus(self._handle))]
 
     def memory(self) -> list[dict[str, Any]]:
-        """The bytes that the library holds on this rank, by their purpose."""
+        """The bytes that the library holds on this rank, by their purpose.
+
+        Local; no wait; no errors.
+        """
         return [_as_dict(use) for use in records("memory_use", c.team_memory(self._handle))]
 
     def counters(self) -> dict[str, Any]:
-        """Steps, buckets, bytes and seconds so far."""
+        """Steps, buckets, bytes and seconds so far. Local; no wait; no errors."""
         return _as_dict(structs["counters"].from_address(c.team_counters(self._handle)))
 
     def free_bytes(self) -> int:
-        """Of the bound device."""
+        """Free memory on the bound device. Local; no wait; fails here: device."""
         return int(c.team_free_bytes(self._handle))
 
     def slowest_rank(self) -> int:
-        """Collective. The rank that has spent the longest on its grains."""
+        """The rank that has spent the longest on its grains.
+
+        Collective, between steps; waits for the ranks; fails on all: mismatch.
+        """
         return int(result(ctypes.c_int, c.team_slowest_rank, self._handle))
 
 
@@ -276,7 +352,11 @@ def _require_size(array: Array, dtype: str, size: int, what: str) -> None:
 
 
 def init(comm: Any = None, **options: Any) -> Team:
-    """Collective. Makes a `Team`. Objects that are given no team take the oldest open one."""
+    """Makes a `Team`. Objects that are given no team take the oldest open one.
+
+    Collective; waits for the ranks; fails on all: invalid_argument, device, transport, unsupported;
+    fails here: invalid_argument.
+    """
     return Team(comm, **options)
 
 

@@ -53,6 +53,8 @@ def parameter(
     The replica adopts `values` and `gradient` where they lie, on the team's device. With a `dtype`,
     such as "f32", and a `shape`, it allocates zeros. A 16-bit tensor may have f32 gradients. `uses`
     is how often a grain makes it ready, as for tied weights.
+
+    Local; no wait; fails here: invalid_argument.
     """
     tensor = _describe("parameter", name, values, dtype, shape)
     adopted = None if gradient is None else borrow(gradient, f"the gradient of {name!r}")
@@ -70,7 +72,7 @@ def parameter(
 def buffer(
     name: str, values: Any = None, *, dtype: str | None = None, shape: Sequence[int] | None = None
 ) -> Tensor:
-    """Replicated and saved, never trained."""
+    """Replicated and saved, never trained. Local; no wait; fails here: invalid_argument."""
     return _describe("buffer", name, values, dtype, shape)
 
 
@@ -84,7 +86,10 @@ def table(
     gradient_dtype: str | None = None,
     frozen: bool = False,
 ) -> Tensor:
-    """Replicated and trained, with a gradient of up to `max_rows` rows a rank, or of any number."""
+    """Replicated and trained, with a gradient of up to `max_rows` rows a rank, or of any number.
+
+    Local; no wait; fails here: invalid_argument.
+    """
     tensor = _describe("table", name, values, dtype, shape)
     return dataclasses.replace(
         tensor, max_rows=max_rows, gradient_dtype=gradient_dtype, frozen=frozen
@@ -94,7 +99,7 @@ def table(
 def rank_state(
     name: str, values: Any = None, *, dtype: str | None = None, shape: Sequence[int] | None = None
 ) -> Tensor:
-    """Saved for each rank, never replicated."""
+    """Saved for each rank, never replicated. Local; no wait; fails here: invalid_argument."""
     return _describe("rank_state", name, values, dtype, shape)
 
 

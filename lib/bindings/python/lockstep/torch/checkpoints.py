@@ -72,6 +72,11 @@ class Checkpoints(core.Checkpoints):
     """
 
     def __init__(self, folder: files.Path, *, random_state: bool = True, **options: Any) -> None:
+        """Creates the folder if need be.
+
+        Collective, between steps; waits for the ranks and the disk;
+        fails on all: invalid_argument, mismatch, io.
+        """
         super().__init__(folder, **options)
         self._optimizers: list[Optimizer] = []
         if random_state:

@@ -52,6 +52,12 @@ class DataParallel(nn.Module):
         bucket_cap_mb: float | None = None,
         **options: Any,
     ) -> None:
+        """Wraps the module, and gives every rank the values of rank 0.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: invalid_argument, mismatch, limit, out_of_memory;
+        fails here: invalid_argument, unsupported.
+        """
         super().__init__()
         if process_group is not None and not isinstance(process_group, ProcessGroup):
             raise InvalidArgumentError("lockstep: process_group must be a group of Lockstep's")
@@ -91,11 +97,18 @@ class DataParallel(nn.Module):
 
     @property
     def replica(self) -> Replica:
-        """The library's own view of the module, with each step's results and `check_identical`."""
+        """The library's own view of the module, with each step's results and `check_identical`.
+
+        Local; no wait; fails here: invalid_state.
+        """
         return self._live_engine().tensors.replica
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
-        """Calls the module."""
+        """Calls the module.
+
+        Collective if it broadcasts buffers; waits for the ranks, unless NCCL queues it;
+        fails on all: mismatch; fails here: invalid_state.
+        """
         self._before_forward()
         return self._after_forward(self.module(*arguments, **named))
 
@@ -132,7 +145,10 @@ class DataParallel(nn.Module):
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """The backward passes of forward passes within the block only add to `.grad`."""
+        """The backward passes of forward passes within the block only add to `.grad`.
+
+        Local; no wait; no errors.
+        """
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
@@ -140,23 +156,26 @@ class DataParallel(nn.Module):
             self.require_backward_grad_sync = before
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Within a grain, it discards that grain's gradients so far."""
+        """Within a grain, it discards that grain's gradients so far. Local; no wait; no errors."""
         if self._engine is not None:
             self._engine.gradients.zero_grain(self.parameters())
         super().zero_grad(set_to_none)
 
     def join(self, *_arguments: object, **_options: object) -> NoReturn:
-        """Refuses this method of DDP's."""
+        """Refuses this method of DDP's. Local; no wait; fails here: unsupported."""
         raise Error("lockstep: there is no join. For uneven inputs, use begin.", "unsupported")
 
     def register_comm_hook(self, *_arguments: object, **_options: object) -> NoReturn:
-        """Refuses this method of DDP's."""
+        """Refuses this method of DDP's. Local; no wait; fails here: unsupported."""
         raise Error("lockstep: there are no hooks. For fewer bytes, pass compress.", "unsupported")
 
     def begin(self, grain: Grain | None = None) -> None:
         """Opens a grain, whose loss is a mean over its samples, and seeds PyTorch with its seed.
 
         Backward passes then wait for no rank, and `.grad` stays None until the step ends.
+
+        Collective only if an optimizer's groups have changed; waits for the ranks in that case;
+        fails here: invalid_argument, invalid_state, unsupported.
         """
         engine = self._live_engine()
         team = engine.tensors.replica.team
@@ -167,7 +186,10 @@ class DataParallel(nn.Module):
                 torch.cuda.default_generators[team.gpu].manual_seed(grain.seed)
 
     def add_loss(self, loss: Tensor) -> None:
-        """Records the current grain's loss for `replica.loss()`. It never waits."""
+        """Records the current grain's loss for `replica.loss()`.
+
+        Local; no wait; fails here: invalid_state.
+        """
         engine = self._live_engine()
         if not engine.gradients.in_grain:
             raise Error("lockstep: add_loss came outside a grain. Call begin first.")
@@ -175,11 +197,18 @@ class DataParallel(nn.Module):
         tensor_of(self.replica.loss_slot).add_(loss.detach().reshape(()))
 
     def finish(self) -> None:
-        """Collective, once a step, even with no grain. Puts the grains' mean in `.grad`."""
+        """Call it once a step, even with no grain. Puts the grains' mean in `.grad`.
+
+        Collective; waits for the ranks and the stream; fails on all: not_finite, limit;
+        fails here: invalid_state.
+        """
         self._live_engine().finish()
 
     def close(self) -> None:
-        """Collective. Frees what the library holds for the module, which stays as it is."""
+        """Frees what the library holds for the module, which stays as it is.
+
+        Collective; waits for the ranks; fails on all: mismatch.
+        """
         if self._engine is not None:
             self._engine.close()
 

@@ -46,7 +46,11 @@ class Stepper(Client):
         self._attach()
 
     def add_param_group(self, param_group: Group) -> None:
-        """Collective, between steps."""
+        """Adds a group of parameters, as in PyTorch.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: mismatch, out_of_memory; fails here: invalid_argument.
+        """
         super().add_param_group(param_group)
         if self._is_made and self._engine is not None:
             try:
@@ -56,7 +60,7 @@ class Stepper(Client):
                 raise
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Within a grain, it discards that grain's gradients so far."""
+        """Within a grain, it discards that grain's gradients so far. Local; no wait; no errors."""
         if self._engine is not None:
             self._engine.gradients.zero_grain(self._parameters())
         super().zero_grad(set_to_none)
@@ -69,9 +73,12 @@ class Stepper(Client):
         return not isinstance(state, _EmptyState) or state.was_cleared
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Collective. Ends the reduction if need be, and updates each parameter with a gradient.
+        """Ends the reduction if need be, and updates each parameter with a gradient.
 
         The step is skipped if one of those gradients is not finite.
+
+        Collective; waits for the ranks and the stream; fails on all: not_finite, limit, mismatch;
+        fails here: invalid_state, unsupported.
         """
         with torch.enable_grad():
             loss = closure() if closure is not None else None
@@ -104,6 +111,11 @@ class Fused(Stepper):
         ema: float = 0,
         **options: Any,
     ) -> None:
+        """Takes PyTorch's arguments, and `clip`, `shard` and `ema`.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: mismatch, out_of_memory; fails here: invalid_argument, unsupported.
+        """
         for needless in ("fused", "foreach"):
             options.pop(needless, None)
         super().__init__(params, *arguments, **options)
@@ -113,6 +125,9 @@ class Fused(Stepper):
         """A copy of the state, which PyTorch's optimizer of the same name can load.
 
         With `shard` it is collective, and gives every rank the whole state.
+
+        Collective with `shard`; waits for the stream, and then the ranks too;
+        fails on all: mismatch.
         """
         result: dict[str, Any] = super().state_dict()
         if self._engine is None:
@@ -148,7 +163,11 @@ class Fused(Stepper):
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Collective. Takes its own state, or that of PyTorch's optimizer of the same name."""
+        """Takes its own state, or that of PyTorch's optimizer of the same name.
+
+        Collective, between steps; waits for the ranks and the stream; fails on all: mismatch;
+        fails here: invalid_argument.
+        """
         engine = self._attached()
         states = self._load_groups(state_dict)
         engine.rebuild(reset=self)
@@ -182,7 +201,10 @@ class Fused(Stepper):
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """Collective. Within the block, the module holds the moving average."""
+        """Within the block, the module holds the moving average.
+
+        Collective, between steps; waits for the ranks; fails on all: invalid_state.
+        """
         self._use_average(True)
         try:
             yield

@@ -48,6 +48,8 @@ def export(
 
     Give either `loss(outputs, targets)` or `objective(net, inputs, targets)`. Both return a mean
     over the batch. The package runs only with this release of PyTorch, on this kind of CPU and GPU.
+
+    Local; waits for the compiler and the disk; fails here: invalid_argument, unsupported.
     """
     if torch.__version__ < "2.11":
         raise Error("lockstep: export needs PyTorch 2.11 or later", "unsupported")

@@ -74,6 +74,8 @@ class Sampler(core.Sampler):
         for grains in loader:  # one step, with none, one or many grains on this rank
             for grain, (x, y) in grains:
                 model.begin(grain)
+
+        Local; no wait; no errors.
         """
         return Loader(self, dataset, **options)
 

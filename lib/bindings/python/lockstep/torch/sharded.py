@@ -32,6 +32,11 @@ class Sharded(Stepper):
         clip: float | None = None,
         **options: Any,
     ) -> None:
+        """Deals the parameters out to the ranks.
+
+        Collective, between steps; waits for the ranks and the stream;
+        fails on all: mismatch, out_of_memory; fails here: invalid_argument, unsupported.
+        """
         self._kind, self._options = kind, options
         # The defaults must be known before any state is allocated. Some kinds take only matrices.
         defaults = kind([torch.zeros(1, 1, requires_grad=True)], **options).defaults
@@ -99,7 +104,10 @@ class Sharded(Stepper):
         return self._inner[entry].state_dict()["state"].get(0, {}) if entry in self._inner else None
 
     def state_dict(self) -> dict[str, Any]:
-        """Collective. The whole state in host memory, which an optimizer of that kind can load."""
+        """The whole state in host memory, which an optimizer of that kind can load.
+
+        Collective; waits for the ranks and the stream; fails on all: mismatch.
+        """
         result: dict[str, Any] = super().state_dict()
         if self._engine is not None:
             states = self._gather()
@@ -108,7 +116,11 @@ class Sharded(Stepper):
         return result
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes its own state, or that of an optimizer of that kind."""
+        """Takes its own state, or that of an optimizer of that kind.
+
+        Local; waits for the stream if it copies to a GPU;
+        fails here: with PyTorch's own exceptions.
+        """
         numbered = list(self._numbered_entries(self._attached()))
         states = self._load_groups(state_dict)
         self._install({entry: states[number] for number, entry in numbered})

@@ -24,7 +24,11 @@ class Reader:
         self._to_host = torch.cuda.Stream(gpu) if gpu >= 0 and memory.is_cpu else None
 
     def update(self) -> int | None:
-        """Takes the newest snapshot, on a GPU by the current stream, and returns its version."""
+        """Takes the newest snapshot, on a GPU by the current stream, and returns its version.
+
+        Local; waits for the stream if it copies to the host;
+        fails here: invalid_argument, invalid_state.
+        """
         memory = self._memory
         stream = torch.cuda.current_stream(memory.device) if memory.is_cuda else self._to_host
         version = self._snapshots.read(memory, stream=stream)
@@ -38,17 +42,28 @@ class Snapshots:
     """Keeps `slots` copies of a module, so that learner and readers never wait for each other."""
 
     def __init__(self, model: DataParallel, slots: int = 3) -> None:
+        """Keeps `slots` copies of the model on the team's device, from 2 to 1,024.
+
+        Local; no wait; fails here: invalid_argument, out_of_memory.
+        """
         self._model = model
         self._snapshots = core.Snapshots(model.replica, slots)
 
     def publish(self, version: int) -> bool:
-        """For the learner's thread. It returns False while readers hold every spare slot."""
+        """For the learner's thread. It returns False while readers hold every spare slot.
+
+        Local; no wait; fails here: invalid_argument, invalid_state.
+        """
         tensors = self._model._live_engine().tensors
         with tensors.lent(tensors.entries):
             return self._snapshots.publish(version)
 
     def reader(self, device: torch.device | str | None = None) -> Reader:
-        """For the learner's thread. A reader on that device, starting from the present values."""
+        """For the learner's thread. A reader on that device, starting from the present values.
+
+        Local; waits for the stream if it copies to the host;
+        fails here: invalid_argument, invalid_state.
+        """
         tensors = self._model._live_engine().tensors
         device = device or tensors.entries[0].memory.device
         memory = torch.empty(self._snapshots.nbytes, dtype=torch.uint8, device=device)

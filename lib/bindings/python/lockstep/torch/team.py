@@ -35,10 +35,13 @@ class Team(core.Team):
 
 
 def init(comm: Any = None, **options: Any) -> Team:
-    """Collective. Makes a `Team` with those options, which binds this rank's GPU.
+    """Makes a `Team` with those options, which binds this rank's GPU.
 
     It also starts `torch.distributed` on the team, unless that is running. On the CPU, PyTorch gets
     no more threads than this rank has cores.
+
+    Collective; waits for the ranks; fails on all: invalid_argument, device, transport, unsupported;
+    fails here: invalid_argument.
     """
     if torch.version.cuda is None and options.get("device", "auto") == "auto":
         options["device"] = "cpu"

@@ -21,6 +21,9 @@ def load_parameters(model: nn.Module, path: files.Path, **options: Any) -> list[
     needs no team, and takes them from a checkpoint or a folder's newest, such as one in which a
     solver has trained it. Its options are `strict`; `group`, the prefix that it was tracked under;
     and `ema`, for the optimizer's moving average.
+
+    Collective for a DataParallel; waits for the ranks, the stream and the disk;
+    fails on all: invalid_argument, invalid_state, mismatch, io, corrupt.
     """
     if not isinstance(model, DataParallel):
         return _load_plain(model, path, **options)
@@ -58,6 +61,10 @@ def _load_plain(
 
 
 def export_parameters(model: DataParallel, path: files.Path, **options: Any) -> None:
-    """Collective. Like `lockstep.export_parameters`, for a wrapped module."""
+    """Like `lockstep.export_parameters`, for a wrapped module.
+
+    Collective, between steps; waits for the ranks, the stream and the disk;
+    fails on all: invalid_argument, io; fails here: invalid_argument.
+    """
     with model._live_engine().tensors.all_lent():
         files.export_parameters(model.replica, path, **options)

@@ -110,6 +110,7 @@ include examples/local.mk
 include examples/train/local.mk
 include tests/local.mk
 include docs/local.mk
+include docs/reference/local.mk
 
 if !HAVE_PROGRAMS
 $(if $(filter check tests install-tests,$(MAKECMDGOALS)), \

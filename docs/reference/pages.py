@@ -36,7 +36,7 @@ def render_entry(entry: Entry, anchor: str, problems: list[str]) -> str:
 def render(page: Page, name: str, problems: list[str]) -> str:
     if not page.comment:
         problems.append(f"{page.title} is not documented")
-    parts = [f"/** \\page {name} {page.title}\n\\tableofcontents\n\n{escaped(page.comment)}\n"]
+    parts = [f"\\page {name} {page.title}\n\\tableofcontents\n\n{escaped(page.comment)}\n"]
     children = {f"{name}_{child.title.split('.')[-1]}": child for child in page.children}
     parts += [f"- \\subpage {child}" for child in children]
     for number, entry in enumerate(page.entries):
@@ -44,8 +44,9 @@ def render(page: Page, name: str, problems: list[str]) -> str:
         if any(earlier.name == entry.name for earlier in page.entries[:number]):
             anchor += f"_{number}"
         parts.append("\n" + render_entry(entry, anchor, problems))
-    parts.append("*/\n")
-    return "\n".join(parts + [render(child, key, problems) for key, child in children.items()])
+    # Doxygen drops a star from the start of each line, which must not be that of `**options`.
+    comment = "/**\n" + re.sub(r"(?m)^", " * ", "\n".join(parts)) + "\n */\n"
+    return comment + "".join(render(child, key, problems) for key, child in children.items())
 
 
 def main(source: Path, output: Path) -> None:

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not HAS_TREES, reason="needs the source tree and
 
 #: Each language's pages, and the start of an entry on them.
 MEMBER = r'(?s)<td class="memname">[^\n]*?(?:lockstep::)?((?:\w+::)?~?\w+) </td>\s*<td>\('
-SECTION = r"(?s)<h1><a [^>]*></a>\s*([\w.%]+)</h1>"
+SECTION = r"(?s)<h1[^>]*><a [^>]*></a>\s*([\w.%]+)</h1>"
 PAGES = {
     "C++": (["classlockstep_1_1*.html", "namespacelockstep.html"], MEMBER),
     "C": (["group__c*.html"], MEMBER),
@@ -161,6 +161,15 @@ def test_the_same_calls_are_collective_as_in_c(entries, language):
             key = re.sub(r"^network_", "replica_", key)
         if not re.fullmatch(ONLY_IN[language], key):
             assert facts["Collective"] == in_c.get(key, "No"), name
+
+
+def test_declarations_read_as_a_program_writes_them(entries):
+    def text(page):
+        markup = (launch.PROGRAMS / "html" / page).read_text()
+        return " ".join(html.unescape(re.sub(r"<.*?>", "", markup)).split())
+
+    assert "call team%allreduce(data, op, stream, stat)" in text("fortran_lockstep_team.html")
+    assert "Lbfgs( model: Replica, *, history: int = 10," in text("python_Lbfgs.html")
 
 
 def test_the_front_page_leads_to_each_language(entries):

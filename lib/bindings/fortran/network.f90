@@ -9,6 +9,8 @@ module lockstep_network_m
   private
   public :: lockstep_network
 
+  !> It has every procedure of `lockstep_replica` too.
+  !>
   !> Its passes take arrays whose axes are PyTorch's in reverse, as in `x(features, samples)`, in
   !> host or device memory. Several go in a list: `[lockstep_array(u), lockstep_array(v)]`. They are
   !> not collective, and wait for the stream only if an array is in host memory.

@@ -8,8 +8,8 @@ module lockstep_statistics_m
   private
   public :: lockstep_statistics
 
-  !> It takes real arrays of the shape `(..., features, samples)`, in host or device memory. Its bits
-  !> do not depend on the decomposition.
+  !> It takes real arrays of the shape `(..., features, samples)`, in host or device memory. Its
+  !> bits do not depend on the decomposition.
   type :: lockstep_statistics
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
   contains

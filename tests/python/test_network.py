@@ -1,6 +1,7 @@
 """Networks, from both kinds of file, in Python and in Fortran."""
 
 import shutil
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,13 @@ def networks(plugin, run, torch_python, python_env, device, tmp_path_factory):
     """A folder with the files of on_ranks/networks.py."""
     folder = tmp_path_factory.mktemp("networks")
     script = Path(__file__).parent / "on_ranks/networks.py"
-    run(torch_python, script, folder, device, env=python_env, timeout=900)
+
+    def save(name):
+        run(torch_python, script, folder, device, name, env=python_env, timeout=900)
+
+    # A GPU's host has the cores to compile them all at once.
+    with ThreadPool(3 if device == "cuda" else 1) as pool:
+        pool.map(save, ["untidy", "noisy", "scientific"])
     return folder
 
 

@@ -175,3 +175,10 @@ def test_export_refuses_before_it_compiles(team, tmp_path):
         ls.export(net, path, example, loss=lambda output, target: output[target > 0].mean())
     assert net.training
     assert not list(tmp_path.iterdir())
+
+
+def test_a_package_with_atomic_additions_cannot_be_reproducible(team):
+    if team.device != "cuda":
+        pytest.skip("needs a GPU")
+    with refused("untidy.pt2", "use_deterministic_algorithms"):
+        lockstep.Network(FILES / "untidy.pt2", reproducible=True)

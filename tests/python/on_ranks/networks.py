@@ -1,4 +1,4 @@
-"""The modules that the tests train. As a script, it saves them to a folder."""
+"""The modules that the tests train. As a script, it saves one to a folder."""
 
 import sys
 import warnings
@@ -99,25 +99,26 @@ def scientific_batch(samples, device="cpu"):
     return (x.to(device), (labels % 3).to(device)), (labels % 4).to(device)
 
 
-def save_all(folder, device):
+def save(folder, device, name):
     import lockstep.torch as ls
 
     warnings.filterwarnings("error", "lockstep")
-    torch.use_deterministic_algorithms(device == "cuda")
+    torch.use_deterministic_algorithms(device == "cuda" and name == "noisy")
     torch.backends.cudnn.allow_tf32 = False
-    for name, net in (("untidy", untidy()), ("noisy", noisy()), ("quartic", Quartic())):
-        torch.jit.script(net).save(folder / f"{name}.pt")
-    example = untidy_batch(3, 8, 12, device=device)
-    ls.export(untidy().to(device), folder / "untidy.pt2", example, loss=untidy_loss, dynamic=(2, 3))
-    example, loss = scientific_batch(5, device), functional.cross_entropy
-    ls.export(scientific().to(device), folder / "scientific.pt2", example, loss=loss)
-    ls.export(
-        noisy().to(device),
-        folder / "noisy.pt2",
-        noisy_batch(1, device=device),
-        objective=lambda net, x, y: functional.mse_loss(net(x), y),
-    )
+    if name == "untidy":
+        net, example = untidy(), untidy_batch(3, 8, 12, device=device)
+        options = {"loss": untidy_loss, "dynamic": (2, 3)}
+        torch.jit.script(net).save(folder / "untidy.pt")
+    elif name == "noisy":
+        net, example = noisy(), noisy_batch(1, device=device)
+        options = {"objective": lambda net, x, y: functional.mse_loss(net(x), y)}
+        torch.jit.script(net).save(folder / "noisy.pt")
+        torch.jit.script(Quartic()).save(folder / "quartic.pt")
+    else:
+        net, example = scientific(), scientific_batch(5, device)
+        options = {"loss": functional.cross_entropy}
+    ls.export(net.to(device), folder / f"{name}.pt2", example, **options)
 
 
 if __name__ == "__main__":
-    save_all(Path(sys.argv[1]), sys.argv[2])
+    save(Path(sys.argv[1]), *sys.argv[2:])

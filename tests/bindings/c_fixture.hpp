@@ -36,6 +36,8 @@ struct Handles {
   lockstep_replica* fitted = nullptr;  ///< That of `lbfgs`.
   lockstep_lbfgs* lbfgs = nullptr;
   lockstep_sampler* sampler = nullptr;
+  lockstep_reservoir* reservoir = nullptr;
+  lockstep_statistics* statistics = nullptr;
   lockstep_stop* stop = nullptr;
   lockstep_checkpoints* checkpoints = nullptr;
   lockstep_checkpoint_file* file = nullptr;
@@ -62,6 +64,10 @@ struct Handles {
     batches.grain = 2;
     batches.shuffle = false;
     OK(lockstep_sampler_create(team, &batches, &sampler));
+    const lockstep_sample_field field = {"x", LOCKSTEP_F32, 2, shape};
+    const lockstep_reservoir_options sizes = lockstep_reservoir_defaults(9, 3);
+    OK(lockstep_reservoir_create(team, &field, 1, &sizes, &reservoir));
+    OK(lockstep_statistics_create(team, 2, nullptr, &statistics));
     OK(lockstep_stop_create(team, nullptr, &stop));
 
     OK(lockstep_checkpoints_create(team, folder.c_str(), nullptr, &checkpoints));
@@ -82,6 +88,8 @@ struct Handles {
     lockstep_replica_destroy(&fitted);
     lockstep_lbfgs_destroy(&lbfgs);
     lockstep_sampler_destroy(&sampler);
+    lockstep_reservoir_destroy(&reservoir);
+    lockstep_statistics_destroy(&statistics);
     lockstep_stop_destroy(&stop);
     lockstep_checkpoints_destroy(&checkpoints);
     lockstep_checkpoint_file_destroy(&file);
@@ -92,8 +100,9 @@ struct Handles {
 
   template <class Handle>
   [[nodiscard]] Handle* of_kind() const {
-    return std::get<std::remove_const_t<Handle>*>(
-        std::tuple(team, model, snapshots, optimizer, lbfgs, sampler, stop, checkpoints, file));
+    return std::get<std::remove_const_t<Handle>*>(std::tuple(team, model, snapshots, optimizer,
+                                                             lbfgs, sampler, reservoir, statistics,
+                                                             stop, checkpoints, file));
   }
 };
 

@@ -94,7 +94,9 @@ def c_enums(c):
 
 def test_c_has_every_function_of_cpp(cpp, c):
     wanted = set(re.findall(r"^(?:LOCKSTEP_API|inline) [^(=\n]*?(\w+)\(", cpp, re.M))
-    for name, body in re.findall(r"class LOCKSTEP_API (\w+)(.*?)(?: protected:| private:|\t\};)", cpp, re.S):
+    for name, body in re.findall(
+        r"class LOCKSTEP_API (\w+)(.*?)(?: protected:| private:|\t\};)", cpp, re.S
+    ):
         wanted |= {f"{name}::{m}" for m in re.findall(r"^  (?=\S)[^(~=\n]*?(\w+)\(", body, re.M)}
     assert {"Team::allreduce", "Replica::ready", "Stop::Stop", "versions"} <= wanted
 

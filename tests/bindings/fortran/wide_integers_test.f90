@@ -1,7 +1,7 @@
 ! Usage: fortran-wide-integers-test FOLDER. It is compiled with a default integer of 64 bits, as many
 ! solvers are, and passes one wherever the module takes an integer.
 program wide_integers_test
-  use, intrinsic :: iso_fortran_env, only: int64, real32
+  use, intrinsic :: iso_fortran_env, only: real32
   use mpi_f08
   use lockstep
   implicit none
@@ -22,7 +22,7 @@ program wide_integers_test
   call get_command_argument(1, folder)
   call team%create(MPI_COMM_WORLD, device=lockstep_device_cpu, stat=stat)
   rank = team%rank()
-  call expect(kind(rank) == int64 .and. stat == lockstep_ok .and. team%size() == 3, "the team")
+  call expect(all([kind(rank), stat, team%size()] == [8, lockstep_ok, 3]), "the team")
   call other%create(int(MPI_COMM_SELF%MPI_VAL), device=lockstep_device_cpu)
   call expect(other%size() == 1, "a communicator's handle of 64 bits")
   call other%destroy()
@@ -45,7 +45,8 @@ program wide_integers_test
   call model%ready(3, stat=stat)
   call expect_refusal("there is no tensor 3")
   call optimizer%step()
-  call expect(all(abs(weight + 6) < 1e-6) .and. model%nonfinite_tensor() == 0, "a step")
+  call expect(all(abs(weight + 6) < 1e-6), "a step")
+  call expect(model%nonfinite_tensor() == 0, "an id as a result")
 
   cells = [1, 2] + 2 * rank
   call checkpoints%create(team, folder, keep=2)
@@ -56,7 +57,7 @@ program wide_integers_test
   call expect(restored .and. cells(2) == 2 + 2 * rank, "a restore")
   call file%create(folder)
   call file%read("/arrays/cells", saved)
-  call expect(all(saved == [1, 2, 3, 4, 5, 6]) .and. file%ranks() == 3, "the file")
+  call expect(all([saved, file%ranks()] == [1, 2, 3, 4, 5, 6, 3]), "the file")
 
   call file%destroy()
   call checkpoints%destroy()

@@ -20,12 +20,13 @@ lib_liblockstep_torch_la_SOURCES = \
   lib/network/torch/signature.cpp \
   lib/network/torch/signature.hpp \
   lib/network/torch/torch_engine.cpp
-lib_liblockstep_torch_la_CPPFLAGS = $(AM_CPPFLAGS) $(TORCH_CPPFLAGS)
+## libtorch brings the headers of another {fmt}, and no library for them.
+lib_liblockstep_torch_la_CPPFLAGS = $(AM_CPPFLAGS) $(TORCH_CPPFLAGS) -DFMT_HEADER_ONLY
 lib_liblockstep_torch_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden
 lib_liblockstep_torch_la_LIBTOOLFLAGS = --tag=disable-static
 lib_liblockstep_torch_la_LDFLAGS = -module -avoid-version -shared \
   -Wl,--version-script=$(srcdir)/lib/network/torch/plugin.map
-lib_liblockstep_torch_la_LIBADD = $(TORCH_LIBS) $(FMT_LIBS)
+lib_liblockstep_torch_la_LIBADD = $(TORCH_LIBS)
 if HAVE_TORCH_PLUGIN_CUDA
 lib_liblockstep_torch_la_SOURCES += lib/network/torch/cuda/gpu.cpp
 lib_liblockstep_torch_la_LIBADD += $(CUDA_LIBS)

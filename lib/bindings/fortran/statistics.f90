@@ -8,8 +8,8 @@ module lockstep_statistics_m
   private
   public :: lockstep_statistics
 
-  !> It takes real arrays of the shape `(..., features, samples)`, in host or device memory. Its bits
-  !> do not depend on the decomposition.
+  !> It takes real arrays of the shape `(..., features, samples)`, in host or device memory. Its
+  !> bits do not depend on the decomposition.
   type :: lockstep_statistics
     type(c_ptr) :: handle = c_null_ptr  !< That of the C API.
   contains
@@ -19,13 +19,16 @@ module lockstep_statistics_m
     procedure :: normalise => statistics_normalise
     procedure :: denormalise => statistics_denormalise
     procedure :: count => statistics_count
+    procedure :: features => statistics_features
     procedure :: mean => statistics_mean
     procedure :: variance => statistics_variance
   end type
 
 contains
 
-  !> Collective. `stream` orders all of its work on device memory.
+  !> `stream` orders all of its work on device memory.
+  !> Collective, between steps; waits for the ranks;
+  !> fails on all: invalid_argument, mismatch, out_of_memory.
   subroutine statistics_create(statistics, team, features, stream, stat)
     class(lockstep_statistics), intent(out) :: statistics
     type(lockstep_team), intent(in) :: team
@@ -40,6 +43,8 @@ contains
     call check(c_statistics_create(team%handle, count, or_default(stream), statistics%handle), stat)
   end subroutine
 
+  !> Ends the statistics.
+  !> Collective; waits for the ranks only if the team ends with it; fails on all: mismatch.
   subroutine statistics_destroy(statistics, stat)
     class(lockstep_statistics), intent(inout) :: statistics
     integer, intent(out), optional :: stat
@@ -57,8 +62,10 @@ contains
     if (complaint /= "") list%records = [c_array_view(c_null_ptr, 0, -1, c_null_ptr)]
   end subroutine
 
-  !> Collective, between steps. Takes in this rank's samples, and waits for the stream if they are on
-  !> a GPU. A NaN or an infinity fails on every rank, and changes nothing.
+  !> Takes in this rank's samples, and waits for the stream if they are on a GPU. A NaN or an
+  !> infinity fails on every rank, and changes nothing.
+  !> Collective, between steps; waits for the ranks, and the stream if the samples are on a GPU;
+  !> fails on all: invalid_argument.
   subroutine statistics_add(statistics, samples, stat)
     class(lockstep_statistics), intent(in) :: statistics
     type(*), dimension(..), target :: samples
@@ -70,6 +77,7 @@ contains
   end subroutine
 
   !> Subtracts each feature's mean in place, and divides by its standard deviation unless that is 0.
+  !> Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine statistics_normalise(statistics, samples, stat)
     class(lockstep_statistics), intent(in) :: statistics
     type(*), dimension(..), target :: samples
@@ -81,7 +89,7 @@ contains
         stat)
   end subroutine
 
-  !> The reverse.
+  !> The reverse of `normalise`. Local; no wait; fails here: invalid_argument, invalid_state.
   subroutine statistics_denormalise(statistics, samples, stat)
     class(lockstep_statistics), intent(in) :: statistics
     type(*), dimension(..), target :: samples
@@ -94,10 +102,20 @@ contains
   end subroutine
 
   !> The values of each feature that have been added since the start of the run.
+  !> Local; no wait; no errors.
   integer(c_int64_t) function statistics_count(statistics, stat)
     class(lockstep_statistics), intent(in) :: statistics
     integer, intent(out), optional :: stat
     statistics_count = c_statistics_count(statistics%handle)
+    call check_last(stat)
+  end function
+
+  !> The number of features.
+  !> Local; no wait; no errors.
+  integer(c_int64_t) function statistics_features(statistics, stat)
+    class(lockstep_statistics), intent(in) :: statistics
+    integer, intent(out), optional :: stat
+    statistics_features = c_statistics_features(statistics%handle)
     call check_last(stat)
   end function
 
@@ -109,11 +127,11 @@ contains
     real(c_double), pointer :: view(:)
     allocate (numbers(0))
     if (failed(stat)) return
-    call c_f_pointer(address, view, [c_statistics_features(statistics%handle)])
+    call c_f_pointer(address, view, [statistics%features(stat)])
     numbers = view
   end function
 
-  !> That of each feature.
+  !> The mean of each feature. Local; no wait; no errors.
   function statistics_mean(statistics, stat) result(mean)
     class(lockstep_statistics), intent(in) :: statistics
     integer, intent(out), optional :: stat
@@ -121,7 +139,7 @@ contains
     mean = for_each_feature(statistics, c_statistics_mean(statistics%handle), stat)
   end function
 
-  !> The mean of each feature's squared deviations.
+  !> The mean of each feature's squared deviations. Local; no wait; no errors.
   function statistics_variance(statistics, stat) result(variance)
     class(lockstep_statistics), intent(in) :: statistics
     integer, intent(out), optional :: stat

@@ -63,7 +63,7 @@ def blocks_of(page, text):
 
 
 def pages():
-    return [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
+    return [TOP / "README.md", *sorted([*TOP.glob("docs/*.md"), *TOP.glob("docs/tutorials/*.md")])]
 
 
 def manual(language=None):

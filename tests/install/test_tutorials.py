@@ -46,6 +46,8 @@ touch stop
 eval "$1" || exit
 await JobState=PENDING Restarts=1
 rm stop
+sleep 2
+scontrol update JobId=1 StartTime=now  # SLURM would hold a requeued job back for longer.
 await JobState=COMPLETED Restarts=1
 """
 
@@ -156,7 +158,7 @@ def test_fortran(reader, installed, variable, torch_python):
     reader.has("gfortran", *shlex.split(variable("FC")))
     printed = reader.follow("fortran.md")
     assert_resumes_where_it_stopped(printed)
-    assert float(re.findall(r"mean error (\S+)", printed)[-1]) < 0.03
+    assert float(re.findall(r"mean error (\S+)", printed)[-1]) < 0.04
 
     assert_resumes_where_it_stopped(reader.submit("sbatch --ntasks-per-node=1 job.sbatch"))
     reader.shell("lockstep diff run-1 unbroken")

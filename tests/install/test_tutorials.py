@@ -85,6 +85,8 @@ class Reader:
         path.chmod(0o755)
 
     def shell(self, code, status=0):
+        # mpirun may put its own folder first on the ranks' PATH, and that may have another Python.
+        code = code.replace("python ", shlex.quote(str(self.folder / "bin/python")) + " ")
         command = [shutil.which("bash"), "-e", "-c", code]
         return self.run(*command, env=self.env, cwd=self.folder, status=status, timeout=300).stdout
 

@@ -31,12 +31,12 @@ struct StepStatistics {
 
 /// What lasts from step to step.
 struct StepHistory {
+  float loss_scale = 1;  ///< It is first, since a network's compiled kernels need it aligned.
   std::int64_t steps = 0;
   std::int64_t skipped = 0;
   std::int64_t skipped_in_a_row = 0;
   std::int64_t good_at_this_scale = 0;
   double loss_slot = 0;
-  float loss_scale = 1;
 };
 
 /// How sums become gradients, once the statistics have been reduced.

@@ -38,7 +38,8 @@ $(tests_bindings_fortran_test_OBJECTS): $(fortran_test_needs)
 
 check_PROGRAMS += tests/bindings/fortran-arguments-test
 tests_bindings_fortran_arguments_test_SOURCES = tests/bindings/fortran/arguments_test.f90
-tests_bindings_fortran_arguments_test_FCFLAGS = $(fortran_flags)
+## A new gfortran warns of one of the mistakes that it makes on purpose.
+tests_bindings_fortran_arguments_test_FCFLAGS = $(filter-out -Werror,$(fortran_flags))
 tests_bindings_fortran_arguments_test_LDADD = $(fortran_libs)
 $(tests_bindings_fortran_arguments_test_OBJECTS): $(fortran_test_needs)
 

@@ -11,14 +11,15 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("libtorch")]
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_adapter(mpirun, device, tmp_path, ranks):
-    transport = {"LOCKSTEP_TRANSPORT": "mpi"} if ranks == 2 else {}
+    transport = {1: {"LOCKSTEP_TRANSPORT": "auto"}, 2: {"LOCKSTEP_TRANSPORT": "mpi"}, 3: {}}[ranks]
     env = against_pytorch.FAIR | transport
     output = mpirun(ranks, "torch-adapter-test", tmp_path, env=env).stdout
     verdicts = dict(re.findall(r"(?m)^(\w+): (\w+)", output))
     skipped = {name for name, verdict in verdicts.items() if verdict != "passed"}
     assert "gan_with_torchs_own_passes_does_not_leak" in verdicts
     allowed = {"training_follows_torchs_stream"} if device == "cpu" else set()
-    assert skipped <= allowed | (set() if transport else {"buckets_leave_during_the_backward_pass"})
+    overlaps = ranks == (2 if device == "cpu" else 3)
+    assert skipped <= allowed | (set() if overlaps else {"buckets_leave_during_the_backward_pass"})
 
 
 @pytest.mark.parametrize("network", ["gru", "conv"])

@@ -66,6 +66,8 @@ void buckets_leave_during_the_backward_pass(const Fixture& f) {
   if (f.team.transport() == TransportKind::none || f.team.transport() == TransportKind::shm) {
     throw Skipped{"needs MPI or NCCL between ranks"};
   }
+  if (f.device.is_cuda() && f.team.transport() == TransportKind::mpi)
+    throw Skipped{"autograd's thread for the GPU may not call MPI"};
   const std::int64_t before = f.team.counters().early_buckets;
   std::int64_t at_first_layer = 0;
   const auto net = f.make([&](Net& empty) {

@@ -53,8 +53,8 @@ inline void gradients_are_handed_over_unless_the_program_adds_to_them(const Fixt
   };
   net.model.begin();
   net.model.backward(net.loss(0.5));
-  // On several ranks, a bucket may have taken it already.
-  if (f.team.size() == 1)
+  // With a transport, a bucket may have taken it already.
+  if (f.team.transport() == TransportKind::none)
     expect(in_replica(net.model.gradient(0)) == 0, "nothing is added", __LINE__);
   net.optimizer.step();
   expect(net.are(1.5), "the step that was handed over", __LINE__);

@@ -279,7 +279,7 @@ def test_a_cuda_graph_trains_as_the_calls_do(team, whole_step):
     results = []
     for captures in (False, True):
         net = load("untidy", ".pt2", stream=stream)
-        optimizer = lockstep.Optimizer(net, lockstep.Adam(lr=0.01))
+        optimizer = lockstep.Optimizer(net, lockstep.SGD(lr=0.1, momentum=0.9))
         graph = None
         for step in range(5):
             is_captured = captures and step == 1

@@ -180,5 +180,5 @@ def test_export_refuses_before_it_compiles(team, tmp_path):
 def test_a_package_with_atomic_additions_cannot_be_reproducible(team):
     if team.device != "cuda":
         pytest.skip("needs a GPU")
-    with refused("untidy.pt2", "use_deterministic_algorithms"):
-        lockstep.Network(FILES / "untidy.pt2", reproducible=True)
+    with refused("scientific.pt2", "use_deterministic_algorithms"):
+        lockstep.Network(FILES / "scientific.pt2", reproducible=True)

@@ -1,16 +1,15 @@
 """Whole PyTorch steps with lockstep.torch, beside DistributedDataParallel at its best settings.
 
-    mpirun -n 4 python3 pytorch_steps.py mlp resnet18 [resnet50 gpt2] [--seconds 5]
+    mpirun -n 4 python3 pytorch_steps.py mlp|resnet18|resnet50|gpt2 [--seconds 5]
 
 A step is the forward and backward passes, clipping and AdamW, under bf16 autocast on a GPU. The
-contenders take turns, and each line of JSON has their medians, in milliseconds of the slowest rank.
+contenders take turns, and a line of JSON has their medians, in milliseconds of the slowest rank.
 """
 
 from __future__ import annotations
 
 import argparse
 import copy
-import gc
 import importlib
 import json
 import os
@@ -174,19 +173,15 @@ def start_stock_group(team: ls.Team) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", choices=["mlp", "resnet18", "resnet50", "gpt2"])
+    parser.add_argument("model", choices=["mlp", "resnet18", "resnet50", "gpt2"])
     parser.add_argument("--seconds", type=float, default=5)
     options = parser.parse_args()
     team = ls.Team()
     torch.set_num_threads(team.threads)
     start_stock_group(team)
-    for name in options.models:
-        row = race(name, team, options.seconds)
-        if team.rank == 0:
-            print(json.dumps(row), flush=True)
-        # The last race's replicas must be gone before the next one's memory is counted.
-        gc.collect()
-        team._members.sweep()
+    row = race(options.model, team, options.seconds)
+    if team.rank == 0:
+        print(json.dumps(row), flush=True)
     dist.destroy_process_group()
 
 

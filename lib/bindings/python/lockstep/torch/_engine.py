@@ -23,7 +23,7 @@ from ..errors import Error, InvalidArgumentError
 from ..optimizer import Optimizer
 from ..replica import Grain
 from ._gradients import Gradients
-from ._module import Entry, ModuleTensors, plain, tensor_of
+from ._module import Entry, ModuleTensors, tensor_of
 
 Group = dict[str, Any]
 
@@ -134,6 +134,8 @@ class Engine:
         self._members: list[_Member] = []
         self._clip: float | None = None
         self._has_state = False
+        self._given: list[tuple[int, ...]] = []  # The gradients of the last step, for `_records`.
+        self._records: Any = None
         self._stepped_on = 0  # The last reduction that any optimizer has stepped on.
         # The team's count of batches, now and when the last step with grains ended.
         self._first_drawn = self._drawn = self._team.batches_drawn
@@ -360,9 +362,8 @@ class Engine:
             self._step_on_gradients(optimizer, entries)
         client._reduction = self._stepped_on = self.gradients.reductions
         self.tensors.publish(entries)
-        for each in entries:  # Autograd then refuses a graph from before the step.
-            if each.tensor.requires_grad:
-                torch.autograd.graph.increment_version(each.tensor)
+        # Autograd then refuses a graph from before the step.
+        _increment_versions([each.tensor for each in entries if each.tensor.requires_grad])
 
     def _step_on_grains(self, optimizer: Optimizer) -> None:
         self.gradients.end_grains()
@@ -392,14 +393,23 @@ class Engine:
                 held += [indices, values]
                 given.append((entry.place, values.data_ptr(), indices.data_ptr(), len(indices)))
             else:
-                if not self.gradients.has_view(entry):
-                    gradient = plain(gradient.to_dense()).to(entry.memory.dtype).contiguous()
+                if not self.gradients.is_view(entry, gradient):
+                    gradient = entry.as_memory(gradient)
                     held.append(gradient)
                 given.append((entry.place, gradient.data_ptr()))
         self.tensors.collect_all()
-        records = (structs["python_gradient"] * len(given))(*given)
-        optimizer._run_step(c.python_step_with, records, len(given))
+        if given != self._given:  # Building the records takes longer than comparing them.
+            self._given, self._records = given, (structs["python_gradient"] * len(given))(*given)
+        optimizer._run_step(c.python_step_with, self._records, len(given))
         self.tensors.leave()  # What is held goes back to the current stream's pool.
+
+
+_TAKES_LISTS = torch.__version__ >= "2.5"
+
+
+def _increment_versions(tensors: list[Tensor]) -> None:
+    for each in [tensors] if _TAKES_LISTS else tensors:
+        torch.autograd.graph.increment_version(each)
 
 
 def _set_rule(optimizer: Optimizer, place: int, rule: rules.Rule, old: rules.Rule | None) -> None:

@@ -19,7 +19,7 @@ from torch import Tensor
 from .._library import c
 from ..errors import Error
 from ..replica import Grain
-from ._module import Entry, ModuleTensors, plain, tensor_of
+from ._module import Entry, ModuleTensors, tensor_of
 
 _in_grain: weakref.WeakSet[Gradients] = weakref.WeakSet()
 
@@ -58,6 +58,9 @@ class Gradients:
             for entry in tensors.parameters
             if not entry.is_table
         }
+        self._addresses = {entry: view.data_ptr() for entry, view in self.views.items()}
+        # The same memory as the tensors that `.grad` gets, which the caller may point elsewhere.
+        self._shown = {entry: view.detach() for entry, view in self.views.items()}
         self._lock = threading.Lock()  # Autograd has a thread for each device.
         self._held: list[Tensor] = []  # What has been handed over, until the library is done.
         self._given: set[Entry] = set()  # Those that had a gradient on this rank in this step.
@@ -73,15 +76,12 @@ class Gradients:
         self._late: set[Entry] = set()  # Those that it has reached a second time.
         self._unreduced: set[Entry] = set()  # Those that a pass has reached outside a reduction.
 
+        self.in_grain = False
         self._grain_sums: dict[Entry, Tensor] = {}
         #: Whether it has dropped a gradient from another module's grain since its last step began.
         self.dropped_any = False
 
         self._hooks = [self._hook(entry) for entry in tensors.parameters]
-
-    @property
-    def in_grain(self) -> bool:
-        return self in _in_grain
 
     @property
     def serves_another(self) -> bool:
@@ -93,11 +93,14 @@ class Gradients:
     def _hook(self, entry: Entry) -> torch.utils.hooks.RemovableHandle:
         """A hook outlasts freezing and thawing, but can be added only while the tensor trains."""
         # The parameter must not keep the replica alive.
-        method, place = weakref.WeakMethod(self._on_gradient), entry.place
+        owner, place = weakref.ref(self), entry.place
+
+        def call(tensor: Tensor) -> None:
+            if (alive := owner()) is not None and (gradient := tensor.grad) is not None:
+                alive._on_gradient(place, gradient)
+
         trains = entry.tensor.requires_grad
-        hook = entry.tensor.requires_grad_().register_post_accumulate_grad_hook(
-            lambda _: None if (alive := method()) is None else alive(place)
-        )
+        hook = entry.tensor.requires_grad_().register_post_accumulate_grad_hook(call)
         entry.tensor.requires_grad_(trains)
         return hook
 
@@ -109,17 +112,16 @@ class Gradients:
                 hooks[hook.id] = hooks.pop(hook.id)
 
     def remove_hooks(self) -> None:
-        _in_grain.discard(self)
+        self._leave_grain()
         for hook in self._hooks:
             hook.remove()
 
-    def _on_gradient(self, place: int) -> None:
+    def _on_gradient(self, place: int, gradient: Tensor) -> None:
         entry = self._tensors.entries[place]
-        gradient = entry.tensor.grad
-        if gradient is None:
-            return
         with self._lock:
-            if self.in_grain:
+            if self._is_reducing and entry not in self._given:
+                self._take(entry, gradient)
+            elif self.in_grain:
                 self._add_to_grain(entry, gradient)
             elif self.serves_another:
                 entry.tensor.grad, self.dropped_any = None, True
@@ -128,10 +130,9 @@ class Gradients:
             elif entry in self._given:
                 self._late.add(entry)
             else:
-                if not self._is_reducing:
-                    self.enter_pass()
-                    self._start_reducing()
-                self._take(entry)
+                self.enter_pass()
+                self._start_reducing()
+                self._take(entry, entry.tensor.grad)
 
     # What the two loops share
 
@@ -139,7 +140,8 @@ class Gradients:
         """Gets the replica ready for a step's first grain."""
         if self._is_finished:
             for entry in self.views:
-                if self.has_view(entry):  # It is being added to, and is about to be cleared.
+                # One that is being added to is about to be cleared.
+                if (gradient := entry.tensor.grad) is not None and self.is_view(entry, gradient):
                     entry.tensor.grad = self.views[entry].clone()
             self._tensors.enter()
             self._replica.clear()
@@ -149,14 +151,9 @@ class Gradients:
                 self._frozen[index] = not self._frozen[index]
                 self._replica.freeze(entry.place, self._frozen[index])
 
-    def has_view(self, entry: Entry) -> bool:
-        """Whether `.grad` is in the replica's memory. An assignment to its `data` ends that."""
-        gradient, view = entry.tensor.grad, self.views[entry]
-        return (
-            gradient is not None
-            and not gradient.is_sparse
-            and gradient.data_ptr() == view.data_ptr()
-        )
+    def is_view(self, entry: Entry, gradient: Tensor) -> bool:
+        """Whether a `.grad` is in the replica's memory. An assignment to its `data` ends that."""
+        return not gradient.is_sparse and gradient.data_ptr() == self._addresses[entry]
 
     def follow_module(self) -> None:
         """Between steps. Tells the replica what has been frozen or thawed since the last one."""
@@ -174,27 +171,32 @@ class Gradients:
 
     def _hand_over(self, entry: Entry, gradient: Tensor) -> None:
         if entry.is_table:
-            if not gradient.is_sparse or gradient.sparse_dim() != 1:
-                raise Error(
-                    f"lockstep: the sparse embedding {entry.name!r} has got a dense gradient, so "
-                    "its weight is used elsewhere too. Make it with sparse=False."
-                )
-            parts = [gradient._indices()[0].contiguous(), gradient._values().contiguous()]
+            self._add_rows(entry, gradient)
         else:
-            parts = [plain(gradient.to_dense() if gradient.is_sparse else gradient).contiguous()]
-            if parts[0].dtype != entry.memory.dtype:
-                parts[0] = parts[0].to(entry.memory.dtype)
-        self._held += parts
+            if gradient.dtype is not entry.dtype or not gradient.is_contiguous():
+                gradient = entry.as_memory(gradient)
+            self._hold(gradient)
+            c.replica_hand_over(self._replica._handle, entry.place, gradient.data_ptr())
         self._given.add(entry)
+
+    def _add_rows(self, entry: Entry, gradient: Tensor) -> None:
+        if not gradient.is_sparse or gradient.sparse_dim() != 1:
+            raise Error(
+                f"lockstep: the sparse embedding {entry.name!r} has got a dense gradient, so "
+                "its weight is used elsewhere too. Make it with sparse=False."
+            )
+        rows, values = gradient._indices()[0].contiguous(), gradient._values().contiguous()
+        self._hold(rows)
+        self._hold(values)
+        addresses = (rows.data_ptr(), values.data_ptr())
+        c.replica_add_rows(self._replica._handle, entry.place, *addresses, len(rows), 0)
+
+    def _hold(self, tensor: Tensor) -> None:
+        """Keeps it for the library, and orders the replica's stream after its making."""
+        self._held.append(tensor)
         if self._tensors.foreign_stream() is not None:
             self._tensors.enter()
-            for part in parts:
-                part.record_stream(self._tensors.stream)
-        addresses = [part.data_ptr() for part in parts]
-        if entry.is_table:
-            c.replica_add_rows(self._replica._handle, entry.place, *addresses, len(parts[0]), 0)
-        else:
-            c.replica_hand_over(self._replica._handle, entry.place, *addresses)
+            tensor.record_stream(self._tensors.stream)
 
     def _finish(self) -> None:
         """Collective. Reduces, and adds the result to what is in `.grad`, which is usually None."""
@@ -210,8 +212,8 @@ class Gradients:
             # Only a tensor that this rank has not used makes it wait for the stream.
             if not frozen and (entry in given or self._replica.used(entry.place)):
                 earlier, reduced = entry.tensor.grad, self._reduced(entry)
-                entry.tensor.grad = reduced if earlier is None else earlier + reduced
-                self._exposed[entry] = weakref.ref(entry.tensor.grad)
+                entry.tensor.grad = total = reduced if earlier is None else earlier + reduced
+                self._exposed[entry] = weakref.ref(total)
 
     def were_assigned(self) -> bool:
         """Whether any `.grad` is a tensor of the caller's, and not from a reduction."""
@@ -235,11 +237,12 @@ class Gradients:
             parts = (rows[None].clone(), values.to(parameter.dtype, copy=True))
             with torch.sparse.check_sparse_tensor_invariants(False):
                 return torch.sparse_coo_tensor(*parts, parameter.shape, is_coalesced=True)
-        view = self.views[entry]
         # PyTorch's fused optimizers need a gradient with its parameter's strides.
         if not parameter.is_contiguous():
-            return torch.empty_like(parameter).copy_(view)
-        return view.detach()
+            return torch.empty_like(parameter).copy_(self.views[entry])
+        if self._shown[entry].data_ptr() != self._addresses[entry]:
+            self._shown[entry] = self.views[entry].detach()
+        return self._shown[entry]
 
     # The loop without `begin`
 
@@ -270,9 +273,9 @@ class Gradients:
         self._replica.begin()
         self._is_reducing = True
 
-    def _take(self, entry: Entry) -> None:
-        gradient, entry.tensor.grad = entry.tensor.grad, None
+    def _take(self, entry: Entry, gradient: Tensor | None) -> None:
         if gradient is not None:
+            entry.tensor.grad = None
             self._hand_over(entry, gradient)
 
     def _end_pass(self) -> None:
@@ -282,7 +285,7 @@ class Gradients:
             self._is_reducing = self.expects_pass = False
             for entry, frozen in zip(self._tensors.parameters, self._frozen):
                 if not frozen and entry not in self._given:
-                    self._take(entry)
+                    self._take(entry, entry.tensor.grad)
             self._finish()
             if self._late:
                 self._late.clear()
@@ -315,7 +318,12 @@ class Gradients:
         self._replica.begin(grain)
         self._tensors.leave()
         self._held.clear()
+        self.in_grain = True
         _in_grain.add(self)
+
+    def _leave_grain(self) -> None:
+        self.in_grain = False
+        _in_grain.discard(self)
 
     def _start_grains(self) -> None:
         for entry in self._tensors.parameters:
@@ -332,7 +340,8 @@ class Gradients:
 
     def _add_to_grain(self, entry: Entry, gradient: Tensor) -> None:
         entry.tensor.grad = None
-        gradient = gradient.detach()
+        if gradient.requires_grad:
+            gradient = gradient.detach()
         if (earlier := self._grain_sums.get(entry)) is not None:
             # A sparse gradient can be added to a dense one, but not the reverse.
             gradient = gradient + earlier if earlier.is_sparse else earlier + gradient
@@ -341,7 +350,7 @@ class Gradients:
     def _hand_over_grain(self) -> None:
         sums, self._grain_sums = self._grain_sums, {}
         for entry, gradient in sums.items():
-            if self._replica.frozen(entry.place):
+            if self._frozen[entry.number]:
                 raise Error(
                     f"lockstep: {entry.name!r} was thawed after begin. Do so between steps."
                 )
@@ -350,7 +359,7 @@ class Gradients:
     def end_grains(self) -> None:
         """Gives the replica all that this rank has for the step, which may be no grain at all."""
         self._hand_over_grain() if self.in_grain else self._start_grains()
-        _in_grain.discard(self)
+        self._leave_grain()
 
     def finish(self) -> None:
         """Collective."""

@@ -43,12 +43,13 @@ class Entry:
         if self.tensor.data_ptr() % self.tensor.itemsize != 0:
             self.tensor.data = self.tensor.data.clone()
         self.memory = plain(self.tensor.detach()).contiguous()
-        self._address = self.memory.data_ptr()
+        self._address, self.dtype = self.memory.data_ptr(), self.memory.dtype
         self.is_twin = not self.tensor.is_contiguous()
         self.trains = isinstance(self.tensor, nn.Parameter) and (
             self.tensor.is_floating_point() or self.tensor.is_complex()
         )
         self.is_table = False
+        self.number = -1  #: Its place among the parameters.
 
     def describe(self) -> core.Tensor:
         if not self.trains:
@@ -60,6 +61,10 @@ class Entry:
         """An array of the replica's, as complex numbers if the tensor has those."""
         return torch.view_as_complex(array) if self.tensor.is_complex() else array
 
+    def as_memory(self, gradient: Tensor) -> Tensor:
+        """A gradient in the layout and the type of the replica's."""
+        return plain(gradient.to_dense()).to(self.dtype).contiguous()
+
     def has_moved(self) -> bool:
         """Whether the module has left the memory that the replica adopted."""
         tensor = self._holder.get(self._key)
@@ -68,9 +73,7 @@ class Entry:
         )
 
     def collect(self) -> None:
-        """Brings the replica's memory up to date with the module."""
-        if not self.is_twin and not self.has_moved():
-            return
+        """Brings the replica's memory up to date with a tensor that is no longer in it."""
         tensor = self._holder.get(self._key)
         if tensor is None or (self.trains and tensor is not self.tensor):
             raise self._changed("has been replaced or removed")
@@ -83,8 +86,7 @@ class Entry:
 
     def publish(self) -> None:
         """The reverse. Like the library's own writes, it does not count for autograd's versions."""
-        if self.is_twin:
-            plain(self.tensor.data).copy_(self.memory)
+        plain(self.tensor.data).copy_(self.memory)
 
     def _changed(self, how: str) -> Error:
         return Error(
@@ -147,6 +149,8 @@ class ModuleTensors:
                         entry.is_table = is_sparse
                         self.entries.append(entry)
         self.parameters = [entry for entry in self.entries if entry.trains]
+        for number, entry in enumerate(self.parameters):
+            entry.number = number
         _check_distinct(self.parameters)
         self.buffers = [entry for entry in self.entries if not entry.trains]
         self.of_parameter = {id(entry.tensor): entry for entry in self.parameters}
@@ -188,12 +192,16 @@ class ModuleTensors:
     def collect(self, entries: Iterable[Entry]) -> None:
         """Goes ahead of each call in which the library reads or writes these tensors."""
         for entry in entries:
-            entry.collect()
+            if entry.is_twin or entry.has_moved():
+                entry.collect()
         self.enter()
 
     def collect_all(self) -> None:
-        """A write through `.data` leaves no trace, so the masters always look for one."""
         self.collect(self.entries)
+        self._refresh_masters()
+
+    def _refresh_masters(self) -> None:
+        """A write through `.data` leaves no trace, so the masters always look for one."""
         if self.has_masters:
             self.replica.changed()
 
@@ -218,12 +226,12 @@ class ModuleTensors:
     def all_lent(self) -> Iterator[None]:
         """Likewise for `collect_all`."""
         with self.lent(self.entries):
-            if self.has_masters:
-                self.replica.changed()
+            self._refresh_masters()
             yield
 
     def publish(self, entries: Iterable[Entry]) -> None:
         """Follows each call in which the library writes them."""
         self.leave()
         for entry in entries:
-            entry.publish()
+            if entry.is_twin:
+                entry.publish()

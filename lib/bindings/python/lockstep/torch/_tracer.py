@@ -25,6 +25,7 @@ from torch.fx.experimental.symbolic_shapes import (
     ShapeEnv,
 )
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from ..errors import Error
 
@@ -63,6 +64,23 @@ class Argument:
     free: dict[int, str] = dataclasses.field(default_factory=dict)
 
 
+class _UpsampleByRepeating(TorchFunctionMode):
+    """PyTorch would trace a gather, whose gradient is a slow scatter that adds in no fixed order."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is not torch.nn.functional.interpolate or kwargs["mode"] != "nearest":
+            return function(*args, **kwargs)
+        x, factors = args[0], kwargs["scale_factor"]
+        factors = factors if isinstance(factors, (tuple, list)) else [factors] * (x.dim() - 2)
+        if not all(isinstance(each, (int, float)) and each % 1 == 0 for each in factors):
+            return function(*args, **kwargs)
+        for axis, factor in enumerate(factors, 2):
+            sizes = [*x.shape[: axis + 1], int(factor), *x.shape[axis + 1 :]]
+            x = x.unsqueeze(axis + 1).expand(sizes).flatten(axis, axis + 1)
+        return x
+
+
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
     """The choice among oneDNN, cuDNN and the like depends on sizes, and is left to run time.
@@ -70,7 +88,7 @@ def _tracing() -> Iterator[None]:
     Attention is spelt out, since its fused kernels have no second derivative, and fail in f64.
     """
     try:
-        with _ignore_backend_decomps(), sdpa_kernel(SDPBackend.MATH):
+        with _ignore_backend_decomps(), sdpa_kernel(SDPBackend.MATH), _UpsampleByRepeating():
             yield
     except (GuardOnDataDependentSymNode, PendingUnbackedSymbolNotFound) as error:
         raise Error(

@@ -63,7 +63,12 @@ class Stepper(Client):
         """Within a grain, it discards that grain's gradients so far. Local; no wait; no errors."""
         if self._engine is not None:
             self._engine.gradients.zero_grain(self._parameters())
-        super().zero_grad(set_to_none)
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        for group in self.param_groups:  # PyTorch's own takes as long as a small update.
+            for parameter in group["params"]:
+                parameter.grad = None
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("lockstep: an optimizer cannot be pickled or copied. Use its state_dict().")

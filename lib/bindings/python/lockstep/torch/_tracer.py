@@ -65,7 +65,7 @@ class Argument:
 
 
 class _UpsampleByRepeating(TorchFunctionMode):
-    """PyTorch would trace a gather, whose gradient is a slow scatter that adds in no fixed order."""
+    """PyTorch would trace a gather, whose gradient is slow and adds in no fixed order."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -15,6 +15,8 @@ done
 
 LOCKSTEP_FIND_COMPILERS
 AC_PROG_CC
+# Autoconf 2.72 would add -std=gnu++11 to a compiler whose default is C++20.
+ac_cv_prog_cxx_cxx11=
 AC_PROG_CXX
 LOCKSTEP_PROG_FC
 LT_INIT

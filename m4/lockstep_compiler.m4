@@ -29,10 +29,11 @@ AC_DEFUN([LOCKSTEP_COMPILER_FLAGS], [
   AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
   AC_SUBST([WARNING_FLAGS], ["-Wall -Wextra"])
   AC_SUBST([NVCC_WARNING_FLAGS], [--compiler-options=-Wall])
-  # clang warns of each `omp simd` loop that it leaves scalar, as all are under a sanitizer, and of a
-  # deprecated call inside the std::stable_sort of libstdc++ 12.
+  # clang warns of each `omp simd` loop that it leaves scalar, as all are under a sanitizer, of a
+  # deprecated call inside the std::stable_sort of libstdc++ 12, and of -pthread beside the
+  # -nostdlib that libtool links with.
   LOCKSTEP_TRY_LINK([], [], [], [return __clang__;],
-    [AC_SUBST([CLANG_FLAGS], ["-Wno-pass-failed -Wno-deprecated-declarations"])])
+    [AC_SUBST([CLANG_FLAGS], ["-Wno-pass-failed -Wno-deprecated-declarations -Qunused-arguments"])])
   AS_IF([test "$enable_werror" = yes], [
     WARNING_FLAGS="$WARNING_FLAGS -Werror"
     NVCC_WARNING_FLAGS="$NVCC_WARNING_FLAGS,-Werror --Werror=all-warnings"

@@ -28,7 +28,7 @@ AC_DEFUN([LOCKSTEP_FORTRAN], [
       AC_FC_MODULE_EXTENSION
       AC_FC_MODULE_FLAG
       AC_FC_MODULE_OUTPUT_FLAG
-      _LOCKSTEP_OPENACC_LINKS
+      _LOCKSTEP_OPENACC_RUNS
       _LOCKSTEP_I8_FLAG
       # gfortran takes every assignment that allocates an array for a read of its bounds.
       AS_IF([$FC --version 2>&1 | grep -q GNU], [
@@ -72,10 +72,11 @@ FORTRAN
   AC_MSG_RESULT([$have_fortran])
 ])
 
-AC_DEFUN([_LOCKSTEP_OPENACC_LINKS], [
+# The libgomp.so.1 that a program loads may be LLVM's, which has no OpenACC.
+AC_DEFUN([_LOCKSTEP_OPENACC_RUNS], [
   AC_MSG_CHECKING([whether $FC has -fopenacc])
   printf '%s\n' 'use openacc' 'call acc_init(acc_device_host)' end >conftest.f90
-  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90])],
+  AS_IF([AM_RUN_LOG([$FC -fopenacc $FCFLAGS $LDFLAGS -o conftest conftest.f90 && ./conftest])],
     [have_openacc=yes])
   rm -f conftest.f90 conftest
   AC_MSG_RESULT([$have_openacc])

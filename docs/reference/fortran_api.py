@@ -83,7 +83,7 @@ class Module:
     def generic(self, name: str) -> Entry:
         interface = self.interfaces[name]
         listed = names_in(" ".join(re.findall(r"module procedure (.*)", interface["body"])))
-        specifics = [*PROCEDURE.finditer(interface["body"]), *map(self.procedures.get, listed)]
+        specifics = [*PROCEDURE.finditer(interface["body"]), *(self.procedures[n] for n in listed)]
         forms = [declaration_of(specific, name) for specific in specifics]
         return Entry(name, "\n\n".join(forms), comment_of(interface))
 
@@ -97,7 +97,7 @@ class Module:
         page = Page(name, f"{comment_of(found)}\n\n\\code{{.unparsed}}\n{layout}\n\\endcode")
         page.comment = page.comment if comment_of(found) else ""
         for binding, specifics in re.findall(r"(?:procedure|generic) :: (\w+) => (.*)", bindings):
-            for procedure in map(self.procedures.get, names_in(specifics)):
+            for procedure in (self.procedures[each] for each in names_in(specifics)):
                 call = f"{names_in(procedure['arguments'])[0]}%{binding}"
                 page.entries.append(
                     Entry(call, declaration_of(procedure, call), comment_of(procedure))
@@ -121,7 +121,7 @@ def constants(headers: Path, hidden: list[str]) -> Page:
 
 def read(source: Path) -> Page:
     module = Module(source / "lib/bindings/fortran")
-    rules = re.search(r"(?m)^! - .*(\n!.*)*", module.text)[0]
+    rules = re.findall(r"(?m)^! - .*(?:\n!.*)*", module.text)[0]
     page = Page("Fortran", "All of this comes from `use lockstep`.\n\n" + rules.replace("! ", ""))
     for name in module.public_names():
         if name in module.types:
@@ -131,6 +131,6 @@ def read(source: Path) -> Page:
         elif name not in module.types:
             page.entries.append(module.procedure(name))
     page.children.sort(key=lambda child: child.title)
-    hidden = names_in(re.search(r"private :: (.*)", module.part("lockstep"))[1])
+    hidden = names_in(re.findall(r"private :: (.*)", module.part("lockstep"))[0])
     page.children.append(constants(source / "include/lockstep/c", hidden))
     return page

@@ -41,11 +41,12 @@ def find(path: Path, name: str) -> Definition | None:
 
 
 def lineage(definition: Definition) -> list[Definition]:
+    assert isinstance(definition.node, ast.ClassDef)
     bases = (find(definition.path, ast.unparse(base)) for base in definition.node.bases)
     return [definition, *(each for base in bases if base for each in lineage(base))]
 
 
-def comment_of(node: ast.AST) -> str:
+def comment_of(node: ast.Module | ast.ClassDef | ast.FunctionDef) -> str:
     """A paragraph after "::" is code, which Markdown wants indented."""
     return re.sub(
         r"(?s)::\n\n(.*?)(?=\n\n[A-Z]|$)",
@@ -58,7 +59,7 @@ def entry_of(function: ast.FunctionDef, name: str) -> Entry:
     decorators = [ast.unparse(each) for each in function.decorator_list]
     arguments = re.sub(r"^self(, )?", "", ast.unparse(function.args))
     arguments = re.sub(r"(: [^=]*?)=", r"\1 = ", arguments)
-    result = ast.unparse(function.returns)
+    result = ast.unparse(function.returns or ast.Constant(None))
     if "property" in decorators:
         declaration = f"{name}: {result}"
     elif "contextlib.contextmanager" in decorators:
@@ -73,7 +74,7 @@ def entry_of(function: ast.FunctionDef, name: str) -> Entry:
 def attributes_of(definition: Definition) -> dict[str, str]:
     """A dataclass's fields, and the public attributes that a class sets, with their comments."""
     lines = definition.path.read_text().splitlines()
-    found = {}
+    found: dict[str, str] = {}
     for node in ast.walk(definition.node):
         if not isinstance(node, (ast.Assign, ast.AnnAssign)):
             continue
@@ -122,6 +123,7 @@ def read(root: Path, package: str) -> Page:
     files = dict.fromkeys(exported, path.name) | RETURNED.get(package, {})
     for name, file in sorted(files.items()):
         definition = find(path.with_name(file), name)
+        assert definition, f"{package} exports {name}, which it does not define"
         if isinstance(definition.node, ast.ClassDef):
             page.children.append(page_of_class(definition, package, is_exported=name in exported))
         else:

@@ -30,7 +30,7 @@ trap 'touch "$LOCKSTEP_STOP_FILE"' USR1 TERM
 shield=()
 if env --block-signal=TERM true 2>/dev/null && [[ $(mpirun --version) == *"Open MPI"* ]]; then
   shield=(env --block-signal=TERM)
-  export OMPI_MCA_orte_launch_agent="${shield[*]} orted"
+  export OMPI_MCA_orte_launch_agent="${shield[*]} orted" PRTE_MCA_prte_launch_agent="${shield[*]} prted"
 fi
 # By default Open MPI would bind a rank to one of its CPUs.
 export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none

@@ -19,8 +19,8 @@ EXTRA_DIST += $(package_files:%=lib/package/%.in) lib/package/run-paths.sed
 
 link_flags = $(strip $(shell echo '$(1)' | sed -E -f $(srcdir)/lib/package/run-paths.sed))
 run_path_flag = -Wl,-rpath,%
-## Whether a run path is recorded as RPATH or as RUNPATH is left to the program's own linker.
-run_path_tags = -Wl,--enable-new-dtags -Wl,--disable-new-dtags
+## nvcc takes no -Wl, so these choices of MPI's wrapper are left to the program's own linker.
+linker_choices = -Wl,--enable-new-dtags -Wl,--disable-new-dtags -Wl,--allow-shlib-undefined
 mpi_link_flags = $(call link_flags,$(MPI_LIBS))
 mpi_run_paths = $(patsubst $(run_path_flag),:%,$(filter $(run_path_flag),$(mpi_link_flags)))
 
@@ -34,7 +34,7 @@ $(package_files:%=$(package_folder)/%): $(package_folder)/%: lib/package/%.in Ma
 	  -e 's|@mpi_cppflags[@]|$(strip $(MPI_PUBLIC_CPPFLAGS))|' \
 	  -e 's|@mpi_libs[@]|$(mpi_link_flags)|' \
 	  -e 's|@mpi_run_paths[@]|$(subst $() ,,$(mpi_run_paths))|' \
-	  -e 's|@mpi_libs_without_run_paths[@]|$(filter-out $(run_path_flag) $(run_path_tags),$(mpi_link_flags))|' \
+	  -e 's|@mpi_libs_without_run_paths[@]|$(filter-out $(run_path_flag) $(linker_choices),$(mpi_link_flags))|' \
 	  -e 's|@mpi_fcflags[@]|$(strip $(MPI_FCFLAGS))|' \
 	  -e 's|@mpi_fclibs[@]|$(call link_flags,$(MPI_FCLIBS))|' \
 	  -e 's|@private_libs[@]|$(call link_flags,$(library_libs) $(LIBS)) -lstdc++ -lm|' $< >$@

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("fortran")]
 @pytest.mark.parametrize("name", ["fortran-c-ptr-test", "fortran-openacc-test"])
 def test_arrays_on_the_device(mpirun, device, tmp_path, name, ranks):
     if "openacc" in name and not launch.find_program(name):
-        pytest.skip("the Fortran compiler has no -fopenacc")
+        pytest.skip("the Fortran compiler has no working -fopenacc")
     output = mpirun(ranks, name, tmp_path).stdout
     if output.startswith("skipped: "):
         pytest.skip(output.removeprefix("skipped: ").strip())

@@ -163,7 +163,7 @@ void load(Team& team, const std::string& folder, Arguments requests) {
     } catch (const Error& error) {
       outcome = error.what();
     }
-    if (team.rank() == 0) fmt::print("{}\f", outcome);
+    if (team.rank() == 0) fmt::print("{}\f\n", outcome);
     checkpoints.save(i);
   }
   checkpoints.wait();

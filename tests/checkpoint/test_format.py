@@ -209,7 +209,7 @@ def test_what_is_no_file_at_all(run, tmp_path):
     assert "not a regular file" in run("lockstep", "verify", tmp_path / "pipe", status=1).stderr
     assert "No such file" in run("lockstep", "inspect", tmp_path / "none", status=1).stderr
     assert "holds no checkpoint" in run("lockstep", "verify", tmp_path, status=1).stderr
-    assert "Usage" in run("lockstep", "diff", tmp_path, status=2).stderr
+    assert "[OPTIONS] A B" in run("lockstep", "diff", tmp_path, status=2).stderr
 
 
 def test_a_newer_format_is_neither_passed_over_nor_set_aside(mpirun, copy):

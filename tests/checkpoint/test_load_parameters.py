@@ -203,7 +203,7 @@ def load_all(mpirun, ranks, folder, requests):
     """For each request, what the job said and the model that it was left with."""
     words = [word for request in requests for word in request]
     job = mpirun(ranks, "checkpoint_job", "load", folder, *words, env=launch.NO_HDF5_PLUGINS)
-    said = job.stdout.split("\f")[:-1]
+    said = job.stdout.split("\f\n")[:-1]
     for index, (path, _) in enumerate(requests):
         said[index] += "".join(line for line in job.stderr.splitlines() if f'"{path}"' in line)
     return list(zip(said, sorted(folder.glob("step-*.h5")), strict=True))

@@ -48,11 +48,13 @@ def variable(make):
 
 
 @pytest.fixture(scope="session")
-def installed(make, variable, tmp_path_factory):
+def installed(make, variable, tool, tmp_path_factory):
     """An installed tree, moved to a place that its files have never heard of."""
     folder = tmp_path_factory.mktemp("install")
     make("install-strip", f"DESTDIR={folder}/staged")
-    root = (folder / "staged").rename(folder / "moved é")
+    # pkg-config 0.29 does not escape a space in a file's own folder. Its successor, pkgconf, does.
+    is_old = tool("pkg-config", "--version").stdout.startswith("0.")
+    root = (folder / "staged").rename(folder / ("moved_é" if is_old else "moved é"))
     places = (root / variable(name).lstrip("/") for name in ("bindir", "libdir", "includedir"))
     return Installed(root, *places)
 

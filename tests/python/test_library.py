@@ -138,12 +138,11 @@ def test_python_calls_every_function_of_c():
         )
     )
     # It builds some names from parts, knows some answers itself, and has one call for some pairs.
-    by_pattern = (
-        r"\w+_(destroy|name)|optimizer_set_\w+|checkpoints_track_(replica|optimizer|lbfgs|sampler)"
-    )
+    tracked = "replica|optimizer|lbfgs|sampler|reservoir|statistics"
+    by_pattern = rf"\w+_(destroy|name)|optimizer_set_\w+|checkpoints_track_({tracked})"
     needless = {
         *("team_create", "dtype_size", "checkpoint_file_find", "replica_on_update"),
-        *(f"replica_{name}" for name in ("size", "find", "tensor", "stream", "ready", "hand_over")),
+        *(f"replica_{name}" for name in ("find", "stream", "ready", "hand_over")),
         *(f"parse_{name}" for name in ("count", "switch", "choice", "path")),
     }
     assert {name for name in wanted - called if not re.fullmatch(by_pattern, name)} == needless

@@ -22,7 +22,9 @@ def test_pytorch_may_be_imported_after_a_team_has_been_made(run, torch_python, p
         "import lockstep; team = lockstep.init(); import torch\n"
         "print(len({line.split()[-1] for line in open('/proc/self/maps') if 'libnccl' in line}))"
     )
-    assert int(run(torch_python, "-c", code, env=python_env).stdout) <= 1
+    # A preloaded NCCL would be a second one, whatever the order.
+    env = {**python_env, "LD_PRELOAD": None}
+    assert int(run(torch_python, "-c", code, env=env).stdout) <= 1
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@
 
 namespace lockstep::bench {
 
-Training torchscript_training(Team& team, const std::string& path, const ArrayView& input,
+Steps torchscript_training(Team& team, const std::string& path, const ArrayView& input,
                               const ArrayView& target, double lr) {
   const at::Device device(team.gpu() < 0 ? at::kCPU : at::kCUDA,
                           static_cast<at::DeviceIndex>(team.gpu()));

@@ -8,12 +8,12 @@
 namespace lockstep::bench {
 
 /// Takes some steps, waits for them, and returns this rank's loss in the last.
-using Training = std::function<double(int steps)>;
+using Steps = std::function<double(int steps)>;
 
 /// Trains as TorchFort does: TorchScript with its optimizer on, libtorch's Adam, and an allreduce
 /// for each tensor. Unlike TorchFort, it does not wait for the loss at every step. On a GPU it
 /// works on the default stream.
-Training torchscript_training(Team& team, const std::string& path, const ArrayView& input,
+Steps torchscript_training(Team& team, const std::string& path, const ArrayView& input,
                               const ArrayView& target, double lr);
 
 }  // namespace lockstep::bench

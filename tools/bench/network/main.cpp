@@ -82,7 +82,7 @@ class NetworkTraining {
 };
 
 /// The bytes by which the host's and the device's memory grow over so many steps.
-std::map<std::string, double> growth_over(Context& context, const Training& training, int steps) {
+std::map<std::string, double> growth_over(Context& context, const Steps& training, int steps) {
   const auto host = make_host_device();
   training(steps / 100);
   const std::int64_t on_host = host->used_bytes();
@@ -96,12 +96,12 @@ void race_networks(Context& context, const Workload& work) {
   std::mt19937 generator(context.team().rank());
   const RandomArray x(context, work.input, generator);
   const RandomArray y(context, work.target, generator);
-  const Training baseline =
+  const Steps baseline =
       torchscript_training(context.team(), work.stem + ".pt", x.view, y.view, learning_rate);
   NetworkTraining package(context, work.stem + ".pt2", "", x.view, y.view);
   NetworkTraining script(context, work.stem + ".pt", "mse", x.view, y.view);
   std::optional<NetworkTraining> graph;
-  std::vector<std::pair<std::string, Training>> cases = {{"package", std::ref(package)},
+  std::vector<std::pair<std::string, Steps>> cases = {{"package", std::ref(package)},
                                                          {"torchscript", std::ref(script)}};
   if (context.on_gpu()) {
     cases.emplace_back("graph",
@@ -111,7 +111,7 @@ void race_networks(Context& context, const Workload& work) {
   const double first = context.team().mean(baseline(1));
   const double later = context.team().mean(baseline(steps_a_turn));
   std::vector<Contender> contenders;
-  const auto enter = [&](const Training& training) {
+  const auto enter = [&](const Steps& training) {
     contenders.emplace_back(
         [&] { return context.time([&] { training(steps_a_turn); }) / steps_a_turn; });
   };
@@ -129,8 +129,7 @@ void race_networks(Context& context, const Workload& work) {
             x.count * float_bytes,
             ms[i++],
             {{"torchfort_way", ms.back()}}};
-    if (work.soak_steps > 0 && context.wants(name))
-      row.figures = growth_over(context, training, work.soak_steps);
+    if (work.soak_steps > 0) row.figures = growth_over(context, training, work.soak_steps);
     context.report(row);
   }
 }
@@ -151,8 +150,6 @@ int run_command(int count, char** arguments) {
       ->check(CLI::PositiveNumber);
   app.add_option("--seconds", options.seconds, "how long the rounds go on");
   app.add_option("--soak", work.soak_steps, "steps over which to measure the growth of memory");
-  app.add_option("--soak-only", options.only,
-                 "the one case to soak: package, torchscript or graph");
   app.add_option("--json", options.json, "a file for the rows");
   CLI11_PARSE(app, count, arguments);
 

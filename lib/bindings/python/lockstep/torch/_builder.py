@@ -60,7 +60,9 @@ class Builder:
         elif name == "adjoint":
             arrays += tracer.results_of(self._programs.forward, state + arrays)
         scale = [] if name == "forward" else [tracer.stand_in(_tracer.Argument(self._scale))]
-        forms = [{"type": type_of(each), "shape": tracer.shape_of(each)} for each in arrays]
+        forms: list[dict[str, Any]] = [
+            {"type": type_of(each), "shape": tracer.shape_of(each)} for each in arrays
+        ]
         graph = tracer.trace(getattr(self._programs, name), state + arrays + scale)
         for form, indices in zip(forms, _tracer.index_ranges(graph)[len(state) :]):
             form["indices"] = indices

@@ -43,7 +43,7 @@ while sampler.batches < options.steps:
         model.begin(grain)
         loss = model(samples[grain.samples], labels=samples[grain.samples]).loss
         model.add_loss(loss)
-        loss.backward()
+        model.backward(loss)
     optimizer.step()
     if team.rank == 0:
         print(f"step={sampler.batches} loss={model.replica.loss()!r}", flush=True)

@@ -40,7 +40,7 @@ while sampler.epoch < epochs:
         model.begin(grain)
         loss = nn.functional.mse_loss(model(x[grain.samples]), y[grain.samples])
         model.add_loss(loss)
-        loss.backward()
+        model.backward(loss)
     optimizer.step()
     schedule.step()
     if sampler.batches % sampler.batches_per_epoch == 0:

@@ -68,6 +68,56 @@ def test_uneven_grains_and_ranks_with_none(team, name, kind):
     assert_alike(model, reference)
 
 
+@pytest.fixture(scope="module")
+def remote(team):
+    """A team that reduces during the backward pass, which CPU ranks in shared memory do not."""
+    if team.device == "cuda":
+        yield team
+    else:
+        with ls.Team(device="cpu", transport="mpi") as over_mpi:
+            yield over_mpi
+
+
+@pytest.mark.parametrize("name", ["mlp", "untidy", "checkpointed", "channels-last"])
+def test_a_final_pass_overlaps_the_reduction(remote, name):
+    model, reference = pair(remote, MODELS[name], bucket_cap_mb=0.01)
+    ours, theirs = adamws("fused", model, reference)
+    sampler = ls.Sampler(samples=13, batch=11, grain=3, shuffle=False, team=remote)
+    x, before = batch(remote, 0, rows=13), remote.counters()["early_buckets"]
+    for rows in [x[:11], x[11:]] * 2:
+        for grain in sampler.next():
+            model.begin(grain)
+            (loss_of(model, x[grain.samples]) / 4).backward()
+            loss = loss_of(model, x[grain.samples])
+            model.backward(loss * 0.75)
+            model.add_loss(loss)
+        ours.step()
+        ours.zero_grad()
+        expected = loss_of(reference, rows)
+        assert model.replica.loss() == pytest.approx(expected.item())
+        expected.backward()
+        theirs.step()
+        theirs.zero_grad()
+    assert_alike(model, reference)
+    if name == "mlp" and remote.size > 1:
+        assert remote.counters()["early_buckets"] > before
+    model.close()
+
+
+def test_nothing_can_follow_a_final_pass(team):
+    model, _ = pair(team)
+    x = batch(team, 0)
+    with pytest.raises(ls.Error, match="backward came outside a grain"):
+        model.backward(loss_of(model.module, x))
+    model.begin()
+    model.backward(loss_of(model, x))
+    with pytest.raises(ls.Error, match="got another gradient after model.backward"):
+        loss_of(model, x).backward()
+    with pytest.raises(ls.Error, match="zero_grad came after model.backward"):
+        model.zero_grad()
+    model.finish()
+
+
 @pytest.mark.parametrize("set_to_none", [True, False])
 def test_gradients_add_up_over_passes_with_and_without_no_sync(team, set_to_none):
     model, reference = pair(team, MODELS["untidy"])

@@ -129,7 +129,8 @@ void race_networks(Context& context, const Workload& work) {
             x.count * float_bytes,
             ms[i++],
             {{"torchfort_way", ms.back()}}};
-    if (work.soak_steps > 0) row.figures = growth_over(context, training, work.soak_steps);
+    if (work.soak_steps > 0 && context.wants(row.name))
+      row.figures = growth_over(context, training, work.soak_steps);
     context.report(row);
   }
 }
@@ -150,6 +151,7 @@ int run_command(int count, char** arguments) {
       ->check(CLI::PositiveNumber);
   app.add_option("--seconds", options.seconds, "how long the rounds go on");
   app.add_option("--soak", work.soak_steps, "steps over which to measure the growth of memory");
+  app.add_option("--only", options.only, "the start of the rows' names, as in mlp_package");
   app.add_option("--json", options.json, "a file for the rows");
   CLI11_PARSE(app, count, arguments);
 

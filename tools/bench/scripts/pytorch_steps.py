@@ -56,15 +56,14 @@ def workload(name: str, team: ls.Team) -> tuple[nn.Module, Loss]:
     return net.to(device), lambda model: nn.functional.cross_entropy(model(x), y)
 
 
-def backward(model: nn.Module, loss_of: Loss, team: ls.Team) -> None:
+def forward(model: nn.Module, loss_of: Loss, team: ls.Team) -> Tensor:
     with torch.autocast("cuda", torch.bfloat16, enabled=team.device == "cuda"):
-        loss = loss_of(model)
-    loss.backward()
+        return loss_of(model)
 
 
 def passes_alone(net: nn.Module, loss_of: Loss, team: ls.Team) -> Step:
     def step() -> None:
-        backward(net, loss_of, team)
+        forward(net, loss_of, team).backward()
         net.zero_grad()
 
     return step
@@ -77,7 +76,7 @@ def stock(net: nn.Module, loss_of: Loss, team: ls.Team) -> Step:
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
     def step() -> None:
-        backward(model, loss_of, team)
+        forward(model, loss_of, team).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
@@ -93,7 +92,9 @@ def lockstep_loop(begins: bool) -> Callable[[nn.Module, Loss, ls.Team], Step]:
         def step() -> None:
             if begins:
                 model.begin()
-            backward(model, loss_of, team)
+                model.backward(forward(model, loss_of, team))
+            else:
+                forward(model, loss_of, team).backward()
             optimizer.step()
             optimizer.zero_grad()
 
@@ -136,16 +137,17 @@ def race(name: str, team: ls.Team, seconds: float) -> dict[str, Any]:
     steps: dict[str, Step] = {}
     peaks: dict[str, float] = {}
     for contender, make in CONTENDERS.items():
+        # Replicas that take irregular turns on one team could not overlap their reductions.
+        own = ls.Team() if contender == "lockstep_begin" else team
         on_gpu = team.device == "cuda"
-        before = torch.cuda.memory_allocated() + library_bytes(team) if on_gpu else 0
-        steps[contender] = make(copy.deepcopy(net), loss_of, team)
+        before = torch.cuda.memory_allocated() + library_bytes(own) if on_gpu else 0
+        steps[contender] = make(copy.deepcopy(net), loss_of, own)
         time_turn(steps[contender], team)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
             time_turn(steps[contender], team)
-            peaks[contender] = (
-                torch.cuda.max_memory_allocated() + library_bytes(team) - before
-            ) / 2**20
+            peak = torch.cuda.max_memory_allocated() + library_bytes(own)
+            peaks[contender] = (peak - before) / 2**20
 
     times: dict[str, list[float]] = {contender: [] for contender in steps}
     while sum(map(sum, times.values())) * STEPS_A_TURN < seconds * 1e3 or len(times["ddp"]) < 3:

@@ -2,7 +2,7 @@
 
 There are two loops. Without `begin`, a backward pass hands each gradient over as it arrives, and
 ends with the reduction. After `begin`, passes only add up, until the next `begin` or the step's
-end.
+end, unless the caller says which pass is the grain's final one.
 """
 
 from __future__ import annotations
@@ -78,6 +78,8 @@ class Gradients:
 
         self.in_grain = False
         self._grain_sums: dict[Entry, Tensor] = {}
+        self._in_final_pass = False
+        self._gone: set[Entry] = set()  # Those that this grain's final pass has handed over.
         #: Whether it has dropped a gradient from another module's grain since its last step began.
         self.dropped_any = False
 
@@ -318,6 +320,7 @@ class Gradients:
         self._replica.begin(grain)
         self._tensors.leave()
         self._held.clear()
+        self._gone.clear()
         self.in_grain = True
         _in_grain.add(self)
 
@@ -331,8 +334,21 @@ class Gradients:
         self._start_step()
         self.expects_pass = self.reduced_in_pass = self.dropped_any = False
 
+    def run_final_pass(self, loss: Tensor) -> None:
+        """A backward pass that hands each of the grain's sums over as soon as it has reached it."""
+        self._in_final_pass = True
+        try:
+            loss.backward()
+        finally:
+            self._in_final_pass = False
+
     def zero_grain(self, parameters: Iterable[Tensor]) -> None:
         """What `zero_grad` means within a grain, whose sums are not in `.grad`."""
+        if self.in_grain and self._gone:
+            raise Error(
+                "lockstep: zero_grad came after model.backward, when the gradients had left. To "
+                "discard a grain's gradients, use loss.backward()."
+            )
         if self._grain_sums:
             for parameter in parameters:
                 if entry := self._tensors.of_parameter.get(id(parameter)):
@@ -340,21 +356,32 @@ class Gradients:
 
     def _add_to_grain(self, entry: Entry, gradient: Tensor) -> None:
         entry.tensor.grad = None
+        if entry in self._gone:
+            raise Error(
+                f"lockstep: {entry.name!r} got another gradient after model.backward had sent its "
+                "first. Use loss.backward() for all but a grain's final pass, and for a weight "
+                "that several reentrant checkpoints share."
+            )
         if gradient.requires_grad:
             gradient = gradient.detach()
-        if (earlier := self._grain_sums.get(entry)) is not None:
+        if (earlier := self._grain_sums.pop(entry, None)) is not None:
             # A sparse gradient can be added to a dense one, but not the reverse.
             gradient = gradient + earlier if earlier.is_sparse else earlier + gradient
-        self._grain_sums[entry] = gradient
+        if self._in_final_pass:
+            self._hand_over_sum(entry, gradient)
+            self._gone.add(entry)
+        else:
+            self._grain_sums[entry] = gradient
+
+    def _hand_over_sum(self, entry: Entry, gradient: Tensor) -> None:
+        if self._frozen[entry.number]:
+            raise Error(f"lockstep: {entry.name!r} was thawed after begin. Do so between steps.")
+        self._hand_over(entry, gradient)
 
     def _hand_over_grain(self) -> None:
         sums, self._grain_sums = self._grain_sums, {}
         for entry, gradient in sums.items():
-            if self._frozen[entry.number]:
-                raise Error(
-                    f"lockstep: {entry.name!r} was thawed after begin. Do so between steps."
-                )
-            self._hand_over(entry, gradient)
+            self._hand_over_sum(entry, gradient)
 
     def end_grains(self) -> None:
         """Gives the replica all that this rank has for the step, which may be no grain at all."""

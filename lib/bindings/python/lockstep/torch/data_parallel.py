@@ -156,7 +156,10 @@ class DataParallel(nn.Module):
             self.require_backward_grad_sync = before
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Within a grain, it discards that grain's gradients so far. Local; no wait; no errors."""
+        """Within a grain, it discards that grain's gradients so far.
+
+        Local; no wait; fails here: invalid_state.
+        """
         if self._engine is not None:
             self._engine.gradients.zero_grain(self.parameters())
         super().zero_grad(set_to_none)
@@ -185,15 +188,28 @@ class DataParallel(nn.Module):
             if team.gpu >= 0:
                 torch.cuda.default_generators[team.gpu].manual_seed(grain.seed)
 
+    def backward(self, loss: Tensor) -> None:
+        """Runs the grain's final backward pass, so that the reduction can go on beside it.
+
+        Unlike `loss.backward()`, which may be repeated, it lets each gradient leave at once.
+
+        Local; no wait; fails here: invalid_state.
+        """
+        self._gradients_in_grain("backward").run_final_pass(loss)
+
+    def _gradients_in_grain(self, call: str) -> Gradients:
+        gradients = self._live_engine().gradients
+        if not gradients.in_grain:
+            raise Error(f"lockstep: {call} came outside a grain. Call begin first.")
+        return gradients
+
     def add_loss(self, loss: Tensor) -> None:
         """Records the current grain's loss for `replica.loss()`.
 
         Local; no wait; fails here: invalid_state.
         """
-        engine = self._live_engine()
-        if not engine.gradients.in_grain:
-            raise Error("lockstep: add_loss came outside a grain. Call begin first.")
-        engine.tensors.leave()
+        self._gradients_in_grain("add_loss")
+        self._live_engine().tensors.leave()
         tensor_of(self.replica.loss_slot).add_(loss.detach().reshape(()))
 
     def finish(self) -> None:

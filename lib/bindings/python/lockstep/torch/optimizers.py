@@ -60,7 +60,10 @@ class Stepper(Client):
                 raise
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Within a grain, it discards that grain's gradients so far. Local; no wait; no errors."""
+        """Within a grain, it discards that grain's gradients so far.
+
+        Local; no wait; fails here: invalid_state.
+        """
         if self._engine is not None:
             self._engine.gradients.zero_grain(self._parameters())
         if not set_to_none:

@@ -36,7 +36,7 @@ class NetworkState final : public ReplicaState {
       memory.values.push_back(model().storage[id].values);
     model().team.agreement().agree([&] {
       const DeviceScope scope = model().device().enter();
-      naming_file(path_, [&] { engine_->move_to(memory); });
+      naming_network(path_, [&] { engine_->move_to(memory); });
     });
   }
 
@@ -135,7 +135,7 @@ class NetworkState final : public ReplicaState {
                                     const ArrayViews& results) {
     last_failure_.reset();
     try {
-      return naming_file(path_, [&] {
+      return naming_network(path_, [&] {
         return launch({pass, operands(inputs, "input"), operands(given, name_of_given(pass)),
                        operands(results, name_of_results(pass))});
       });

@@ -104,7 +104,7 @@ std::unique_ptr<Engine> open_engine(TeamState& team, const std::string& path,
                         .reproducible = options.reproducible};
   std::string identity;
   team.agreement().agree([&] {
-    naming_file(path, [&] {
+    naming_network(path, [&] {
       const Inspected file = inspect_archive(path);
       request.kind = file.kind;
       identity = fmt::format("the hash {:016x} and {}", file.hash, take_loss(request));
@@ -116,7 +116,7 @@ std::unique_ptr<Engine> open_engine(TeamState& team, const std::string& path,
   team.agreement().agree([&] {
     const DefaultArithmetic arithmetic;
     const DeviceScope scope = team.device().enter();
-    naming_file(path, [&] { engine.reset(load_plugin()(request)); });
+    naming_network(path, [&] { engine.reset(load_plugin()(request)); });
   });
   return engine;
 }

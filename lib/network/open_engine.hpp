@@ -13,7 +13,7 @@ std::unique_ptr<Engine> open_engine(TeamState& team, const std::string& path,
 
 /// Runs `action`, and starts the message of what it throws with the network's file.
 template <class Action>
-auto naming_file(const std::string& path, Action&& action) {
+auto naming_network(const std::string& path, Action&& action) {
   try {
     return std::forward<Action>(action)();
   } catch (...) {

@@ -163,7 +163,8 @@ void OptimizerState::update_blocks(const Shard::Run& run, const Sums& sums) {
   const DType sum_type = sums.is_wide(head_block) ? wide_type(head.type) : head_block.type;
   const auto launch = [&, type = head.type](const DensePiece* first, std::int64_t count) {
     with_update(run.rule, type, sum_type, [&]<class K>() {
-      model_.kernels().launch(K{first, states_.data(), sums}, count, stream());
+      model_.kernels().launch(K{first, states_.data(), sums, average_.has_value()}, count,
+                              stream());
     });
   };
   if (!distribution_ || distribution_->mirrors().offsets.empty())

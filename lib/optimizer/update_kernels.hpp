@@ -59,28 +59,34 @@ struct PrepareUpdate {
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Stretch part(job, tensors, tensors_a_job);
+    // Copies let a GPU fetch all of these at once. It would not move a load above a store.
+    const Verdict judged = *verdict;
+    const CommonSettings settings = *common;
     threads.each(part.count, [&](std::int64_t offset) {
-      TensorState& state = states[part.first + offset];
-      state.active = verdict->applies && state.group >= 0 && used[part.first + offset];
-      if (state.active) set_coefficients(state);
-      state.blend = verdict->applies ? blend : 0;
+      TensorState state = states[part.first + offset];
+      const bool is_used = used[part.first + offset];
+      state.active = judged.applies && state.group >= 0 && is_used;
+      if (state.active) set_coefficients(state, judged, settings);
+      state.blend = judged.applies ? blend : 0;
       state.starts_average = state.blend > 0 && state.run.averaging == 0;
       if (state.starts_average) state.run.averaging = 1;
-      if (verdict->applies) ++state.run.updates;
+      if (judged.applies) ++state.run.updates;
+      states[part.first + offset] = state;
     });
   }
 
  private:
-  LOCKSTEP_HOST_DEVICE void set_coefficients(TensorState& state) const {
+  LOCKSTEP_HOST_DEVICE void set_coefficients(TensorState& state, const Verdict& judged,
+                                             const CommonSettings& settings) const {
     Hyperparameters group = groups[state.group];
-    group.lr = common->schedule.rate(group.lr, state.run.updates);
+    group.lr = settings.schedule.rate(group.lr, state.run.updates);
     state.rule = group.rule;
     ++state.step;
     state.exact = {.step_size = group.lr};  // That is all for a rule of the caller's.
     AllRules::with(group.rule,
                    [&]<class R>() { state.exact = R::prepare(group, state.step, state.lazy); });
-    state.exact.unscale = unscaled ? 1 : verdict->unscale;
-    state.exact.clip = verdict->clip_factor(common->max_norm);
+    state.exact.unscale = unscaled ? 1 : judged.unscale;
+    state.exact.clip = judged.clip_factor(settings.max_norm);
     state.exact.decay = group.decoupled ? 0 : group.weight_decay;
     state.rounded = state.exact.to<float>();
   }
@@ -164,12 +170,14 @@ struct Update {
   const DensePiece* blocks;
   const TensorState* states;
   Sums sums;
+  bool averages;  ///< Spares a step without an average two waits for memory in each GPU block.
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const TensorState& state = states[blocks[job].piece.tensor];
-    if (state.starts_average) start_average<Wide<T>>(threads, blocks[job].piece);
+    if (averages && state.starts_average) start_average<Wide<T>>(threads, blocks[job].piece);
     update(threads, blocks[job].piece, sums.of(blocks[job].block), state);
-    if (state.blend > 0) advance_average<Wide<T>>(threads, blocks[job].piece, state.blend);
+    if (averages && state.blend > 0)
+      advance_average<Wide<T>>(threads, blocks[job].piece, state.blend);
   }
 
  private:

@@ -81,6 +81,7 @@ auto translating(Context context, Action action) {
 
 std::string describe_call(const PassCall& call) {
   std::vector<std::string> arrays;
+  arrays.reserve(call.inputs.size());
   for (const Operand& each : call.inputs) arrays.push_back(describe(*each.view));
   for (const Operand& each : call.given) arrays.push_back(describe(*each.view));
   return fmt::format("libtorch failed on {}", fmt::join(arrays, ", "));

@@ -7,7 +7,7 @@
 namespace lockstep::bench {
 
 Steps torchscript_training(Team& team, const std::string& path, const ArrayView& input,
-                              const ArrayView& target, double lr) {
+                           const ArrayView& target, double lr) {
   const at::Device device(team.gpu() < 0 ? at::kCPU : at::kCUDA,
                           static_cast<at::DeviceIndex>(team.gpu()));
   at::set_num_threads(team.threads());

@@ -14,6 +14,6 @@ using Steps = std::function<double(int steps)>;
 /// for each tensor. Unlike TorchFort, it does not wait for the loss at every step. On a GPU it
 /// works on the default stream.
 Steps torchscript_training(Team& team, const std::string& path, const ArrayView& input,
-                              const ArrayView& target, double lr);
+                           const ArrayView& target, double lr);
 
 }  // namespace lockstep::bench

@@ -102,7 +102,7 @@ void race_networks(Context& context, const Workload& work) {
   NetworkTraining script(context, work.stem + ".pt", "mse", x.view, y.view);
   std::optional<NetworkTraining> graph;
   std::vector<std::pair<std::string, Steps>> cases = {{"package", std::ref(package)},
-                                                         {"torchscript", std::ref(script)}};
+                                                      {"torchscript", std::ref(script)}};
   if (context.on_gpu()) {
     cases.emplace_back("graph",
                        std::ref(graph.emplace(context, work.stem + ".pt2", "", x.view, y.view)));

@@ -37,6 +37,15 @@ contains
 
   include "expect.inc"
 
+  ! gfortran 12's use_device does nothing to an array that is reached by host association.
+  subroutine passes_on_device(x, y, dy, dx)
+    real, target :: x(:, :), y(:, :), dy(:, :), dx(:, :)
+    !$acc host_data use_device(x, y, dy, dx)
+    call net%forward(x, y)
+    call net%backward([lockstep_array(x)], output_gradient=dy, input_gradient=dx)
+    !$acc end host_data
+  end subroutine
+
   subroutine adjoint_matches_differences()
     real, parameter :: step = 1e-2
     real :: moved(5, 6), above(2, 6), below(2, 6)
@@ -44,10 +53,7 @@ contains
     dy(2, 3) = 1
     call net%begin()
     !$acc data copyin(x, dy) copyout(y, dx)
-    !$acc host_data use_device(x, y, dy, dx)
-    call net%forward(x, y)
-    call net%backward([lockstep_array(x)], output_gradient=dy, input_gradient=dx)
-    !$acc end host_data
+    call passes_on_device(x, y, dy, dx)
     call net%finish()
     call expect(net%gradient_norm() > 1, "the parameters have a gradient")
     !$acc end data

@@ -18,6 +18,6 @@ lib_liblockstep_la_LIBADD = lib/libcore.la $(library_libs)
 ## The library registers exit handlers, so it must stay loaded after a dlclose. It finds its
 ## plug-in through the run path.
 lib_liblockstep_la_LDFLAGS = -version-info $(ABI_VERSION) -Wl,-z,nodelete -Wl,-rpath,'$$ORIGIN' \
-  -Wl,--version-script=$(srcdir)/lib/lockstep.map
+  -Wl,--version-script=$(srcdir)/lib/lockstep.map $(CLANG_LIBRARY_FLAGS)
 EXTRA_lib_liblockstep_la_DEPENDENCIES = lib/lockstep.map
 EXTRA_DIST += lib/lockstep.map

@@ -17,7 +17,7 @@ AC_DEFUN([_LOCKSTEP_FIND_COMPILER], [
 
 # LOCKSTEP_COMPILER_FLAGS
 # Substitutes CXX_STANDARD, WARNING_FLAGS, NVCC_WARNING_FLAGS, SANITIZERS, SANITIZER_FLAGS,
-# CLANG_FLAGS, FUZZER_FLAGS and FUZZER_LIBS.
+# CLANG_FLAGS, CLANG_LIBRARY_FLAGS, FUZZER_FLAGS and FUZZER_LIBS.
 AC_DEFUN([LOCKSTEP_COMPILER_FLAGS], [
   AC_SUBST([CXX_STANDARD], [-std=c++20])
   AC_MSG_CHECKING([whether $CXX compiles C++20])
@@ -29,11 +29,12 @@ AC_DEFUN([LOCKSTEP_COMPILER_FLAGS], [
   AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
   AC_SUBST([WARNING_FLAGS], ["-Wall -Wextra"])
   AC_SUBST([NVCC_WARNING_FLAGS], [--compiler-options=-Wall])
-  # clang warns of each `omp simd` loop that it leaves scalar, as all are under a sanitizer, of a
-  # deprecated call inside the std::stable_sort of libstdc++ 12, and of -pthread beside the
-  # -nostdlib that libtool links with.
+  # clang warns of each `omp simd` loop that it leaves scalar, as all are under a sanitizer, and of a
+  # deprecated call inside the std::stable_sort of libstdc++ 12. When libtool links a shared library,
+  # it warns of -pthread beside -nostdlib.
   LOCKSTEP_TRY_LINK([], [], [], [return __clang__;],
-    [AC_SUBST([CLANG_FLAGS], ["-Wno-pass-failed -Wno-deprecated-declarations -Qunused-arguments"])])
+    [AC_SUBST([CLANG_FLAGS], ["-Wno-pass-failed -Wno-deprecated-declarations"])
+     AC_SUBST([CLANG_LIBRARY_FLAGS], [-Wc,-Qunused-arguments])])
   AS_IF([test "$enable_werror" = yes], [
     WARNING_FLAGS="$WARNING_FLAGS -Werror"
     NVCC_WARNING_FLAGS="$NVCC_WARNING_FLAGS,-Werror --Werror=all-warnings"

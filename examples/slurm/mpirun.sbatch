@@ -26,7 +26,8 @@ rm -f "$LOCKSTEP_STOP_FILE"
 trap 'touch "$LOCKSTEP_STOP_FILE"' USR1 TERM
 
 # SIGTERM also reaches mpirun and its daemons, which would kill the ranks before they have saved.
-# So they run with it blocked, where env can do that. Open MPI unblocks it for the ranks.
+# So they run with it blocked, where env can do that. Open MPI unblocks it for the ranks, which block
+# it again until they can catch it.
 shield=()
 if env --block-signal=TERM true 2>/dev/null && [[ $(mpirun --version) == *"Open MPI"* ]]; then
   shield=(env --block-signal=TERM)
@@ -36,7 +37,7 @@ fi
 export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
 
 # A requeued job keeps its ID. A shell runs no trap while a command is in the foreground.
-"${shield[@]}" mpirun lockstep-train \
+"${shield[@]}" mpirun "${shield[@]}" lockstep-train \
   --checkpoint-dir "checkpoints-$SLURM_JOB_ID" --checkpoint-every 1000 "$@" &
 launcher=$!
 # The signal ends a wait early, so only a wait that starts after mpirun has gone gives its status.

@@ -26,6 +26,10 @@ set -u
 : "${MAX_FAILURES:=3}"   # The job gives up after this many failures with no checkpoint between them.
 : "${PROBE_SECONDS:=10}" # A node that takes longer to start a process is dropped.
 
+# The ranks start with the stop signals blocked, so that an early one waits until they can catch it.
+hold=(env '--block-signal=USR1,TERM')
+"${hold[@]}" true 2>/dev/null || hold=()
+
 # Each MPI needs its own plug-in of srun's. Set SLURM_MPI_TYPE to choose one yourself.
 if [[ -z ${SLURM_MPI_TYPE:-} ]]; then
   case $(lockstep-train --libraries) in
@@ -79,7 +83,8 @@ start_training() {
   LOCKSTEP_FAILURE_REPORT=$report LOCKSTEP_TIME_LIMIT=${LOCKSTEP_TIME_LIMIT:-$(job_field %L)} \
     srun --overlap --kill-on-bad-exit=0 --nodelist="$(IFS=, && echo "${nodes[*]}")" \
     --nodes=${#nodes[@]} --ntasks=$((${#nodes[@]} * per_node)) --ntasks-per-node="$per_node" \
-    --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" lockstep-train "${arguments[@]}" "${limit[@]}" &
+    --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+    "${hold[@]}" lockstep-train "${arguments[@]}" "${limit[@]}" &
   launcher=$!
 }
 

@@ -19,6 +19,10 @@
 #SBATCH --open-mode=append
 set -u
 
+# The ranks start with the stop signals blocked, so that an early one waits until they can catch it.
+hold=(env '--block-signal=USR1,TERM')
+"${hold[@]}" true 2>/dev/null || hold=()
+
 # Each MPI needs its own plug-in of srun's. Set SLURM_MPI_TYPE to choose one yourself.
 if [[ -z ${SLURM_MPI_TYPE:-} ]]; then
   case $(lockstep-train --libraries) in
@@ -34,7 +38,7 @@ trap : TERM
 
 # A requeued job keeps its ID. Since SLURM 22.05, srun may not inherit --cpus-per-task. With
 # --kill-on-bad-exit on, it would turn status 75 into 143.
-srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 lockstep-train \
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 "${hold[@]}" lockstep-train \
   --checkpoint-dir "checkpoints-$SLURM_JOB_ID" --checkpoint-every 1000 "$@"
 status=$?
 

@@ -36,7 +36,8 @@ LOCKSTEP_API const char* name_of(StopReason reason);
 /// Turns a request that reaches any one rank into a stop at the same step on all.
 class LOCKSTEP_API Stop {
  public:
-  /// The signal handler only sets a flag, and chains to the host program's.
+  /// The signal handler only sets a flag, and chains to the host program's. If the process started
+  /// with a signal blocked, it is unblocked here, and one that came earlier counts.
   /// Collective, between steps; waits for the ranks; fails on all: invalid_argument, mismatch.
   explicit Stop(Team& team, const StopOptions& options = {}) : Stop(team, detail::sized(options)) {}
   /// Stops watching for requests.

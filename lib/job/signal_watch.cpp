@@ -24,6 +24,22 @@ static_assert(std::atomic<unsigned>::is_always_lock_free, "a signal handler uses
 std::array<Slot, NSIG> slots;
 std::mutex slots_mutex;
 
+/// The signals that were blocked before the program could block any for its own ends.
+const sigset_t blocked_at_start = []() noexcept {
+  sigset_t mask;
+  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+  return mask;
+}();
+
+bool was_held_back(int signal) { return sigismember(&blocked_at_start, signal) == 1; }
+
+void unblock(int signal) {
+  sigset_t mask;
+  sigemptyset(&mask);
+  sigaddset(&mask, signal);
+  pthread_sigmask(SIG_UNBLOCK, &mask, nullptr);
+}
+
 void on_signal(int signal, siginfo_t* info, void* context) {
   Slot& slot = slots[signal];
   ++slot.arrivals;
@@ -69,12 +85,14 @@ SignalWatch::SignalWatch(int signal) : signal_(signal) {
   if (!slot.installed || has_no_handler(signal)) slot.installed = install(signal, slot);
   require(slot.installed, "signal {} cannot be caught: choose another, such as SIGUSR1", signal);
   ++slot.watches;
+  if (was_held_back(signal)) unblock(signal);
 }
 
 SignalWatch::~SignalWatch() {
   const std::scoped_lock lock(slots_mutex);
   Slot& slot = slots[signal_];
-  if (--slot.watches == 0 && uninstall(signal_, slot)) slot.installed = false;
+  if (--slot.watches == 0 && !was_held_back(signal_) && uninstall(signal_, slot))
+    slot.installed = false;
 }
 
 bool SignalWatch::arrived() const { return slots[signal_].arrivals != arrivals_before_; }

@@ -24,7 +24,7 @@ lib_liblockstep_torch_la_SOURCES = \
 lib_liblockstep_torch_la_CPPFLAGS = $(AM_CPPFLAGS) $(TORCH_CPPFLAGS) -DFMT_HEADER_ONLY
 lib_liblockstep_torch_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden
 lib_liblockstep_torch_la_LIBTOOLFLAGS = --tag=disable-static
-lib_liblockstep_torch_la_LDFLAGS = -module -avoid-version -shared \
+lib_liblockstep_torch_la_LDFLAGS = -module -avoid-version -shared $(CLANG_LIBRARY_FLAGS) \
   -Wl,--version-script=$(srcdir)/lib/network/torch/plugin.map
 lib_liblockstep_torch_la_LIBADD = $(TORCH_LIBS)
 if HAVE_TORCH_PLUGIN_CUDA

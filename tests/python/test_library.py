@@ -128,6 +128,19 @@ def test_a_job_whose_last_save_is_lost_does_not_succeed(script):
     assert "run" in script(1, SAVES + '    shutil.rmtree("run")', status=1).stderr
 
 
+def test_a_signal_that_was_held_back_stops_all_ranks_and_kills_none(mpirun, python_env):
+    code = """
+import os, signal, lockstep
+team = lockstep.init()
+if team.rank == 2: os.kill(os.getpid(), signal.SIGTERM)
+with lockstep.Stop(signals=[signal.SIGTERM]) as stop:
+    print([stop.requested(), stop.requested()][1], flush=True)
+for number in (signal.SIGUSR1, signal.SIGTERM): os.kill(os.getpid(), number)
+"""
+    command = ("env", "--block-signal=USR1,TERM", sys.executable, "-c", code)
+    assert mpirun(3, *command, env=python_env).stdout.count("True") == 3
+
+
 @pytest.mark.skipif(not PACKAGE.exists(), reason="needs the source tree")
 def test_python_calls_every_function_of_c():
     headers = "".join(p.read_text() for p in launch.SCRIPTS.glob("include/lockstep/c/*.h"))

@@ -121,6 +121,28 @@ def test_srun_gets_the_plugin_that_the_mpi_needs(run, tmp_path, mpi, offered, ch
     assert "--mpi" not in output
 
 
+@pytest.mark.parametrize("name", ["USR1", "TERM"])
+@pytest.mark.parametrize("script", ["srun", "resilient"])
+def test_a_signal_before_the_program_has_loaded_stops_it(
+    run, program, small, tmp_path, script, name
+):
+    real = shlex.quote(str(program("lockstep-train")))
+    stand_ins = {
+        "lockstep-train": f'kill -{name} $$ && exec {real} "$@"',
+        "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+        "squeue": "case $* in *%T) echo RUNNING ;; *) echo 1:00:00 ;; esac",
+        "scontrol": "case $1 in show) echo a ;; requeue) touch requeued ;; esac",
+    }
+    for command, text in stand_ins.items():
+        (tmp_path / command).write_text(f"#!/bin/bash\n{text}\n")
+        (tmp_path / command).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_MPI_TYPE": "pmix"}
+    env |= {"SLURM_JOB_ID": 7, "SLURM_JOB_NODELIST": "a"}
+    command = [shutil.which("bash"), SCRIPTS / f"{script}.sbatch", *small, "--steps", 10**6]
+    assert "stopped early (signal)" in run(*command, env=env, cwd=tmp_path, status=75).stdout
+    assert (tmp_path / "requeued").exists()
+
+
 @pytest.mark.parametrize("launcher", [*LAUNCHERS, "resilient"])
 def test_a_rank_gets_more_than_one_cpu(launcher):
     script = (SCRIPTS / f"{launcher}.sbatch").read_text()

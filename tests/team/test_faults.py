@@ -264,6 +264,8 @@ def test_a_timeout_inside_nccl_ends_with_its_message(scenario):
 
 
 def test_a_tiny_dev_shm_means_mpi_unless_shm_was_asked_for(with_small_shm):
+    if not is_open_mpi():
+        pytest.skip("MPICH 5 itself dies of SIGBUS in so small a /dev/shm")
     result = with_small_shm("64k", "healthy", "auto")
     assert result.stdout.count("sum 2 on mpi") == 2
     assert result.stderr.count("/dev/shm is missing or too small") == 1

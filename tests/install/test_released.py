@@ -99,7 +99,8 @@ def test_released_example_runs(
 def test_released_symbols_are_still_exported(installed, tool):
     require_library(installed, "liblockstep.so")
     path = installed.lib / "liblockstep.so.0"
-    released = set(SYMBOLS.read_text().split())
+    communicator = "P19ompi_communicator_t" if launch.is_open_mpi() else "i"  # MPICH's is an int.
+    released = set(SYMBOLS.read_text().replace("P19ompi_communicator_t", communicator).split())
     listing = tool("nm", "--dynamic", "--defined-only", "--with-symbol-versions", path).stdout
     exported = {line.split()[-1].replace("@@", "@") for line in listing.splitlines()}
     assert len(released) > 200

@@ -13,6 +13,7 @@ test_files += \
   examples/python/mixed_precision.py \
   examples/python/recurrent.py \
   tests/python/conftest.py \
+  tests/python/on_ranks/batch_norm_kernels.py \
   tests/python/on_ranks/conftest.py \
   tests/python/on_ranks/data_parallel_cases.py \
   tests/python/on_ranks/habits_cases.py \

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import lockstep.torch as ls
+from python.on_ranks import batch_norm_kernels
 from python.on_ranks.models import (
     MODELS,
     Bags,
@@ -216,6 +217,19 @@ def test_autocast_and_compile(team):
     with torch.autocast(team.device, torch.bfloat16):
         model(torch.full((1, 6), team.rank + 1.0, device=team.torch_device)).sum().backward()
     assert model.module.weight.grad.tolist() == [[(team.size + 1) / 2] * 6]
+
+
+def test_sync_batch_norm_trains_as_batch_norm_does_on_the_whole_batch(team, monkeypatch):
+    def make(norm):
+        return nn.Sequential(nn.Linear(6, 5, bias=False), norm(5), nn.Tanh(), nn.Linear(5, 2))
+
+    model, _ = pair(team, lambda: make(nn.SyncBatchNorm))
+    if team.device == "cpu":
+        batch_norm_kernels.install(monkeypatch)
+    reference = make(nn.BatchNorm1d).to(team.torch_device, torch.float64)
+    reference.load_state_dict(model.module.state_dict())
+    optimizers = [[torch.optim.SGD(each.parameters(), 0.1)] for each in (model, reference)]
+    train_both(team, model, reference, optimizers, range(3))
 
 
 def test_sync_batch_norm_turns_overlap_off(team, monkeypatch):

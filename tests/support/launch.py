@@ -33,7 +33,6 @@ DEFAULTS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_prte_if_include": "lo",
     "HYDRA_IFACE": "lo",
     "UCX_NET_DEVICES": "lo",
     "NCCL_SOCKET_IFNAME": "lo",

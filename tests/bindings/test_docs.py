@@ -161,6 +161,8 @@ def test_c(compile_text):
 def test_fortran(compile_text):
     blocks = manual("fortran")
     assert blocks
+    if not launch.find_program("fortran-openacc-test"):
+        blocks = [block for block in blocks if "use openacc" not in block.code]
     flags = [f"-I{launch.PROGRAMS}/lib/bindings/fortran", *configured("MPI_FCFLAGS")]
     fragments = (CONTEXT / "context.f90").read_text()
     fragments += fortran_unit([block for block in blocks if not block.is_program])

@@ -42,7 +42,8 @@ def test_variables_compile_and_expressions_do_not(run, tmp_path):
     if not (modules / "lockstep.mod").exists():
         pytest.skip("needs a build tree with Fortran")
     makefile = (launch.PROGRAMS / "Makefile").read_text()
-    compiler, *flags = shlex.split(re.search(r"(?m)^FC =(.*)", makefile)[1])
+    words = [re.search(rf"(?m)^{name} =(.*)", makefile)[1] for name in ("FC", "MPI_FCFLAGS")]
+    compiler, *flags = shlex.split(" ".join(words))
 
     def compiles(*arguments):
         lines = "".join(f"array = lockstep_array({each})\n" for each in arguments)

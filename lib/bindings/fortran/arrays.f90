@@ -181,12 +181,13 @@ contains
     type(lockstep_array), intent(in) :: array
     character(*), intent(in) :: argument
     character(*), intent(inout) :: complaint
-    character(80) :: text
+    character(120) :: text
     select case (array%flaw)
     case (not_contiguous)
       text = "is not contiguous; pass a whole array, or a section without gaps"
-    case (not_numeric)
-      text = "is not a real, complex or integer array of up to 64 bits"
+    case (not_numeric)  ! flang describes a c_ptr as it does any derived type.
+      text = "is not a real, complex or integer array of up to 64 bits; " // &
+          "for a bare c_ptr, pass lockstep_array(address, type, shape)"
     case (bare_pointer)
       text = "is a bare c_ptr; pass lockstep_array(address, type, shape)"
     case (no_size)

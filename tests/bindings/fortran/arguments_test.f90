@@ -37,6 +37,7 @@ contains
   end subroutine
 
   subroutine unusable_arrays_are_refused()
+    use, intrinsic :: iso_fortran_env, only: compiler_version
     real(real32), target :: x(4, 3)
     real(real64), pointer :: doubles(:, :)
     real(real32), pointer :: cube(:, :, :)
@@ -58,7 +59,8 @@ contains
     call reduce_assumed_size(x)
     call expect_refusal("assumed size")
     call get_environment_variable("TEST_SANITIZED", status=stat)
-    if (stat /= 0) then  ! A sanitizer stops this mistake before the call.
+    ! A sanitizer stops this mistake before the call, and flang passes an empty array.
+    if (stat /= 0 .and. index(compiler_version(), "GCC") > 0) then
       allocate (released(2))
       deallocate (released)
       call team%allreduce(released, stat=stat)

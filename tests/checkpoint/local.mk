@@ -51,7 +51,9 @@ $(tests_checkpoint_fortran_teardown_test_OBJECTS): lib/liblockstep_fortran.la
 
 check_PROGRAMS += tests/checkpoint/fortran-solver-test
 tests_checkpoint_fortran_solver_test_SOURCES = tests/checkpoint/solver_test.f90
-tests_checkpoint_fortran_solver_test_FCFLAGS = $(fortran_flags) -I$(srcdir)/tests/bindings/fortran
+tests_checkpoint_fortran_solver_test_FCFLAGS = $(fortran_flags) -I$(srcdir)/tests/bindings/fortran \
+  $(FC_MODOUT)$(abs_builddir)/tests/checkpoint
+CLEANFILES += tests/checkpoint/commit_listener.$(FC_MODEXT)
 tests_checkpoint_fortran_solver_test_LDADD = $(fortran_libs)
 $(tests_checkpoint_fortran_solver_test_OBJECTS): lib/liblockstep_fortran.la
 endif

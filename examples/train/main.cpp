@@ -99,9 +99,14 @@ int main(int argc, char** argv) {
     return 0;
   }
   // By default these signals kill, and they may come before `Stop` exists or after it has gone.
+  // A launcher may have blocked them until now.
+  sigset_t caught;
+  sigemptyset(&caught);
   for (const int signal : {SIGUSR1, SIGTERM}) {
     std::signal(signal, [](int number) { train::early_signal = number; });
+    sigaddset(&caught, signal);
   }
+  pthread_sigmask(SIG_UNBLOCK, &caught, nullptr);
   train::disable_hdf5_locks();
   int provided = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);

@@ -1,5 +1,7 @@
 #include "job/signal_watch.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -15,6 +17,7 @@ using Action = struct sigaction;
 struct Slot {
   std::atomic<unsigned> arrivals = 0;
   Action host_action{};
+  pid_t installer = 0;
   int watches = 0;
   bool installed = false;
 };
@@ -44,6 +47,13 @@ void on_signal(int signal, siginfo_t* info, void* context) {
   Slot& slot = slots[signal];
   ++slot.arrivals;
   const Action& host = slot.host_action;
+  // A forked child inherits this handler. It outlives a warning to the whole job, but its parent
+  // must still be able to end it.
+  if (host.sa_handler == SIG_DFL && getpid() != slot.installer && info != nullptr &&
+      info->si_pid == getppid()) {
+    sigaction(signal, &host, nullptr);
+    raise(signal);
+  }
   if (host.sa_handler == SIG_DFL || host.sa_handler == SIG_IGN) return;
   if ((host.sa_flags & SA_SIGINFO) != 0) {
     host.sa_sigaction(signal, info, context);
@@ -54,6 +64,7 @@ void on_signal(int signal, siginfo_t* info, void* context) {
 
 bool install(int signal, Slot& slot) {
   if (sigaction(signal, nullptr, &slot.host_action) != 0) return false;
+  slot.installer = getpid();
   Action action{};
   action.sa_sigaction = on_signal;
   action.sa_mask = slot.host_action.sa_mask;

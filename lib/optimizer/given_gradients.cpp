@@ -6,7 +6,7 @@ GivenGradients::GivenGradients(const Model& model, const Tables& tables) : model
   model.team.agreement().agree([&] {
     Device& device = model.device();
     addresses_ = {device, std::ssize(model.storage.parameters()), "bookkeeping"};
-    flags_ = {device, std::int64_t{2} * model.storage.size(), "bookkeeping"};
+    flags_ = {device, std::int64_t{2} * std::max(model.storage.size(), 1), "bookkeeping"};
     squares_ = {device, model.blocks.size() + std::ssize(tables.all()), "bookkeeping"};
     verdict_ = {device, 1, "bookkeeping"};
   });

@@ -53,9 +53,9 @@ struct PrepareUpdate {
   const Hyperparameters* groups;
   const CommonSettings* common;
   const Verdict* verdict;
-  const bool* used;
-  double blend;   ///< 1 - the average's decay, or 0 if there is no average.
-  bool unscaled;  ///< Whether the sums have been unscaled already.
+  const bool* used;  ///< One for each of `states`, so one even for a replica of nothing.
+  double blend;      ///< 1 - the average's decay, or 0 if there is no average.
+  bool unscaled;     ///< Whether the sums have been unscaled already.
 
   LOCKSTEP_HOST_DEVICE void operator()(const auto& threads, std::int64_t job) const {
     const Stretch part(job, tensors, tensors_a_job);

@@ -1,6 +1,7 @@
 """`import lockstep`: its calls, and how a process that has used it ends."""
 
 import re
+import shutil
 import signal
 import sys
 import textwrap
@@ -139,6 +140,21 @@ for number in (signal.SIGUSR1, signal.SIGTERM): os.kill(os.getpid(), number)
 """
     command = ("env", "--block-signal=USR1,TERM", sys.executable, "-c", code)
     assert mpirun(3, *command, env=python_env).stdout.count("True") == 3
+
+
+def test_a_forked_child_outlives_a_stop_signal_unless_its_parent_sent_it(run, python_env):
+    code = """
+import multiprocessing, os, signal, time, lockstep
+lockstep.init()
+stop = lockstep.Stop(signals=[signal.SIGTERM])
+forking = multiprocessing.get_context("fork")
+warned = forking.Process(target=lambda: os.kill(os.getpid(), signal.SIGTERM))
+ended = forking.Process(target=time.sleep, args=(20,))
+warned.start(), ended.start(), ended.terminate(), warned.join(), ended.join()
+print(warned.exitcode, ended.exitcode)
+"""
+    command = (shutil.which("env"), "--block-signal=TERM", sys.executable, "-c", code)
+    assert run(*command, env=python_env).stdout == "0 -15\n"
 
 
 @pytest.mark.skipif(not PACKAGE.exists(), reason="needs the source tree")

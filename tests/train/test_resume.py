@@ -131,8 +131,9 @@ def test_a_signal_to_one_rank(mpistart, small, ends_unbroken, tmp_path, number):
     ends_unbroken(2, tmp_path / "run")
 
 
-def test_sigterm_ends_a_run_that_has_nowhere_to_save(mpistart, small):
-    with mpistart(1, "lockstep-train", *small, "--steps", ENDLESS) as job:
+def test_sigterm_ends_a_run_that_has_nowhere_to_save(mpistart, program, small):
+    command = ("env", "--block-signal=TERM", program("lockstep-train"))
+    with mpistart(1, *command, *small, "--steps", ENDLESS) as job:
         assert any(line.startswith("epoch=") for line in job.stdout)
         os.kill(trainer.rank_processes(job)[0], signal.SIGTERM)
         _, errors = job.communicate(timeout=60)

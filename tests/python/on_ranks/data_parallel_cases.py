@@ -79,10 +79,11 @@ def remote(team):
             yield over_mpi
 
 
+@both_kinds
 @pytest.mark.parametrize("name", ["mlp", "untidy", "checkpointed", "channels-last"])
-def test_a_final_pass_overlaps_the_reduction(remote, name):
+def test_a_final_pass_overlaps_the_reduction(remote, name, kind):
     model, reference = pair(remote, MODELS[name], bucket_cap_mb=0.01)
-    ours, theirs = adamws("fused", model, reference)
+    ours, theirs = adamws(kind, model, reference)
     sampler = ls.Sampler(samples=13, batch=11, grain=3, shuffle=False, team=remote)
     x, before = batch(remote, 0, rows=13), remote.counters()["early_buckets"]
     for rows in [x[:11], x[11:]] * 2:
@@ -92,6 +93,8 @@ def test_a_final_pass_overlaps_the_reduction(remote, name):
             loss = loss_of(model, x[grain.samples])
             model.backward(loss * 0.75)
             model.add_loss(loss)
+        if kind == "torch":
+            model.finish()
         ours.step()
         ours.zero_grad()
         expected = loss_of(reference, rows)
@@ -103,6 +106,30 @@ def test_a_final_pass_overlaps_the_reduction(remote, name):
     if name == "mlp" and remote.size > 1:
         assert remote.counters()["early_buckets"] > before
     model.close()
+
+
+def test_a_final_pass_hands_over_a_tables_rows(remote):
+    model, reference = pair(remote, Bags)
+    ours, x = ls.SGD(model.parameters(), lr=0.1), batch(remote, 0)
+    model.begin()
+    model.backward(loss_of(model, mine(remote, x)))
+    ours.step()
+    loss_of(reference, x).backward()
+    torch.optim.SGD(reference.parameters(), 0.1).step()
+    assert_alike(model, reference)
+    model.close()
+
+
+def test_half_of_a_final_pass_is_never_applied(team):
+    with team.subteam([team.rank]) as alone:
+        model, _ = pair(alone)
+        optimizer = ls.SGD(model.parameters())
+        model.module[0].weight.register_hook(lambda _: 1 / 0)
+        model.begin()
+        with pytest.raises(ZeroDivisionError):
+            model.backward(loss_of(model, batch(alone, 0)))
+        with pytest.raises(ls.Error, match="failed after some of its gradients had left"):
+            optimizer.step()
 
 
 def test_nothing_can_follow_a_final_pass(team):

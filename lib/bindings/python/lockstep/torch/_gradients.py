@@ -21,6 +21,11 @@ from ..errors import Error
 from ..replica import Grain
 from ._module import Entry, ModuleTensors, tensor_of
 
+_PASS_FAILED = (
+    "lockstep: the last backward pass failed after some of its gradients had left, so this rank "
+    "cannot go on. Resume from a checkpoint."
+)
+
 _in_grain: weakref.WeakSet[Gradients] = weakref.WeakSet()
 
 
@@ -78,7 +83,7 @@ class Gradients:
 
         self.in_grain = False
         self._grain_sums: dict[Entry, Tensor] = {}
-        self._in_final_pass = False
+        self._in_final_pass = self._final_pass_failed = False
         self._gone: set[Entry] = set()  # Those that this grain's final pass has handed over.
         #: Whether it has dropped a gradient from another module's grain since its last step began.
         self.dropped_any = False
@@ -253,10 +258,7 @@ class Gradients:
         if not self._in_pass or torch._C._current_graph_task_id() != -1:
             return
         if self._is_reducing:
-            raise Error(
-                "lockstep: the last backward pass failed after some of its gradients had left, so "
-                "this rank cannot go on. Resume from a checkpoint."
-            )
+            raise Error(_PASS_FAILED)
         self._in_pass = False
 
     def enter_pass(self, _gradient: object = None) -> None:
@@ -339,20 +341,24 @@ class Gradients:
         self._in_final_pass = True
         try:
             loss.backward()
+        except BaseException:
+            self._final_pass_failed = bool(self._gone)
+            raise
         finally:
             self._in_final_pass = False
 
     def zero_grain(self, parameters: Iterable[Tensor]) -> None:
         """What `zero_grad` means within a grain, whose sums are not in `.grad`."""
-        if self.in_grain and self._gone:
-            raise Error(
-                "lockstep: zero_grad came after model.backward, when the gradients had left. To "
-                "discard a grain's gradients, use loss.backward()."
-            )
-        if self._grain_sums:
-            for parameter in parameters:
-                if entry := self._tensors.of_parameter.get(id(parameter)):
-                    self._grain_sums.pop(entry, None)
+        if not self.in_grain:
+            return
+        for parameter in parameters:
+            if entry := self._tensors.of_parameter.get(id(parameter)):
+                if entry in self._gone:
+                    raise Error(
+                        "lockstep: zero_grad came after model.backward, when the gradients had "
+                        "left. To discard a grain's gradients, use loss.backward()."
+                    )
+                self._grain_sums.pop(entry, None)
 
     def _add_to_grain(self, entry: Entry, gradient: Tensor) -> None:
         entry.tensor.grad = None
@@ -379,6 +385,8 @@ class Gradients:
         self._hand_over(entry, gradient)
 
     def _hand_over_grain(self) -> None:
+        if self._final_pass_failed:
+            raise Error(_PASS_FAILED)
         sums, self._grain_sums = self._grain_sums, {}
         for entry, gradient in sums.items():
             self._hand_over_sum(entry, gradient)

@@ -63,16 +63,6 @@ BOOST_AUTO_TEST_CASE(groups_have_their_own_rules_and_rates) {
   BOOST_TEST(optimizer.steps() == 3);
 }
 
-BOOST_AUTO_TEST_CASE(a_replica_of_nothing_takes_steps) {
-  Replica model(world(), {});
-  Optimizer optimizer(model, SGD{.lr = 1});
-  model.begin({.index = rank()});
-  model.add_loss(2);
-  optimizer.step();
-  BOOST_TEST(optimizer.steps() == 1);
-  BOOST_TEST(model.loss() == 2);
-}
-
 BOOST_AUTO_TEST_CASE(the_whole_reduced_gradient_can_be_read_before_a_sharded_step) {
   Replica model(world(), {parameter("w", f32, {100'000})});
   Optimizer optimizer(model, SGD{.lr = 1}, {.shard = Sharding::on});

@@ -103,7 +103,7 @@ def test_a_package_of_a_scientific_model_follows_pytorch_and_refuses_what_it_wou
             net.backward(*wrong)
     net.backward((x, kind), labels)
     net.finish()
-    functional.cross_entropy(reference(x, kind), labels).backward()  # It changes x.
+    networks.scientific_loss(reference(x, kind), labels).backward()  # It changes x.
     gradients = [torch.from_dlpack(net.gradient(name)) for name in ("modes", "kinds.weight")]
     expected = [torch.view_as_real(reference.modes.grad), reference.kinds.weight.grad]
     assert_close(gradients, expected, rtol=1e-5, atol=1e-6)

@@ -172,7 +172,7 @@ def test_export_refuses_before_it_compiles(team, tmp_path):
     with pytest.raises(ls.InvalidArgumentError, match="loss must be one number"):
         ls.export(net, path, example, loss=lambda output, target: output - target)
     with pytest.raises(ls.Error, match="depends on the data"):
-        ls.export(net, path, example, loss=lambda output, target: output[target > 0].mean())
+        ls.export(net, path, example, loss=lambda output, y: output.sum() if y.sum() > 0 else y)
     assert net.training
     assert not list(tmp_path.iterdir())
 

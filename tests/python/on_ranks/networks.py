@@ -93,6 +93,10 @@ def scientific():
     return Scientific()
 
 
+def scientific_loss(scores, labels):
+    return functional.cross_entropy(scores, labels) + scores[scores > 0].square().mean()
+
+
 def scientific_batch(samples, device="cpu"):
     x = torch.randn(samples, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
     labels = torch.arange(samples)
@@ -116,7 +120,7 @@ def save(folder, device, name):
         torch.jit.script(Quartic()).save(folder / "quartic.pt")
     else:
         net, example = scientific(), scientific_batch(5, device)
-        options = {"loss": functional.cross_entropy}
+        options = {"loss": scientific_loss}
     ls.export(net.to(device), folder / f"{name}.pt2", example, **options)
 
 

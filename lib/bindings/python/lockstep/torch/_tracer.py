@@ -92,9 +92,9 @@ def _tracing() -> Iterator[None]:
             yield
     except (GuardOnDataDependentSymNode, PendingUnbackedSymbolNotFound) as error:
         raise Error(
-            "lockstep: the module or its loss has a branch or a shape that depends on the data, as "
-            "with `if x.sum() > 0`, `x[mask]` or `x.item()`, which cannot be compiled. Use "
-            "torch.where, or a file from torch.jit.script.",
+            "lockstep: the module or its loss makes a choice that depends on the data, as "
+            "`if x.sum() > 0` does, which cannot be compiled. Use torch.where, or a file from "
+            "torch.jit.script.",
             "unsupported",
         ) from error
 

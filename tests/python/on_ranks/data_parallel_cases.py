@@ -303,3 +303,18 @@ def test_what_cannot_work_is_a_clear_error(team):
     model.float()
     with pytest.raises(ls.Error, match="'0.weight' has become torch.float32"):
         optimizer.step()
+
+
+def test_a_layer_that_is_added_after_wrapping_is_reported(team):
+    net = nn.Sequential(nn.Linear(2, 2)).to(team.torch_device)
+    model = ls.DataParallel(net)
+    net.append(nn.Linear(2, 2, device=team.torch_device))
+    with pytest.warns(UserWarning, match="'1.weight' was added after DataParallel"):
+        torch.optim.SGD(net[1].parameters()).step()
+    with pytest.raises(ls.Error, match="not in the same DataParallel"):
+        ls.SGD(model.parameters())
+
+    model = ls.DataParallel(net)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        torch.optim.SGD([*model.parameters(), nn.Parameter(torch.ones(1))]).step()

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
 import torch
@@ -97,9 +97,20 @@ def before_any_step(optimizer: torch.optim.Optimizer, *_arguments: object) -> No
     """Catches an optimizer of PyTorch's that is about to step on gradients that are not reduced."""
     if isinstance(optimizer, Client):
         return
-    for engine in _alive(_engines):
-        if engine.has_any(p for group in optimizer.param_groups for p in group["params"]):
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+    engines = [engine for engine in _alive(_engines) if not engine.is_retired]
+    unwrapped = set(map(id, parameters))
+    for engine in engines:
+        unwrapped.difference_update(engine.tensors.of_parameter)
+        if engine.has_any(parameters):
             engine.before_foreign_step(type(optimizer).__name__)
+    for engine in engines if unwrapped else ():
+        if name := engine.tensors.name_among(unwrapped):
+            warnings.warn(
+                f"lockstep: {name!r} was added after DataParallel was made, so each rank trains "
+                "its own copy. Wrap the module again.",
+                stacklevel=3,
+            )
 
 
 def _structure_of(group: Group, rule: rules.Rule) -> object:
@@ -148,7 +159,7 @@ class Engine:
             if client._engine is None and self.has_any(client._parameters()):
                 self.add(client)
 
-    def has_any(self, parameters: Iterator[Tensor]) -> bool:
+    def has_any(self, parameters: Iterable[Tensor]) -> bool:
         return not self.is_retired and any(
             id(each) in self.tensors.of_parameter for each in parameters
         )

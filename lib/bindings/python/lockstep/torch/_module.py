@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -127,6 +128,7 @@ class ModuleTensors:
     def __init__(self, module: nn.Module, team: Team, **options: Any) -> None:
         self.entries: list[Entry] = []
         self._team, self.device = team, team.torch_device
+        self._module = weakref.ref(module)
         self.known_keys: dict[int, set[str]] = {}  #: Of each submodule's tensors, by its `id`.
         by_tensor: dict[int, Entry] = {}
         unsaved: list[Tensor] = []
@@ -167,6 +169,12 @@ class ModuleTensors:
             dense = tensor.detach().contiguous()
             team.broadcast(dense)
             tensor.data.copy_(dense)
+
+    def name_among(self, ids: set[int]) -> str | None:
+        """The name of one of the module's present parameters whose `id` is among those."""
+        module = self._module()
+        parameters = () if module is None else module.named_parameters()
+        return next((name for name, each in parameters if id(each) in ids), None)
 
     def foreign_stream(self) -> torch.cuda.Stream | None:
         """The current stream, unless the replica works on that one."""

@@ -71,11 +71,29 @@ def wheel(pip: Fixture, builder: Path, tmp_path_factory: pytest.TempPathFactory)
 
 
 @pytest.fixture(scope="module")
-def sdist(run: Fixture, builder: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """The folder of an unpacked sdist."""
+def tracked(run: Fixture) -> list[str]:
+    """The checkout's files. A tarball has none."""
+    if not (launch.SCRIPTS / ".git").exists():
+        return []
+    return run(shutil.which("git"), "ls-files", "-z", cwd=launch.SCRIPTS).stdout.split("\0")[:-1]
+
+
+@pytest.fixture(scope="module")
+def sdist(
+    run: Fixture, builder: Path, tracked: list[str], tmp_path_factory: pytest.TempPathFactory
+) -> Path:
+    """The folder of an unpacked sdist.
+
+    A checkout is copied first. Its sdist runs autogen.sh, after which make could relink the library
+    while other tests load it.
+    """
+    source = tmp_path_factory.mktemp("checkout") if tracked else launch.SCRIPTS
+    for name in tracked:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(launch.SCRIPTS / name, source / name)
     folder = tmp_path_factory.mktemp("sdist")
     command = ("-m", "hatchling", "build", "--target", "sdist", "--directory", folder)
-    run(builder, *command, env=CLEAN, cwd=launch.SCRIPTS)
+    run(builder, *command, env=CLEAN, cwd=source)
     (path,) = folder.iterdir()
     with tarfile.open(path) as archive:
         archive.extractall(folder)
@@ -130,10 +148,9 @@ def test_make_installs_into_a_venv_and_uninstalls(
     assert list((tmp_path / packages.relative_to("/")).iterdir()) == []
 
 
-def test_the_sdist_has_every_source(run: Fixture, sdist: Path) -> None:
-    if not (launch.SCRIPTS / ".git").exists():
+def test_the_sdist_has_every_source(tracked: list[str], sdist: Path) -> None:
+    if not tracked:
         pytest.skip("not a git checkout")
-    tracked = run(shutil.which("git"), "ls-files", "-z", cwd=launch.SCRIPTS).stdout.split("\0")
     wanted = [name for name in tracked if not name.startswith((".", "mypy.ini", "ruff.toml"))]
     assert [name for name in [*wanted, "configure"] if not (sdist / name).exists()] == []
 

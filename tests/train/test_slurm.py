@@ -42,9 +42,11 @@ def on_slurm(run, program, small, tmp_path_factory):
         stand_in.write_text(f'#!/bin/sh\nexec {real} "$@" --steps "$(cat steps)"\n')
         stand_in.chmod(0o755)
         path = f"{folder}:{program('lockstep').parent}:{os.environ['PATH']}"
+        # If it may oversubscribe, Open MPI 5 puts every rank on the first node.
+        env = {"PRTE_MCA_rmaps_default_mapping_policy": None}
         result = run(
             *(private_slurm, *driver, *small, *MODE, "--checkpoint-every", 10),
-            env={"PATH": path, "PRIVATE_SLURM_CONF": CLUSTER},
+            env=env | {"PATH": path, "PRIVATE_SLURM_CONF": CLUSTER},
             cwd=folder,
             timeout=200,
             status=None,

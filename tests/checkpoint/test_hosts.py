@@ -29,6 +29,5 @@ def test_fortran_polls_and_gets_the_error_from_destroy(mpirun, tmp_path):
 
 
 def test_another_hdf5_in_the_program_is_refused_on_every_rank(mpirun, tmp_path):
-    lines = mpirun(2, "other_hdf5", tmp_path).stdout.splitlines()
-    assert len(lines) == 2
-    assert all("HDF5 1.8.21 in" in line and "--with-hdf5" in line for line in lines)
+    said = mpirun(2, "other_hdf5", tmp_path).stdout  # Under MPICH two ranks may share a line.
+    assert said.count("HDF5 1.8.21 in") == said.count("--with-hdf5") == 2

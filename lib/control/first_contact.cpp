@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "transport/mpi/abort_job.hpp"
 #include "transport/mpi/finalize_hook.hpp"
 
 namespace lockstep::detail::inline control {
@@ -55,7 +56,7 @@ void wait_for_others(MPI_Comm comm, const Settings& settings, const std::functio
     FinalizeHook({}).bequeath([done, seconds = settings.grace] {
       if (done_within(seconds, done)) return;
       warn("a rank never made the team, so the job ends here. LOCKSTEP_ABORT=off prevents this.");
-      MPI_Abort(MPI_COMM_WORLD, 1);
+      abort_job(MPI_COMM_WORLD, 1);
     });
   }
   throw Error(ErrorCode::timeout, report());

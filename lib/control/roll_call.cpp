@@ -5,6 +5,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "transport/mpi/abort_job.hpp"
 
 namespace lockstep::detail::inline control {
 
@@ -100,7 +101,7 @@ void RollCall::linger_or_abort(double grace) {
       fmt::format("a rank has not reached MPI_Finalize {:g} s after the timeout, so the job ends "
                   "here. LOCKSTEP_ABORT=off prevents this.",
                   linger_seconds + grace));
-  MPI_Abort(comm_.get(), 1);
+  abort_job(comm_.get(), 1);
 }
 
 bool RollCall::all_arrive_within(double seconds) {

@@ -1,4 +1,6 @@
 library_sources += \
+  lib/transport/mpi/abort_job.cpp \
+  lib/transport/mpi/abort_job.hpp \
   lib/transport/mpi/comm.cpp \
   lib/transport/mpi/comm.hpp \
   lib/transport/mpi/finalize_hook.cpp \

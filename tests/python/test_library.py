@@ -63,6 +63,26 @@ def test_an_uncaught_exception_on_one_rank_ends_the_job_with_its_traceback(scrip
     assert re.search(r"in divide\n.*ZeroDivisionError", result.stderr, re.S)
 
 
+def test_the_job_lasts_until_a_slow_launcher_has_read_the_traceback(script, tmp_path):
+    code = f"""
+        import lockstep, os, pathlib, select, threading, time
+        team = lockstep.init()
+        reader, writer = os.pipe()
+        def read_late():
+            select.select([reader], [], [])
+            time.sleep(0.3)
+            pathlib.Path({str(tmp_path)!r}, "read").touch()
+            while True: os.read(reader, 4096)
+        if team.rank == 1:
+            os.dup2(writer, 2)
+            threading.Thread(target=read_late, daemon=True).start()
+            1 / 0
+        time.sleep(600)
+    """
+    script(2, code, status=1)
+    assert (tmp_path / "read").exists()
+
+
 def test_a_thread_that_lives_on_does_not_hold_a_failed_job(script):
     code = """
         import datetime, lockstep, threading

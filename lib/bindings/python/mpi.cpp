@@ -4,6 +4,7 @@
 #include "bindings/c/handles.hpp"
 #include "bindings/python/glue.h"
 #include "team/team_state.hpp"
+#include "transport/mpi/abort_job.hpp"
 
 using namespace lockstep;
 using namespace lockstep::detail::c;
@@ -45,7 +46,7 @@ lockstep_status lockstep_python_abort_job(int status) {
   return call(__func__, [&] {
     int ranks = 1;
     if (detail::mpi_is_running()) MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (ranks > 1) MPI_Abort(MPI_COMM_WORLD, status);
+    if (ranks > 1) detail::abort_job(MPI_COMM_WORLD, status);
   });
 }
 

@@ -13,7 +13,7 @@ namespace lockstep::detail::inline transport {
 namespace {
 
 bool is_pipe_with_unread_bytes(int descriptor) {
-  struct stat file {};
+  struct stat file{};
   int unread = 0;
   return fstat(descriptor, &file) == 0 && S_ISFIFO(file.st_mode) &&
          ioctl(descriptor, FIONREAD, &unread) == 0 && unread > 0;

@@ -41,16 +41,25 @@ LOCKSTEP_HOST_DEVICE void add_up(const auto& threads, std::int64_t count, void* 
   });
 }
 
-/// Likewise for the sum of two addends, of which the second has the wide type.
+/// Sets `sum` by `rule` from an addend of type T and a wide one, and clears those that ask for it.
+template <class T>
+LOCKSTEP_HOST_DEVICE void combine(const auto& threads, std::int64_t count, void* sum,
+                                  const Addend& any, const Addend& wide, const auto& rule) {
+  using W = Wide<T>;
+  consume(threads, count, rule, as<T>(any.data), any.clears && any.data != sum,
+          as_const<W>(wide.data), write_only<W>(sum));
+  if (wide.clears && wide.data != sum) set_to_zero(threads, count, as<W>(wide.data));
+}
+
+/// Sets `sum` to the sum of two addends, of which the second has the wide type. It may be the array
+/// of either.
 LOCKSTEP_HOST_DEVICE void add_up(const auto& threads, std::int64_t count, void* sum,
                                  const Addend& any, const Addend& wide) {
   with_float_type(any.type, [&]<class T>() {
     using W = Wide<T>;
     const auto rule = [first = Weight<W>(any.factor), second = Weight<W>(wide.factor)](
                           const T& a, const W& b, W& out) { out = first(a) + second(b); };
-    consume(threads, count, rule, as<T>(any.data), any.clears && any.data != sum,
-            as_const<W>(wide.data), write_only<W>(sum));
-    if (wide.clears && wide.data != sum) set_to_zero(threads, count, as<W>(wide.data));
+    combine<T>(threads, count, sum, any, wide, rule);
   });
 }
 

@@ -47,10 +47,9 @@ void GivenGradients::take_norms_of_blocks() {
   if (!is_sharded(goal_)) return;
   // Only a block's owner has a term that is not zero, so the sums are exact.
   TeamState& team = model_.team;
-  const Range squares = norms_.of_blocks();
   const Stream side = team.streams().side(model_.stream());
   team.streams().fork(model_.stream());
-  team.monitor().run(team.transport().allreduce({&squares, 1}, f64, Op::sum, side));
+  team.monitor().run(norms_.allreduce(side));
   team.streams().join(model_.stream());
 }
 

@@ -33,8 +33,7 @@ Task HostAllreduceReducer::reduce(const Bucket& bucket, const ReducePlan& /*plan
 
 Task HostAllreduceReducer::complete(Goal /*goal*/, const ReducePlan& /*plan*/, Stream stream) {
   co_await reduce_rest(stream);
-  const Range squares = norms.of_blocks();
-  co_await transport.allreduce(Ranges(&squares, 1), f64, Op::sum, stream);
+  co_await norms.allreduce(stream);
   if (const Bucket& last = model.layout.buckets().back(); defers(last)) {
     model.kernels().launch(norms.kernel(last.blocks.first, sums.results(), Goal::gradients),
                            last.blocks.size(), stream);

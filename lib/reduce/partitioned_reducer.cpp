@@ -68,10 +68,8 @@ Task PartitionedReducer::complete(Goal goal, const ReducePlan& plan, Stream stre
     }
   }
   model.launch_on_blocks(norms.kernel(0, sums.results(), goal), stream);
-  if (!is_sharded(goal)) co_return;
   // Each squared norm is nonzero on one rank at most, so the order of this sum does not matter.
-  const Range squares = norms.of_blocks();
-  co_await transport.allreduce(Ranges(&squares, 1), f64, Op::sum, stream);
+  if (is_sharded(goal)) co_await norms.allreduce(stream);
 }
 
 }  // namespace lockstep::detail::inline reduce

@@ -12,9 +12,7 @@ namespace {
 void add_unweighted(std::int64_t count, void* sum, const Addend& left, const Addend& right) {
   with_wide_type(left.type, [&]<class W>() {
     const auto rule = [](const W& a, const W& b, W& out) { out = W(0) + a + b; };
-    consume(HostThreadGroup(), count, rule, as<W>(left.data), left.clears && left.data != sum,
-            as_const<W>(right.data), write_only<W>(sum));
-    if (right.clears && right.data != sum) set_to_zero(HostThreadGroup(), count, as<W>(right.data));
+    combine<W>(HostThreadGroup(), count, sum, left, right, rule);
   });
 }
 

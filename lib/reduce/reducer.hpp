@@ -56,6 +56,11 @@ class SquaredNorms {
             .scaling = model_.scaling(),
             .unscales = unscales(goal)};
   }
+  /// Collective. Gives every rank the sum of all ranks' squares of each block.
+  Task allreduce(Stream stream) const {
+    const Range squares = of_blocks();
+    co_await model_.team.transport().allreduce(Ranges(&squares, 1), f64, Op::sum, stream);
+  }
 
  private:
   const Model& model_;

@@ -20,6 +20,16 @@ constexpr std::int64_t chunk_bytes = mib;
 /// read, hashed and searched for NaN.
 constexpr std::int64_t check_piece_bytes = 256 * kib;
 
+/// Cuts `extent` wherever its index is a multiple of `most`, and visits the pieces in order.
+void for_each_piece(const Extent& extent, std::int64_t most, const auto& visit) {
+  const std::int64_t end = extent.first + extent.count;
+  for (std::int64_t first = extent.first; first < end;) {
+    const std::int64_t count = std::min(end - first, most - (first % most));
+    visit(Extent{.first = first, .count = count});
+    first += count;
+  }
+}
+
 int allowed_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
@@ -39,14 +49,10 @@ class Loader::ChunkReader {
 
   void check(Chunk& chunk) {
     const DType type = chunk.item->from->type;
-    const std::int64_t most = check_piece_bytes / size_of(type);
-    const std::int64_t end = chunk.extent.first + chunk.extent.count;
-    for (std::int64_t first = chunk.extent.first; first < end;) {
-      const std::int64_t count = std::min(end - first, most - (first % most));
-      const void* const piece = read_as_stored({chunk.item, {.first = first, .count = count}});
-      chunk.finite = chunk.finite && all_finite(piece, count * size_of(type), type);
-      first += count;
-    }
+    for_each_piece(chunk.extent, check_piece_bytes / size_of(type), [&](Extent piece) {
+      const void* const values = read_as_stored({chunk.item, piece});
+      chunk.finite = chunk.finite && all_finite(values, piece.count * size_of(type), type);
+    });
   }
 
   void store(const Chunk& chunk) {
@@ -142,17 +148,14 @@ Loader::Loader(TeamState& team, const Source& source, std::vector<ReadItem> item
 }
 
 void Loader::add_chunks(const ReadItem& item, Extent extent) {
-  const std::int64_t most =
-      chunk_bytes / std::max(size_of(item.from->type), size_of(item.to->stored.type));
-  bytes_ += extent.count * size_of(item.from->type);
-  while (extent.count > 0) {
-    const std::int64_t count = std::min(extent.count, most - (extent.first % most));
-    chunks_.push_back({&item, {extent.first, count, extent.data}});
-    extent.first += count;
-    extent.count -= count;
+  const std::int64_t file_width = size_of(item.from->type);
+  const std::int64_t width = size_of(item.to->stored.type);
+  bytes_ += extent.count * file_width;
+  for_each_piece(extent, chunk_bytes / std::max(file_width, width), [&](Extent piece) {
     if (extent.data != nullptr)
-      extent.data = advance(extent.data, count * size_of(item.to->stored.type));
-  }
+      piece.data = advance(extent.data, (piece.first - extent.first) * width);
+    chunks_.push_back({&item, piece});
+  });
 }
 
 void Loader::add_decomposed(const ReadItem& item) {

@@ -29,6 +29,8 @@ def before_any_step(optimizer: torch.optim.Optimizer, *_arguments: object) -> No
 def _warn_of_added_layers(engines: list[Engine], parameters: list[torch.Tensor]) -> None:
     wrapped = (engine.tensors.of_parameter for engine in engines)
     unwrapped = set(map(id, parameters)).difference(*wrapped)
+    if not unwrapped:
+        return
     for engine in engines:
         if name := engine.tensors.name_among(unwrapped):
             warnings.warn(

@@ -147,15 +147,19 @@ class Gradients:
 
     def _start_step(self) -> None:
         """Gets the replica ready for a step's first grain."""
-        if self._is_finished:
-            self._move_out_of_views()
-            self._tensors.enter()
-            self._replica.clear()
-            self._is_finished = False
+        self._drop_last_step(self._replica.clear)
         for index, entry in enumerate(self._tensors.parameters):
             if self._frozen[index] == entry.tensor.requires_grad:
                 self._frozen[index] = not self._frozen[index]
                 self._replica.freeze(entry.place, self._frozen[index])
+
+    def _drop_last_step(self, drop: Callable[[], None]) -> None:
+        """If the replica still has a finished step's gradient, has `drop` dispose of it."""
+        if self._is_finished:
+            self._move_out_of_views()
+            self._tensors.enter()
+            drop()
+            self._is_finished = False
 
     def _move_out_of_views(self) -> None:
         """A `.grad` that passes are adding to must outlast the replica's next step."""
@@ -291,12 +295,8 @@ class Gradients:
     def _start_reducing(self) -> None:
         if self._has_frozen_or_thawed():
             self._start_step()
-        elif self._is_finished:
-            # A hand-over replaces the last step's gradient. `_take_the_rest` zeroes the others.
-            self._move_out_of_views()
-            self._tensors.enter()
-            c.python_abandon_gradients(self._replica._handle)
-            self._is_finished = False
+        # A hand-over replaces the last step's gradient. `_take_the_rest` zeroes the others.
+        self._drop_last_step(lambda: c.python_abandon_gradients(self._replica._handle))
         self.reduced_in_pass = True
         self._begin()
         self._is_reducing = True

@@ -117,6 +117,28 @@ BOOST_AUTO_TEST_CASE(sharding_takes_nccls_own_reduce_scatter_and_allgather) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_team_of_one_rank_leaks_no_group) {
+  Team team(MPI_COMM_SELF, {.transport = TransportKind::nccl});
+  Learner learner(team, std::to_string(test::rank()));
+  learner.initialise();
+  learner.step();
+  BOOST_TEST(learner.has_taken(1));
+  BOOST_TEST(record().leaked_groups == 0);
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_with_no_part_in_an_alltoall_leaks_no_group) {
+  Team team(MPI_COMM_WORLD);
+  const Number sent(team, 1);
+  const Number received(team, 0);
+  Counts sends(team.size());
+  Counts receives(team.size());
+  if (team.rank() == 0) sends[1] = 1;
+  if (team.rank() == 1) receives[0] = 1;
+  team.alltoall(sent.data.get(), sends, received.data.get(), receives, received.stream.get());
+  BOOST_TEST(received.read() == (team.rank() == 1 ? 1 : 0));
+  BOOST_TEST(record().leaked_groups == 0);
+}
+
 BOOST_AUTO_TEST_CASE(one_rank_may_wait_while_the_others_are_blocked_in_the_next_collective) {
   Team team(MPI_COMM_WORLD, {.abort_when_stuck = false, .timeout = 30});
   const Number number(team, 1);

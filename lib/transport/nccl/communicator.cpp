@@ -101,13 +101,13 @@ void Communicator::call(const char* name, const std::function<ncclResult_t(ncclC
   check_nccl(status, name, comm_);
 }
 
-void Communicator::group(const char* name, std::size_t first, std::size_t last,
+void Communicator::group(const char* name, std::size_t count,
                          const std::function<ncclResult_t(ncclComm_t, std::size_t)>& add) {
   call(name, [&](ncclComm_t comm) {
     ncclResult_t status = ncclGroupStart();
     if (status != ncclSuccess) return status;
     const auto good = [&] { return status == ncclSuccess || status == ncclInProgress; };
-    for (std::size_t index = first; index < last && good(); ++index) status = add(comm, index);
+    for (std::size_t index = 0; index < count && good(); ++index) status = add(comm, index);
     const ncclResult_t launched = ncclGroupEnd();
     return good() ? launched : status;
   });

@@ -26,8 +26,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void list_calls_in(std::shared_ptr<BlockingCalls> calls) { blocking_calls_ = std::move(calls); }
   /// Makes calls into NCCL, with the GPU current, and waits while NCCL says they are in progress.
   void call(const char* name, const std::function<ncclResult_t(ncclComm_t)>& calls);
-  /// Launches what `add` gives for the indices from `first` to `last` as one group.
-  void group(const char* name, std::size_t first, std::size_t last,
+  /// Launches what `add` gives for the indices below `count` as one group.
+  void group(const char* name, std::size_t count,
              const std::function<ncclResult_t(ncclComm_t, std::size_t)>& add);
 
   [[nodiscard]] std::string background_error();

@@ -94,6 +94,7 @@ class NcclTransport final : public Transport {
 
   // One group whatever its length: a send in one group could wait for a receive in the next.
   Task alltoall(Ranges sends, Ranges receives, Stream stream) override {
+    if (!moves_data(sends) && !moves_data(receives)) co_return;
     const DeviceScope scope = device().enter();
     const auto add = [&](ncclComm_t comm, std::size_t index) {
       const bool sending = index < sends.size();
@@ -102,7 +103,7 @@ class NcclTransport final : public Transport {
       return sending ? ncclSend(range.data, range.bytes, ncclUint8, range.rank, comm, stream)
                      : ncclRecv(range.data, range.bytes, ncclUint8, range.rank, comm, stream);
     };
-    nccl_->group("ncclSend or ncclRecv", 0, sends.size() + receives.size(), add);
+    nccl_->group("ncclSend or ncclRecv", sends.size() + receives.size(), add);
     co_return;
   }
 
@@ -158,14 +159,22 @@ class NcclTransport final : public Transport {
     return true;
   }
 
+  /// Whether these ranges give NCCL any work. Collectives are in place, so a lone rank has none. A
+  /// group without work must not be launched: NCCL 2.27 and 2.28 leak 160 bytes for each.
+  [[nodiscard]] bool moves_data(Ranges ranges) const {
+    return size_ > 1 &&
+           std::ranges::any_of(ranges, [](const Range& each) { return each.bytes > 0; });
+  }
+
   template <class Add>
   void launch(const char* name, Ranges ranges, Add add) {
     const DeviceScope scope = device().enter();
     for (std::size_t first = 0; first < ranges.size(); first += most_in_a_group) {
-      nccl_->group(name, first, std::min(first + most_in_a_group, ranges.size()),
-                   [&](ncclComm_t comm, std::size_t index) {
-                     return ranges[index].bytes == 0 ? ncclSuccess : add(comm, ranges[index]);
-                   });
+      const Ranges group = ranges.subspan(first, std::min(most_in_a_group, ranges.size() - first));
+      if (!moves_data(group)) continue;
+      nccl_->group(name, group.size(), [&](ncclComm_t comm, std::size_t index) {
+        return group[index].bytes == 0 ? ncclSuccess : add(comm, group[index]);
+      });
     }
   }
 

@@ -7,6 +7,7 @@
 // - A peer's abort or death raises no error, and an aborted kernel sends garbage for what it lacks.
 // - An abort frees the communicator under any thread that is inside it. A revoke frees nothing.
 // - Two ranks on one bus ID are refused.
+// - A group that has no work for another rank leaks host memory.
 #include <fmt/format.h>
 #include <nccl.h>
 #include <unistd.h>
@@ -22,6 +23,10 @@
 using namespace lockstep::stand_in;
 
 using Link = std::pair<int, int>;  ///< From a rank to a rank.
+
+namespace {
+thread_local bool group_has_work = false;
+}
 
 /// Only one thread at a time sends and receives, since each operation waits for the one before.
 struct ncclComm {  // NOLINT(readability-identifier-naming)
@@ -83,6 +88,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   }
 
   ncclResult_t enqueue(cudaStream_t stream, const std::function<void()>& operation) {
+    group_has_work = size > 1;
     if (machine().setup.peer_access_fails) return ncclUnhandledCudaError;
     const cudaError_t queued = entry([&] {
       require(machine().use_gpu() == gpu, cudaErrorInvalidDevice);
@@ -248,7 +254,10 @@ ncclResult_t ncclCommRegister(ncclComm_t /*comm*/, void* data, std::size_t bytes
 
 ncclResult_t ncclCommDeregister(ncclComm_t /*comm*/, void* /*handle*/) { return ncclSuccess; }
 
-ncclResult_t ncclGroupStart() { return ncclSuccess; }
+ncclResult_t ncclGroupStart() {
+  group_has_work = false;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGroupEnd() {
   const Group group = std::exchange(open_group, {});
@@ -258,6 +267,7 @@ ncclResult_t ncclGroupEnd() {
       if (const ncclResult_t status = queue(); status != ncclSuccess) return status;
     }
   }
+  if (!group_has_work) machine().locked([](Record& all) { ++all.leaked_groups; });
   return ncclSuccess;
 }
 

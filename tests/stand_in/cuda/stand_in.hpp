@@ -45,6 +45,7 @@ struct Record {
   std::set<int> peers;
   int rooted_collectives = 0;  ///< Reduces and broadcasts.
   int registrations = 0;       ///< Calls that let NCCL use memory in place.
+  int leaked_groups = 0;       ///< Groups of NCCL calls that had no work for another rank.
 };
 
 /// Starts afresh, as a new process would. No other thread may be using CUDA.

@@ -39,12 +39,11 @@ RateCurve curve_in(const std::array<double, 4>& row) {
 double finite_limit(double limit) { return std::isinf(limit) ? 0 : limit; }
 
 bool has_betas(const Hyperparameters& rule) {
-  return rule.rule == AllRules::index_of<AdamRule>() ||
-         rule.rule == AllRules::index_of<AmsGradRule>();
+  return AllRules::smoothing(rule) == Smoothing::betas;
 }
 
 bool has_momentum(const Hyperparameters& rule) {
-  return rule.rule == AllRules::index_of<MomentumRule>();
+  return AllRules::smoothing(rule) == Smoothing::momentum;
 }
 
 /// A few items in full, and many as a hash.

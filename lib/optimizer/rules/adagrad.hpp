@@ -7,6 +7,7 @@ namespace lockstep::detail::inline optimizer {
 struct AdagradRule {
   static constexpr std::array slots = {"sum"};
   static constexpr bool suits_tables = true;
+  static constexpr Smoothing smoothing = Smoothing::none;
 
   static void check(const Hyperparameters& /*settings*/) {}
   static std::string describe(const Hyperparameters& settings) {

@@ -9,6 +9,7 @@ namespace lockstep::detail::inline optimizer {
 struct AdamRule {
   static constexpr std::array slots = {"exp_avg", "exp_avg_sq"};
   static constexpr bool suits_tables = true;
+  static constexpr Smoothing smoothing = Smoothing::betas;
 
   static void check(const Hyperparameters& settings) {
     require_fraction(settings.beta1, "beta1");

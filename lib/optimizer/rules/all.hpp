@@ -28,6 +28,10 @@ struct RuleList {
   static bool suits_tables(const Hyperparameters& settings) {
     return std::array{Rules::suits_tables...}[settings.rule];
   }
+  static Smoothing smoothing(const Hyperparameters& settings) {
+    if (settings.rule == callers_rule) return Smoothing::none;
+    return std::array{Rules::smoothing...}[settings.rule];
+  }
   static void check(const Hyperparameters& settings) {
     std::array{Rules::check...}[settings.rule](settings);
   }

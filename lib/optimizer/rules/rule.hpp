@@ -2,6 +2,7 @@
 //
 // - `slots`: the names of the arrays that it keeps for each tensor.
 // - `suits_tables`: whether an element with no gradient can be left alone.
+// - `smoothing`: whether it has a momentum or betas, which a program may change as it goes.
 // - `check(settings)` refuses what only this rule restricts, and `describe(settings)` names it.
 // - `prepare(settings, step, lazy)`: the `Coefficients` of a tensor's update `step`, which counts
 //   from 1. `lazy` is true for a table.
@@ -21,6 +22,9 @@ namespace lockstep::detail::inline optimizer {
 
 /// Stands for a `CustomRule`, which has no kernel here.
 inline constexpr int callers_rule = -1;
+
+/// What `beta1` and `beta2` are to a rule.
+enum class Smoothing { none, momentum, betas };
 
 /// A group's settings.
 struct Hyperparameters {

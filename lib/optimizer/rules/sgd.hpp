@@ -7,6 +7,7 @@ namespace lockstep::detail::inline optimizer {
 struct SgdRule {
   static constexpr std::array<const char*, 0> slots = {};
   static constexpr bool suits_tables = true;
+  static constexpr Smoothing smoothing = Smoothing::none;
 
   static void check(const Hyperparameters& settings) {
     require_setting(!settings.nesterov, "nesterov needs a momentum above 0");
@@ -31,6 +32,7 @@ struct SgdRule {
 struct MomentumRule : SgdRule {
   static constexpr std::array slots = {"momentum"};
   static constexpr bool suits_tables = false;
+  static constexpr Smoothing smoothing = Smoothing::momentum;
 
   static void check(const Hyperparameters& settings) {
     require_not_negative(settings.beta1, "momentum");

@@ -1,6 +1,7 @@
 """The fixtures that launch programs, and the choice of tests by device."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -90,6 +91,20 @@ def run(program):
         return result
 
     return run_command
+
+
+@pytest.fixture
+def preloading(run, tmp_path):
+    """preloading("int flock(...) {...}") is an environment in which that C code comes first."""
+
+    def compile_shim(source):
+        compiler = shutil.which("cc") or pytest.skip("needs a C compiler")
+        (tmp_path / "shim.c").write_text(source + "\n")
+        run(compiler, "-shared", "-fPIC", "shim.c", "-o", "shim.so", cwd=tmp_path)
+        sanitizer = launch.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
+        return {"LD_PRELOAD": tmp_path / "shim.so", "ASAN_OPTIONS": sanitizer}
+
+    return compile_shim
 
 
 @pytest.fixture(scope="session")

@@ -56,6 +56,19 @@ def test_steps_in_every_mode_with_whole_buckets(mpirun):
         assert float(rate) == pytest.approx(64 * MIB / float(milliseconds) / 1e6, rel=0.1)
 
 
+def test_finds_a_link_that_corrupts_large_messages_in_every_mode(mpirun, preloading):
+    # A handle is a pointer or an int, and either fits in a long.
+    link = """
+int PMPI_Isend(char*, int, long, int, int, long, void*) __attribute__((weak));
+int MPI_Isend(char* data, int count, long type, int to, int tag, long comm, void* request) {
+  if (count > 8192) data[3] ^= 0x40;
+  return PMPI_Isend(data, count, type, to, tag, comm, request);
+}"""
+    env = preloading(link) | {"LOCKSTEP_TRANSPORT": "mpi"}
+    output = mpirun(2, "lockstep", *DOCTOR, env=env, status=1).stdout
+    assert re.findall(r"(?m)^(\w+) step of .*: WRONG on ranks", output) == MODES
+
+
 @pytest.mark.gpu_only
 def test_flags_a_gpu_rank_with_one_core(mpirun, program):
     pinned = ["taskset", "--cpu-list", min(os.sched_getaffinity(0)), program("lockstep")]

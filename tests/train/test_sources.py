@@ -3,12 +3,10 @@
 import contextlib
 import fcntl
 import os
-import shutil
 
 import h5py
 import pytest
 
-from support import launch
 from train.trainer import BRIEF, write_hdf5
 
 HALF = 50
@@ -106,13 +104,10 @@ def test_a_source_is_read_even_while_locked_and_named_once_it_is_gone(
     assert 'part.h5"' in refusal(data)
 
 
-def test_sources_are_read_where_flock_fails(run, clean, make, tmp_path):
-    compiler = shutil.which("cc") or pytest.skip("needs a C compiler")
-    source = "#include <errno.h>\nint flock(int file, int how) { return errno = ENOLCK, -1; }\n"
-    (tmp_path / "shim.c").write_text(source)
-    run(compiler, "-shared", "-fPIC", "shim.c", "-o", "shim.so", cwd=tmp_path)
-    sanitizer = launch.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
-    env = {"LD_PRELOAD": tmp_path / "shim.so", "ASAN_OPTIONS": sanitizer}
+def test_sources_are_read_where_flock_fails(run, clean, make, preloading):
+    env = preloading(
+        "#include <errno.h>\nint flock(int file, int how) { return errno = ENOLCK, -1; }"
+    )
     output = run("lockstep-train", "--data", make("virtual"), *BRIEF, env=env).stdout
     assert output.splitlines()[-1] == clean[0].splitlines()[-1]
 

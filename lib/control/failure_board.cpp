@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -11,7 +12,7 @@ struct FailureBoard::Slot {
   /// A robust mutex, which the kernel marks when its holder ends. Unlike a process ID, it also
   /// works between containers.
   pthread_mutex_t life;
-  std::atomic<bool> entered, retired, dead;
+  std::atomic<bool> entered, retired, dead, announced;
   int team_rank;
   std::array<char, 320> who;
   std::atomic<std::size_t> error_bytes;
@@ -61,6 +62,14 @@ std::optional<Error> FailureBoard::posted() const {
       return decode_error({peer->error.data(), bytes});
   }
   return {};
+}
+
+void FailureBoard::note_announcement() {
+  if (own_) data_of<Slot>(own_)->announced = true;
+}
+
+bool FailureBoard::any_announced() const {
+  return std::ranges::any_of(peers_, [](const Slot* peer) { return peer->announced.load(); });
 }
 
 std::optional<FailureBoard::Death> FailureBoard::find_dead() const {

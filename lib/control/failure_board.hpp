@@ -31,6 +31,10 @@ class FailureBoard {
   void post(const Error& error);
   /// What another rank has posted, if any has.
   [[nodiscard]] std::optional<Error> posted() const;
+  /// Says that news of a failure has gone to the team's other nodes too.
+  void note_announcement();
+  /// Whether another rank has said so.
+  [[nodiscard]] bool any_announced() const;
   struct Death {
     int rank;  ///< In the team.
     Error error;

@@ -59,6 +59,22 @@ bool Monitor::may_progress_mpi() const {
   return !closed_ && (mpi_is_multithreaded() || driver_ == std::this_thread::get_id());
 }
 
+void Monitor::span_nodes() {
+  // A thread that has the roll call is in the library, and sees to the news itself.
+  const auto hear = [this]() -> std::optional<Error> {
+    const std::unique_lock lock(roll_mutex_, std::try_to_lock);
+    if (!lock) return {};
+    roll_call_->serve_failures(calls_);
+    return roll_call_->news();
+  };
+  const auto tell = [this](const Error& error) {
+    const std::unique_lock lock(roll_mutex_, std::try_to_lock);
+    if (lock && !take_news()) announce(error);
+    return lock.owns_lock();
+  };
+  watchdog_.span_nodes(mpi_is_multithreaded() ? std::optional(Relay{hear, tell}) : std::nullopt);
+}
+
 void Monitor::check() {
   if (failed()) throw_failure();
 }
@@ -90,6 +106,7 @@ void Monitor::announce(const Error& error) noexcept {
     const std::scoped_lock lock(roll_mutex_);
     roll_call_->announce(as_news(error, who_));
   });
+  watchdog_.note_announcement();
 }
 
 void Monitor::close() {
@@ -99,21 +116,23 @@ void Monitor::close() {
 
 std::function<void()> Monitor::leave() {
   comm_.abandon();
+  const Error error =
+      failed() ? watchdog_.failure()
+               : Error(ErrorCode::peer_failed,
+                       fmt::format("{} left the team without closing it, as when an exception ends "
+                                   "its life. Look for that rank's own message.",
+                                   who_));
+  if (!failed()) failure_report_.write_own(error);
+  // The abort cannot wait for `MPI_Finalize`, and the news must reach other nodes ahead of it.
+  if (watchdog_.spans_nodes()) announce(error);
   close();
-  if (!failed()) {
-    const Error error(ErrorCode::peer_failed,
-                      fmt::format("{} left the team without closing it, as when an exception ends "
-                                  "its life. Look for that rank's own message.",
-                                  who_));
-    failure_report_.write_own(error);
-    watchdog_.fail(error);
-  }
-  return [roll_call = roll_call_, known = announced(), news = as_news(watchdog_.failure(), who_),
-          grace = grace_] {
-    if (!known) roll_call->announce(news);
-    if (grace && news.code() == ErrorCode::timeout) return roll_call->linger_or_abort(*grace);
-    roll_call->linger();
-  };
+  if (!failed()) watchdog_.fail(error);
+  return
+      [roll_call = roll_call_, known = announced(), news = as_news(error, who_), grace = grace_] {
+        if (!known) roll_call->announce(news);
+        if (grace && news.code() == ErrorCode::timeout) return roll_call->linger_or_abort(*grace);
+        roll_call->linger();
+      };
 }
 
 void Monitor::wait(const std::function<bool()>& done, std::string_view what) {
@@ -166,8 +185,8 @@ void Monitor::wait_after_leaving(const std::function<bool()>& done) {
 void Monitor::confirm(double waited) {
   if (watchdog_.failed_on_node()) throw_failure();
   if (!may_progress_mpi()) return;
-  // If another node's watchdog has aborted NCCL, its rank can send the news only afterwards. That
-  // watchdog aborts only after a long wait, so only a long wait is followed by listening for it.
+  // If another node's watchdog has aborted NCCL, its rank can send the news only afterwards. Only
+  // a timeout is not announced ahead of its abort, so only a long wait is followed by listening.
   listen(waited > watchdog_.timeout() / 4 ? std::min(roll_seconds(), 1.0) : 0, [] { return true; });
   if (const std::optional<Error> news = take_news()) give_up(*news);
   // This waits for nothing, but turns a failed comparison of calls into the team's failure.
@@ -321,7 +340,9 @@ void Monitor::listen(double seconds, const std::function<bool()>& go_on) {
 
 std::optional<Error> Monitor::take_news() {
   const std::scoped_lock lock(roll_mutex_);
-  if (roll_call_->news()) announced_ = true;
+  if (!roll_call_->news()) return {};
+  announced_ = true;
+  watchdog_.note_announcement();
   return roll_call_->news();
 }
 

@@ -37,6 +37,9 @@ class Monitor {
   /// every turn. True at first.
   void set_crowded(bool crowded) { crowded_ = crowded; }
 
+  /// For a team on NCCL with several nodes: see `Watchdog::span_nodes`.
+  void span_nodes();
+
   /// Throws the team's failure, if it has one.
   void check();
   /// The same; it also refuses a thread that may not call MPI, and a team that has been closed.
@@ -51,8 +54,8 @@ class Monitor {
   void give_up(const Error& error) noexcept;
   /// The team is over: MPI may be gone from now on.
   void close();
-  /// Ends the team without communicating. The result is for `MPI_Finalize`: it tells the other
-  /// ranks.
+  /// Ends the team without waiting for any rank. The result is for `MPI_Finalize`: it tells the
+  /// other ranks.
   std::function<void()> leave();
 
   /// Polls `done`, keeping MPI progressing, until it is true. At the deadline, when another rank

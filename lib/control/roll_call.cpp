@@ -33,11 +33,11 @@ bool RollCall::all_sent() {
   return sends_.empty();
 }
 
-void RollCall::serve(const CallLog& calls) {
+void RollCall::receive(int tag, const CallLog& calls) {
   all_sent();
   while (true) {
     if (!arriving_) {
-      arriving_ = comm_.probe();
+      arriving_ = comm_.probe(tag);
       if (!arriving_) return;
       int bytes = 0;
       MPI_Get_count(&*arriving_, MPI_BYTE, &bytes);

@@ -17,7 +17,9 @@ class RollCall {
   explicit RollCall(Comm comm) : comm_(std::move(comm)), answers_(comm_.size()) {}
 
   /// Handles the messages that have come.
-  void serve(const CallLog& calls);
+  void serve(const CallLog& calls) { receive(MPI_ANY_TAG, calls); }
+  /// Likewise for failures alone, so that a rank outside the library still counts as missing.
+  void serve_failures(const CallLog& calls) { receive(failure, calls); }
   /// The first failure that another rank sent, and when it came.
   [[nodiscard]] const std::optional<Error>& news() const { return news_; }
   [[nodiscard]] double news_time() const { return news_time_; }
@@ -48,6 +50,7 @@ class RollCall {
   bool all_sent();
   /// Waits a moment for the messages to leave.
   void flush();
+  void receive(int tag, const CallLog& calls);
   void handle(const MPI_Status& envelope, std::string_view message, const CallLog& calls);
   bool all_arrive_within(double seconds);
 

@@ -45,7 +45,7 @@ Error Watchdog::failure() {
 
 void Watchdog::fail(const Error& error) {
   post(error);
-  abort_transport();
+  abort_or_hold(error);
 }
 
 void Watchdog::post(const Error& error) {
@@ -55,6 +55,30 @@ void Watchdog::post(const Error& error) {
     failed_ = true;
   }
   if (FailureBoard* board = board_) board->post(as_news(error, who_));
+}
+
+bool Watchdog::is_announced() const {
+  const FailureBoard* board = board_;
+  return announced_ || (board != nullptr && board->any_announced());
+}
+
+// A timeout need not be held: the other nodes have waited long too, and so listen for news.
+void Watchdog::abort_or_hold(const Error& error) {
+  if (!spans_nodes_ || error.code() == ErrorCode::timeout || is_announced())
+    return abort_transport();
+  const std::scoped_lock lock(mutex_);
+  if (!abort_held_since_) abort_held_since_ = running_time();
+}
+
+void Watchdog::check_held_abort(std::unique_lock<std::mutex>& lock) {
+  if (!abort_held_since_) return;
+  // Ranks that have been told answer no roll call, which would then blame them.
+  if (!is_announced() && relay_ && failure_ && relay_->tell(*failure_)) stuck_call_ = 0;
+  if (!is_announced() && running_time() - *abort_held_since_ < timeout_) return;
+  lock.unlock();
+  abort_transport();
+  lock.lock();
+  abort_held_since_.reset();
 }
 
 void Watchdog::abort_transport() {
@@ -68,7 +92,7 @@ void Watchdog::fail_with_node(std::unique_lock<std::mutex>& lock, const Error& e
   lock.unlock();
   post(error);
   if (board_ != nullptr) std::this_thread::sleep_for(std::chrono::milliseconds(500));
-  abort_transport();
+  abort_or_hold(error);
   lock.lock();
 }
 
@@ -87,12 +111,14 @@ void Watchdog::watch(Transport& transport,
 }
 
 void Watchdog::unwatch() {
+  if (failed_) abort_transport();  // It may have been held back.
   const std::scoped_lock lock(marking_mutex_, mutex_, abort_mutex_);
   transport_ = nullptr;
   oldest_ = {};
   newest_ = {};
   spare_event_.reset();
   unheeded_since_.reset();
+  relay_.reset();
 }
 
 // Two marks are enough: the clock runs for the oldest, and passes to the newest when that is done.
@@ -133,8 +159,21 @@ void Watchdog::note_stuck_call(const Error& news) {
   if (news.code() == ErrorCode::timeout) stuck_call_ = oldest_.call;
 }
 
+void Watchdog::span_nodes(std::optional<Relay> relay) {
+  const std::scoped_lock lock(mutex_);
+  relay_ = std::move(relay);
+  spans_nodes_ = true;
+}
+
+void Watchdog::note_announcement() {
+  announced_ = true;
+  if (FailureBoard* board = board_) board->note_announcement();
+}
+
 void Watchdog::retire() {
   if (FailureBoard* board = board_) board->retire();
+  const std::scoped_lock lock(mutex_);
+  relay_.reset();
 }
 
 void Watchdog::set_open_step(std::function<std::string()> describe) {
@@ -155,6 +194,7 @@ void Watchdog::patrol() {
       lock.lock();
     }
     if (failed_) {
+      check_held_abort(lock);
       end_process_if_stuck();
       continue;
     }
@@ -162,7 +202,7 @@ void Watchdog::patrol() {
       check_open_step();
       check_blocking_calls();
       if (transport_ != nullptr) check_transport(lock);
-      if (transport_ != nullptr && entered != nullptr && !failed_) check_board(lock);
+      if (transport_ != nullptr && entered != nullptr && !failed_) check_for_news(lock);
     } catch (...) {
       const Error error = current_error();
       raise(lock, error.code(), fmt::format("{}: {}", who_, error.message()));
@@ -171,14 +211,15 @@ void Watchdog::patrol() {
   if (entered != nullptr) entered->leave();
 }
 
-void Watchdog::check_board(std::unique_lock<std::mutex>& lock) {
+void Watchdog::check_for_news(std::unique_lock<std::mutex>& lock) {
   std::optional<Error> news = board_.load()->posted();
   const std::optional<FailureBoard::Death> death = news ? std::nullopt : board_.load()->find_dead();
   if (death) news = death->error;
+  if (!news && relay_) news = relay_->hear();
   if (!news) return;
   // A rank that has left a call may fail before this one has noticed that the call is complete.
-  if (!board_news_since_) board_news_since_ = now();
-  if (now() - *board_news_since_ < 0.1) return;
+  if (!news_since_) news_since_ = now();
+  if (now() - *news_since_ < 0.1) return;
   if (death) report_.write(death->error, {Blame::Cause::died, {death->rank}});
   // A caller with nothing on the GPU is not stuck, however long it stays outside the library.
   if (oldest_.call != 0 || blocking_calls_->oldest()) unheeded_since_ = running_time();

@@ -12,9 +12,16 @@
 
 namespace lockstep::detail::inline control {
 
+/// How a watchdog's thread exchanges news of a failure with the ranks of other nodes. Neither call
+/// waits for another thread.
+struct Relay {
+  std::function<std::optional<Error>()> hear;
+  std::function<bool(const Error&)> tell;  ///< Returns whether it could.
+};
+
 /// Holds the team's failure, and a thread that enforces the deadline where no wait loop can: while
-/// the caller is blocked on its own stream, or inside a call that has no deadline. The thread makes
-/// no MPI call. Thread-safe.
+/// the caller is blocked on its own stream, or inside a call that has no deadline. The thread calls
+/// MPI only through a `Relay`. Thread-safe.
 class Watchdog {
  public:
   /// `who` names this rank in reports. The calls in `blocking_calls` get the deadline too. The
@@ -34,7 +41,8 @@ class Watchdog {
   [[nodiscard]] bool failed() const { return failed_; }
   /// The failure. Asking for it shows that the caller is back in the library, and so not stuck.
   [[nodiscard]] Error failure();
-  /// Sets or replaces the failure, tells the node, and aborts the watched transport.
+  /// Sets or replaces the failure, tells the node, and aborts the watched transport, unless
+  /// `span_nodes` holds that back.
   void fail(const Error& error);
   /// The call that was on the GPU when this thread failed the team, or 0. Only the first to ask
   /// gets it, and is to find out which ranks are missing.
@@ -50,6 +58,13 @@ class Watchdog {
   void use_board(std::unique_ptr<FailureBoard> board);
   /// Takes over a failure that another rank of the node has posted. Returns `failed()`.
   bool failed_on_node();
+  /// Says that the team has other nodes, to which a neighbour could pass an abort's garbage. From
+  /// now on an abort is held back until they have been told of the failure, or for the timeout at
+  /// most. Without a `relay`, only a caller that comes back to the library can tell them.
+  void span_nodes(std::optional<Relay> relay);
+  [[nodiscard]] bool spans_nodes() const { return spans_nodes_; }
+  /// Says that news of a failure has gone to all ranks.
+  void note_announcement();
   /// The team is over, so the others are not to take this process's end for a failure.
   void retire();
 
@@ -64,6 +79,9 @@ class Watchdog {
   };
 
   void post(const Error& error);
+  [[nodiscard]] bool is_announced() const;
+  void abort_or_hold(const Error& error);
+  void check_held_abort(std::unique_lock<std::mutex>& lock);
   void abort_transport();
   /// `fail`, for this thread.
   void fail_with_node(std::unique_lock<std::mutex>& lock, const Error& error);
@@ -73,7 +91,7 @@ class Watchdog {
   void note_stuck_call(const Error& news);
   void check_open_step();
   void check_blocking_calls();
-  void check_board(std::unique_lock<std::mutex>& lock);
+  void check_for_news(std::unique_lock<std::mutex>& lock);
   void raise(std::unique_lock<std::mutex>& lock, ErrorCode code, const std::string& message);
   void end_process_if_stuck();
 
@@ -99,7 +117,12 @@ class Watchdog {
 
   std::unique_ptr<FailureBoard> owned_board_;
   std::atomic<FailureBoard*> board_ = nullptr;
-  std::optional<double> board_news_since_;
+  std::optional<double> news_since_;
+
+  std::atomic<bool> spans_nodes_ = false;
+  std::atomic<bool> announced_ = false;
+  std::optional<Relay> relay_;
+  std::optional<double> abort_held_since_;
 
   const std::shared_ptr<BlockingCalls> blocking_calls_;
   FailureReport& report_;

@@ -18,7 +18,8 @@ void PartitionedReducer::reserve(bool /*sharded*/) {
 }
 
 // A connection can take hundreds of MiB of a GPU, so only the pairs that exchange a slice get one.
-// Beyond `fan_in` ranks, a reproducible step may need others, which are then made in that step.
+// On several nodes or beyond `fan_in` ranks, the pairs of a reproducible sum depend on which rank
+// has which grains. A step that needs others makes them.
 void PartitionedReducer::connect() {
   if (std::exchange(connected_, true)) return;
   const int rank = model.team.rank();

@@ -73,6 +73,7 @@ void TeamState::watch_nccl() {
   monitor_->calls().check_with_neighbours();
   collectives_->compare("set-up");
   monitor_->watchdog().watch(transport(), [this] { return device_->make_event(false); });
+  if (topology_.nodes > 1) monitor_->span_nodes();
 }
 
 int TeamState::threads() const {

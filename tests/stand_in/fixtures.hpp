@@ -4,8 +4,10 @@
 #include <future>
 #include <lockstep/lockstep.hpp>
 
+#include "base/access.hpp"
 #include "stand_in/cuda/stand_in.hpp"
 #include "support/test.hpp"
+#include "team/team_state.hpp"
 
 namespace lockstep::stand_in {
 
@@ -38,6 +40,25 @@ TransportKind best_transport();
 /// On the current GPU.
 std::shared_ptr<float> allocate_floats(std::int64_t count);
 std::shared_ptr<CUstream_st> make_stream();
+
+/// A number on the GPU, with a stream of its own.
+struct Number {
+  explicit Number(Team& team, float value) : team(team) {
+    team.copy(data.get(), &value, sizeof value, stream.get());
+  }
+  void sum() const { team.allreduce(data.get(), 1, Op::sum, stream.get()); }
+  [[nodiscard]] float read() const {
+    float value = 0;
+    team.copy(&value, data.get(), sizeof value, stream.get());
+    return value;
+  }
+
+  Team& team;
+  std::shared_ptr<CUstream_st> stream = make_stream();
+  std::shared_ptr<float> data = allocate_floats(1);
+};
+
+inline detail::TeamState& state_of(Team& team) { return *detail::Access::state(team); }
 
 /// Runs `function` on a thread that has never used CUDA.
 template <class Function>

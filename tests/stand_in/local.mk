@@ -22,8 +22,10 @@ tests_stand_in_stand_in_test_SOURCES = \
 if HAVE_NCCL
 tests_stand_in_stand_in_test_SOURCES += \
   tests/stand_in/cuda/nccl.cpp \
+  tests/stand_in/nccl_failure_test.cpp \
   tests/stand_in/nccl_test.cpp \
-  tests/stand_in/optimizer_test.cpp
+  tests/stand_in/optimizer_test.cpp \
+  tests/support/standard_error.cpp
 endif
 ## Neither CUDA nor NCCL is linked. libcore is an archive, so its CUDA kernels are left out too.
 tests_stand_in_stand_in_test_LDADD = tests/support/libmain.la lib/libcore.la \

@@ -5,9 +5,8 @@
 #include <atomic>
 #include <thread>
 
-#include "base/access.hpp"
 #include "stand_in/fixtures.hpp"
-#include "team/team_state.hpp"
+#include "support/standard_error.hpp"
 
 namespace {
 thread_local std::int64_t yields = 0;
@@ -15,7 +14,12 @@ thread_local std::int64_t yields = 0;
 
 extern "C" int sched_yield() noexcept {
   static auto* const real = reinterpret_cast<int (*)()>(dlsym(RTLD_NEXT, "sched_yield"));
-  ++yields;
+  // MPI may yield too. The library is linked into this program, and MPI is not.
+  Dl_info caller{};
+  Dl_info own{};
+  dladdr(__builtin_return_address(0), &caller);
+  dladdr(static_cast<const void*>(&real), &own);
+  if (caller.dli_fbase == own.dli_fbase) ++yields;
   return real();
 }
 
@@ -23,25 +27,6 @@ namespace lockstep::stand_in {
 namespace {
 
 using namespace std::chrono_literals;
-
-detail::TeamState& state_of(Team& team) { return *detail::Access::state(team); }
-
-/// A number on the GPU, with a stream of its own.
-struct Number {
-  explicit Number(Team& team, float value) : team(team) {
-    team.copy(data.get(), &value, sizeof value, stream.get());
-  }
-  void sum() const { team.allreduce(data.get(), 1, Op::sum, stream.get()); }
-  [[nodiscard]] float read() const {
-    float value = 0;
-    team.copy(&value, data.get(), sizeof value, stream.get());
-    return value;
-  }
-
-  Team& team;
-  std::shared_ptr<CUstream_st> stream = make_stream();
-  std::shared_ptr<float> data = allocate_floats(1);
-};
 
 BOOST_FIXTURE_TEST_SUITE(nccl, FreshMachine)
 
@@ -76,6 +61,21 @@ BOOST_AUTO_TEST_CASE(pairs_are_connected_when_a_mode_needs_them_and_not_in_a_ste
   team.allreduce(&links, 1);
   BOOST_TEST(links == 2 * (team.size() - 1));
   sharded.step();
+  team.wait();
+  BOOST_TEST(record().peers == peers);
+}
+
+BOOST_AUTO_TEST_CASE(a_reproducible_step_on_one_node_connects_no_more_pairs) {
+  if (local_size < test::size()) return test::skip("between nodes, the pairs follow the grains");
+  Team team(MPI_COMM_WORLD);
+  Replica model(team, {parameter("w", f32, {400'000})}, {.reproducible = true});
+  Optimizer optimizer(model, SGD{});
+  const std::set<int> peers = record().peers;
+  for (const int grains : {1, 3}) {
+    for (int grain = 0; grain < grains; ++grain)
+      model.begin({.index = (team.rank() * grains) + grain, .last = grain == grains - 1});
+    optimizer.step();
+  }
   team.wait();
   BOOST_TEST(record().peers == peers);
 }
@@ -151,45 +151,18 @@ BOOST_AUTO_TEST_CASE(one_rank_may_wait_while_the_others_are_blocked_in_the_next_
   BOOST_TEST(number.read() == team.size() * team.size());
 }
 
-BOOST_AUTO_TEST_CASE(an_abort_frees_ranks_outside_the_library_and_none_returns_garbage) {
-  if (local_size < test::size()) return test::skip("the failure board spans one node");
-  Team team(MPI_COMM_WORLD);
-  const Number number(team, 1);
-  team.barrier();
-  // Rank 0 adds up, and aborts while it waits for the last rank. It cannot tell the others by MPI.
-  if (team.rank() < team.size() - 1) number.sum();
-  if (team.rank() == 0)
-    on_new_thread(
-        [&] { state_of(team).monitor().watchdog().fail({ErrorCode::device, "a link is down"}); });
-  if (team.rank() > 0 && team.rank() < team.size() - 1) {
-    if (team.rank() % 2 == 0) cudaStreamSynchronize(number.stream.get());
-    CHECK_ERROR(std::ignore = number.read(), peer_failed, "a link is down");
-  }
-  MPI_Barrier(MPI_COMM_WORLD);
-  team.fail("the case is over");
-}
-
-BOOST_AUTO_TEST_CASE(a_step_that_blocks_inside_nccl_times_out_and_the_communicator_outlives_it) {
-  Team team(split(test::rank() / 2), {.abort_when_stuck = false});
-  const Number number(team, 1);
-  if (team.size() == 2 && team.rank() == 0) {
-    detail::TeamState& state = state_of(team);
-    state.monitor().watchdog().set_timeout(1);
-    const std::array to_the_other = {detail::Range{number.data.get(), 4, 1}};
-    CHECK_ERROR(
-        state.monitor().run(state.transport().alltoall(to_the_other, {}, number.stream.get())),
-        timeout, "ncclSend or ncclRecv has not returned");
-  }
-  MPI_Barrier(MPI_COMM_WORLD);
-  team.fail("the case is over");
-}
-
 BOOST_AUTO_TEST_CASE(a_rank_with_a_core_to_itself_still_yields_it_to_the_proxy_thread) {
   Team team(MPI_COMM_SELF, {.transport = TransportKind::nccl});
-  std::int64_t polls = 0;
-  const std::int64_t before = yields;
-  state_of(team).monitor().wait([&] { return ++polls == 3200; });
-  BOOST_TEST(yields - before >= 90);
+  detail::Monitor& monitor = state_of(team).monitor();
+  const auto yields_in_a_wait = [&] {
+    std::int64_t polls = 0;
+    const std::int64_t before = yields;
+    monitor.wait([&] { return ++polls == 3200; });
+    return yields - before;
+  };
+  BOOST_TEST(yields_in_a_wait() >= 90);
+  monitor.set_crowded(false);
+  BOOST_TEST(yields_in_a_wait() == 0);
 }
 
 BOOST_AUTO_TEST_CASE(mig_slices_and_hidden_peers_fall_back_to_staging) {
@@ -198,7 +171,12 @@ BOOST_AUTO_TEST_CASE(mig_slices_and_hidden_peers_fall_back_to_staging) {
   for (const Setup& setup : setups) {
     MPI_Barrier(MPI_COMM_WORLD);
     reset(setup);
-    Team team(MPI_COMM_WORLD, {.timeout = 60});
+    std::optional<Team> made;
+    const std::string warnings =
+        test::standard_error_of([&] { made.emplace(MPI_COMM_WORLD, TeamOptions{.timeout = 60}); });
+    Team& team = *made;
+    for (const char* words : {"staged through the host", setup.mig ? "MIG" : "--gpus-per-node"})
+      BOOST_TEST((warnings.find(words) != std::string::npos) == (team.rank() == 0));
     BOOST_TEST((team.transport() == TransportKind::mpi));
     const Number number(team, 1);
     number.sum();

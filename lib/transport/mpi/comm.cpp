@@ -170,10 +170,10 @@ Pending Comm::receive(std::int64_t bytes, int from, int tag) const {
   return pending;
 }
 
-std::optional<MPI_Status> Comm::probe() const {
+std::optional<MPI_Status> Comm::probe(int tag) const {
   int found = 0;
   MPI_Status status;
-  check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, &status), "MPI_Iprobe");
+  check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, tag, comm_, &found, &status), "MPI_Iprobe");
   return found != 0 ? std::optional(status) : std::nullopt;
 }
 

@@ -100,7 +100,7 @@ class Comm {
   [[nodiscard]] Pending send(std::string_view bytes, int to, int tag) const;
   [[nodiscard]] Pending receive(std::int64_t bytes, int from, int tag) const;
   /// The first message that has come from any rank and has not been received, if there is one.
-  [[nodiscard]] std::optional<MPI_Status> probe() const;
+  [[nodiscard]] std::optional<MPI_Status> probe(int tag = MPI_ANY_TAG) const;
 
  private:
   struct Family {

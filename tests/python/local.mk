@@ -17,6 +17,7 @@ test_files += \
   tests/python/on_ranks/conftest.py \
   tests/python/on_ranks/data_parallel_cases.py \
   tests/python/on_ranks/habits_cases.py \
+  tests/python/on_ranks/inductor_cases.py \
   tests/python/on_ranks/library_cases.py \
   tests/python/on_ranks/models.py \
   tests/python/on_ranks/network_cases.py \

@@ -17,6 +17,10 @@ def test_cases(on_ranks, torch_python, ranks):
     on_ranks(torch_python, ranks, *files, "habits_cases.py")
 
 
+def test_inductor(on_ranks, torch_python):
+    on_ranks(torch_python, 2, "inductor_cases.py")
+
+
 def test_pytorch_may_be_imported_after_a_team_has_been_made(run, torch_python, python_env):
     code = (
         "import lockstep; team = lockstep.init(); import torch\n"

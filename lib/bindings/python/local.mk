@@ -37,12 +37,14 @@ dist_python_package_DATA = \
   lib/bindings/python/lockstep/py.typed
 dist_python_torch_DATA = \
   lib/bindings/python/lockstep/torch/__init__.py \
+  lib/bindings/python/lockstep/torch/_broadcast.py \
   lib/bindings/python/lockstep/torch/_builder.py \
   lib/bindings/python/lockstep/torch/_compiler.py \
   lib/bindings/python/lockstep/torch/_engine.py \
   lib/bindings/python/lockstep/torch/_extra_state.py \
   lib/bindings/python/lockstep/torch/_foreign.py \
   lib/bindings/python/lockstep/torch/_gradients.py \
+  lib/bindings/python/lockstep/torch/_group_changes.py \
   lib/bindings/python/lockstep/torch/_module.py \
   lib/bindings/python/lockstep/torch/_programs.py \
   lib/bindings/python/lockstep/torch/_tracer.py \

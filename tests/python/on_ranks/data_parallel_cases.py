@@ -222,6 +222,55 @@ def test_parameters_are_frozen_and_thawed(team, kind):
 
 
 @both_kinds
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_a_parameter_that_is_frozen_with_a_gradient_is_still_updated(team, kind, set_to_none):
+    model, reference = pair(team)
+    for each, optimizer in zip((model, reference), adamws(kind, model, reference)):
+        layer = getattr(each, "module", each)[0]
+        for step, trains in enumerate([True, False, True, False]):
+            x = mine(team, batch(team, step)) if each is model else batch(team, step)
+            optimizer.zero_grad(set_to_none)
+            for trains_now in (trains, False):
+                layer.requires_grad_(trains_now)
+                loss_of(each, x).backward()
+            optimizer.step()
+    assert_alike(model, reference)
+
+
+def test_a_gradient_that_is_frozen_before_its_reduction_is_reported(team):
+    if team.size == 1:
+        pytest.skip("needs several ranks")
+    model, _ = pair(team)
+    optimizer = ls.SGD(model.parameters())
+    with model.no_sync():
+        loss_of(model, batch(team, 0)).backward()
+    model.module[0].requires_grad_(False)
+    loss_of(model, batch(team, 1)).backward()
+    with pytest.raises(ls.Error, match=r"'0\.\w+' was this rank's own"):
+        optimizer.step()
+
+
+def test_a_scaler_in_locksteps_loop(team):
+    model, reference = pair(team)
+    for each, optimizer in zip((model, reference), adamws("fused", model, reference)):
+        scaler = torch.amp.GradScaler(team.device, init_scale=4)
+        for step in range(3):
+            x = batch(team, step)
+            x[0, 1] = float("nan") if step == 1 else 0
+            optimizer.zero_grad()
+            if each is model:
+                model.begin()
+                model.backward(scaler.scale(loss_of(model, mine(team, x))))
+                model.finish()
+            else:
+                scaler.scale(loss_of(reference, x)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        assert scaler.get_scale() == 2
+    assert_alike(model, reference, atol=1e-7)
+
+
+@both_kinds
 def test_a_gradient_penalty_clipping_and_a_scaler(team, kind):
     model, reference = pair(team)
     for each, optimizer in zip((model, reference), adamws(kind, model, reference)):
@@ -345,6 +394,22 @@ def test_what_cannot_work_is_a_clear_error(team):
     model.float()
     with pytest.raises(ls.Error, match="'0.weight' has become torch.float32"):
         optimizer.step()
+
+
+def test_a_shared_buffer_that_comes_apart_is_reported(team):
+    def make():
+        module = MODELS["mlp"]()
+        level = torch.zeros(3, dtype=torch.float64, device=team.torch_device)
+        for layer in (module[0], module[2]):
+            layer.register_buffer("level", level)
+        return module
+
+    model, reference = pair(team, make)
+    optimizers = [[each] for each in adamws("fused", model, reference)]
+    train_both(team, model, reference, optimizers, range(2))
+    model.module[2].level = model.module[2].level + 1
+    with pytest.raises(ls.Error, match=r"'0.level' and '2.level' were one tensor"):
+        train_both(team, model, reference, optimizers, [2])
 
 
 def test_a_layer_that_is_added_after_wrapping_is_reported(team):

@@ -9,8 +9,32 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DistributedSampler, TensorDataset
 
+import lockstep
 import lockstep.torch as ls
 from python.on_ranks.models import MODELS, batch, loss_of, mine, pair
+
+
+def test_init_has_bound_pytorch_to_the_teams_gpu_and_opened_no_other(team):
+    if team.device != "cuda":
+        pytest.skip("needs a GPU")
+    assert torch.ones(1, device="cuda").device == team.torch_device
+    opened = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
+    assert list(opened) == [team.gpu]
+
+
+def test_cupys_arrays_are_taken_and_given_with_no_copy(team):
+    if team.device != "cuda":
+        pytest.skip("needs a GPU")
+    cupy = pytest.importorskip("cupy")
+    weights = cupy.full((2, 3), team.rank + 1, cupy.float32)
+    team.allreduce(weights, "max")
+    model = lockstep.Replica([lockstep.parameter("w", weights)], team=team)
+    optimizer = lockstep.Optimizer(model, lockstep.SGD(lr=1))
+    assert cupy.asarray(model.values("w")).data.ptr == weights.data.ptr
+    model.begin()
+    cupy.asarray(model.gradient("w")).fill(2 * team.rank)
+    optimizer.step()
+    assert weights.tolist() == [[pytest.approx(1)] * 3] * 2
 
 
 def test_torch_distributed_runs_on_the_team(team):

@@ -1,13 +1,27 @@
 """lockstep.torch's optimizers, against those of PyTorch."""
 
+import functools
 import io
 
 import pytest
 import torch
 from torch import nn, optim
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 
 import lockstep.torch as ls
-from python.on_ranks.models import MODELS, assert_alike, batch, loss_of, mine, pair, train_both
+from python.on_ranks.models import (
+    MODELS,
+    Bags,
+    assert_alike,
+    batch,
+    loss_of,
+    mine,
+    pair,
+    train_both,
+)
 
 RULES = {
     "SGD": {"lr": 0.01, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1},
@@ -127,6 +141,117 @@ def test_any_optimizer_is_sharded_by_whole_tensors(team, name):
     ours.load_state_dict(states[1])
     theirs.load_state_dict(states[0])
     train_both(team, model, reference, [[ours], [theirs]], range(4, 6))
+
+
+class Counting(optim.Optimizer):
+    """Counts its steps in its groups, as Lamb and Adan do in timm."""
+
+    def __init__(self, params, **defaults):
+        super().__init__(params, {"lr": 0.01, **defaults})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            group["step"] = group.get("step", 0)
+            group["step"] += 1
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter -= group["lr"] * group["step"] * parameter.grad
+
+
+@pytest.mark.parametrize("first", [None, 0, 0.0], ids=["absent", "number", "tensor"])
+def test_a_sharded_optimizer_may_count_in_its_groups(team, first):
+    def defaults():
+        if first is None:
+            return {}
+        return {"step": torch.tensor(first).double() if isinstance(first, float) else first}
+
+    model, reference = pair(team, MODELS["untidy"])
+    ours = ls.Sharded(Counting, model.parameters(), **defaults())
+    theirs = Counting(reference.parameters(), **defaults())
+    train_both(team, model, reference, [[ours], [theirs]], range(3))
+    assert ours.param_groups[0]["step"] == 3
+    state = through_a_file(ours.state_dict())
+    ours = ls.Sharded(Counting, model.parameters(), **defaults())
+    ours.load_state_dict(state)
+    train_both(team, model, reference, [[ours], [theirs]], range(3, 5))
+
+
+def test_what_cannot_be_sharded_is_refused(team):
+    class Adapting(Counting):
+        def step(self):
+            for group in self.param_groups:
+                group["distance"] = sum(each.grad.norm().item() for each in group["params"])
+
+    model, _ = pair(team)
+    optimizer = ls.Sharded(Adapting, model.parameters())
+    loss_of(model, batch(team, 0)).backward()
+    with pytest.raises(ls.Error, match="Adapting keeps a value in its group that depends"):
+        optimizer.step()
+    model, _ = pair(team, Bags)
+    with pytest.raises(ls.Error, match="'items.weight' is a sparse embedding. Give it to ls.Adam"):
+        ls.Sharded(optim.SparseAdam, model.module.items.parameters())
+
+
+def bf16_run(team, kind):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(6, 8), nn.Linear(8, 2))
+    model = ls.DataParallel(module.to(team.torch_device, torch.bfloat16))
+    optimizer = kind(model.parameters(), lr=2e-4)
+
+    def train(steps):
+        for step in steps:
+            optimizer.zero_grad()
+            loss_of(model, mine(team, batch(team, step)).bfloat16()).backward()
+            optimizer.step()
+
+    return model, optimizer, train
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW])
+def test_a_sharded_optimizers_state_has_the_masters(team, kind):
+    sharded = functools.partial(ls.Sharded, kind)
+    model, optimizer, train = bf16_run(team, sharded)
+    assert optimizer.state_dict()["state"] == {}
+    train(range(5))
+    resumed, its_optimizer, go_on = bf16_run(team, sharded)
+    resumed.load_state_dict(model.state_dict())
+    its_optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+    train(range(5, 15))
+    go_on(range(5, 15))
+    assert_alike(resumed, model.module, atol=0)
+
+
+def test_tracking_the_inner_module_keeps_the_masters_and_a_part_of_it_warns(team, folder):
+    runs = []
+    for _ in range(2):
+        model, optimizer, train = bf16_run(team, ls.AdamW)
+        with ls.Checkpoints(folder) as checkpoints:
+            checkpoints.track(model=model.module, optimizer=optimizer)
+            if not checkpoints.restore():
+                train(range(5))
+                checkpoints.save(5)
+        train(range(5, 15))
+        runs.append(model)
+    assert_alike(runs[1], runs[0].module, atol=0)
+    with ls.Checkpoints(folder / "part") as checkpoints:
+        checkpoints.track(model=model.module[0], optimizer=optimizer)
+        with pytest.warns(UserWarning, match="DataParallel, which is not tracked"):
+            checkpoints.save(1)
+
+
+def test_pytorchs_distributed_checkpoint_saves_and_resumes_without_a_step(team):
+    model, reference = pair(team)
+    ours, theirs = ls.AdamW(model.parameters(), 0.01), optim.AdamW(reference.parameters(), 0.01)
+    train_both(team, model, reference, [[ours], [theirs]], range(2))
+    ours.zero_grad()
+    state = get_optimizer_state_dict(model, ours)
+    assert {each["step"].item() for each in state["state"].values()} == {2}
+    ours = ls.AdamW(model.parameters(), 0.01)
+    set_optimizer_state_dict(model, ours, state)
+    train_both(team, model, reference, [[ours], [theirs]], range(2, 4))
+    with pytest.raises(ls.Error, match="no entries to read or write"):
+        ours.state[model.module[0].weight] = {}
 
 
 def test_an_optimizer_made_before_the_wrapper_steps_on_assigned_gradients(team):

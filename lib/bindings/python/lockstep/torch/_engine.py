@@ -47,6 +47,9 @@ class Client(torch.optim.Optimizer):
     def _rule_for(self, group: Group) -> rules.Rule:
         raise NotImplementedError
 
+    def _check_entry(self, entry: Entry) -> None:
+        """Raises if it cannot update that tensor."""
+
     def _take_reset(self) -> bool:
         """Whether the caller has thrown its state away since the last call."""
         return False
@@ -176,7 +179,10 @@ class Engine:
 
     def add(self, client: Client) -> None:
         """Collective. Takes a new client, or one whose groups have changed."""
-        taken = set(map(self.entry_of, client._parameters())) - {None}
+        entries = list(filter(None, map(self.entry_of, client._parameters())))
+        for entry in entries:
+            client._check_entry(entry)
+        taken = set(entries)
         for other in self._clients:
             if other is not client and taken & set(map(self.entry_of, other._parameters())):
                 other._is_superseded = True
@@ -377,6 +383,7 @@ class Engine:
     def _step_on_gradients(self, optimizer: Optimizer, entries: list[Entry]) -> None:
         held: list[Tensor] = []
         given: list[tuple[int, ...]] = []
+        self.gradients.thaw_for_update(entries)
         for entry in entries:
             gradient = entry.tensor.grad
             if gradient is None:
@@ -424,5 +431,5 @@ def _describe_unreduced(name: str, entry: Entry) -> str:
     return (
         f"lockstep: {name}.step came while the gradient of {entry.name!r} was this rank's own, so "
         "the ranks would drift apart. Run the last forward pass through DataParallel, outside "
-        "no_sync, and add up all its losses for one backward pass."
+        "no_sync, and add up all its losses for one backward pass. Freeze nothing before that pass."
     )

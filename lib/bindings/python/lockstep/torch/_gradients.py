@@ -180,6 +180,16 @@ class Gradients:
         if not self.in_grain and self._has_frozen_or_thawed():
             self._start_step()
 
+    def thaw_for_update(self, entries: list[Entry]) -> None:
+        """PyTorch updates whatever has a `.grad`, even if it has been frozen since it got that."""
+        if not any(self._frozen):
+            return
+        for entry in entries:
+            if self._frozen[entry.number] and entry.tensor.grad is not None:
+                self._drop_last_step(self._replica.clear)
+                self._frozen[entry.number] = False
+                self._replica.freeze(entry.place, False)
+
     def follow_replica(self) -> None:
         """A restore freezes and thaws tensors as the saved run did."""
         for index, entry in enumerate(self._tensors.parameters):
@@ -254,7 +264,7 @@ class Gradients:
     def end_step(self) -> set[Entry]:
         """Says that the library is done with what was handed over. Returns whose that was."""
         self._held.clear()
-        self._unreduced.clear()
+        self._unreduced = {entry for entry in self._unreduced if self._frozen[entry.number]}
         given, self._given = self._given, set()
         return given
 

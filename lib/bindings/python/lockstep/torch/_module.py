@@ -49,6 +49,9 @@ class Entry:
         self.trains = isinstance(self.tensor, nn.Parameter) and (
             self.tensor.is_floating_point() or self.tensor.is_complex()
         )
+        self.has_master = self.trains and self.memory.itemsize == 2
+        #: The name and the place of each further use of a buffer that modules share.
+        self.aliases: list[tuple[str, dict[str, Any], str]] = []
         self.is_table = False
         self.number = -1  #: Its place among the parameters.
 
@@ -66,12 +69,24 @@ class Entry:
         """A gradient in the layout and the type of the replica's."""
         return plain(gradient.to_dense()).to(self.dtype).contiguous()
 
+    def checked_master(self, master: Tensor) -> Tensor:
+        """The module's values win over a master that does not round to them."""
+        return master.where(master.to(self.dtype) == self.memory, self.memory)
+
     def has_moved(self) -> bool:
         """Whether the module has left the memory that the replica adopted."""
         tensor = self._holder.get(self._key)
         return not self.is_twin and (
             tensor is not self.tensor or tensor.data_ptr() != self._address
         )
+
+    def check_aliases(self) -> None:
+        for name, holder, key in self.aliases:
+            if holder.get(key) is not self._holder.get(self._key):
+                raise Error(
+                    f"lockstep: the buffers {self.name!r} and {name!r} were one tensor when "
+                    "DataParallel was made, and are now two. Give each module its own clone."
+                )
 
     def collect(self) -> None:
         """Brings the replica's memory up to date with a tensor that is no longer in it."""
@@ -146,6 +161,8 @@ class ModuleTensors:
                         unsaved.append(tensor)
                     elif id(tensor) in by_tensor:
                         by_tensor[id(tensor)].is_table &= is_sparse
+                        if holder is owner._buffers:
+                            by_tensor[id(tensor)].aliases.append((name, holder, key))
                     else:
                         entry = by_tensor[id(tensor)] = Entry(name, holder, key, len(self.entries))
                         entry.is_table = is_sparse
@@ -155,8 +172,9 @@ class ModuleTensors:
             entry.number = number
         _check_distinct(self.parameters)
         self.buffers = [entry for entry in self.entries if not entry.trains]
+        self._shared_buffers = [entry for entry in self.entries if entry.aliases]
         self.of_parameter = {id(entry.tensor): entry for entry in self.parameters}
-        self.has_masters = any(entry.memory.itemsize == 2 for entry in self.parameters)
+        self.has_masters = any(entry.has_master for entry in self.parameters)
 
         self.stream = torch.cuda.current_stream(team.gpu) if team.gpu >= 0 else None
         described = [entry.describe() for entry in self.entries]
@@ -199,6 +217,8 @@ class ModuleTensors:
 
     def collect(self, entries: Iterable[Entry]) -> None:
         """Goes ahead of each call in which the library reads or writes these tensors."""
+        for entry in self._shared_buffers:
+            entry.check_aliases()
         for entry in entries:
             if entry.is_twin or entry.has_moved():
                 entry.collect()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import sys
+import warnings
 import weakref
 from typing import Any
 
@@ -15,9 +16,10 @@ from .. import files
 from .._library import c
 from .._tracked import Contents, RankState, SharedState, Tracked
 from ..optimizer import Optimizer
+from ..replica import Replica
 from ._engine import Engine
 from ._extra_state import ExtraState
-from .data_parallel import DataParallel
+from .data_parallel import DataParallel, wrapper_of
 from .optimizers import Fused
 
 
@@ -62,6 +64,7 @@ class _TrackedOptimizer(Tracked):
 
     def after_restore(self, handle: int | None) -> None:
         self._optimizer._attached().state_was_written()
+        self._optimizer._note_state()
 
 
 class Checkpoints(core.Checkpoints):
@@ -79,14 +82,18 @@ class Checkpoints(core.Checkpoints):
         """
         super().__init__(folder, **options)
         self._optimizers: list[Optimizer] = []
+        self._replicas: list[Replica] = []
         if random_state:
             gpu = self.team.gpu
             accessors = (lambda: _random_state(gpu), lambda state: _set_random_state(gpu, state))
             self._tracked.append(RankState("global random state", *accessors, optional=True))
 
     def _track(self, name: str, item: Any) -> None:
-        item = getattr(item, "_orig_mod", item)  # What torch.compile has wrapped.
+        # torch.compile may have wrapped either the module or its DataParallel.
+        inner = getattr(item, "_orig_mod", item)
+        item = wrapper_of(item) or wrapper_of(inner) or inner
         if isinstance(item, DataParallel):
+            self._replicas.append(item.replica)
             self._track_member(name, item.replica)
             self._tracked += [_TrackedModule(item), ExtraState(name, item)]
         elif isinstance(item, Fused):
@@ -101,6 +108,13 @@ class Checkpoints(core.Checkpoints):
         optimizer = engine.synchronise()
         if optimizer in self._optimizers:
             return
+        if engine.tensors.has_masters and engine.tensors.replica not in self._replicas:
+            warnings.warn(
+                f"lockstep: the f32 masters that {name!r} updates are saved with their "
+                "DataParallel, which is not tracked, so a resumed run would start from rounded "
+                "weights. Track the DataParallel or its whole module.",
+                stacklevel=2,
+            )
         self._track_member(name, optimizer)
         self._optimizers.append(optimizer)
         resource, tracked = self._resource, self._optimizers

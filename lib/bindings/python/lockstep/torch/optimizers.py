@@ -24,9 +24,23 @@ class _EmptyState(collections.defaultdict[Tensor, Any]):
     """Stands in for PyTorch's `state`, which scripts clear or replace to start afresh."""
 
     was_cleared = False
+    #: `torch.distributed.checkpoint` takes a step to fill a state that is false.
+    is_filled = False
+
+    def __bool__(self) -> bool:
+        return self.is_filled
 
     def clear(self) -> None:
-        self.was_cleared = True
+        self.was_cleared, self.is_filled = True, False
+
+    def _refuse(self, *_arguments: Any) -> NoReturn:
+        raise Error(
+            "lockstep: this optimizer's `state` has no entries to read or write. Change its "
+            "state_dict() and load that, or call state.clear() to start afresh.",
+            "unsupported",
+        )
+
+    __missing__ = __setitem__ = __delitem__ = pop = _refuse
 
 
 class Stepper(Client):
@@ -77,8 +91,15 @@ class Stepper(Client):
         raise TypeError("lockstep: an optimizer cannot be pickled or copied. Use its state_dict().")
 
     def _take_reset(self) -> bool:
-        state, self.state = self.state, _EmptyState(dict)
-        return not isinstance(state, _EmptyState) or state.was_cleared
+        if isinstance(self.state, _EmptyState) and not self.state.was_cleared:
+            return False
+        self.state = _EmptyState()
+        return True
+
+    def _note_state(self) -> None:
+        """Says that it has state now."""
+        assert isinstance(self.state, _EmptyState)
+        self.state.is_filled = True
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Ends the reduction if need be, and updates each parameter with a gradient.
@@ -90,8 +111,12 @@ class Stepper(Client):
         """
         with torch.enable_grad():
             loss = closure() if closure is not None else None
-        self._attached().step(self)
+        self._step()
         return loss
+
+    def _step(self) -> None:
+        self._attached().step(self)
+        self._note_state()
 
     def _numbered_entries(self, engine: Engine) -> Iterator[tuple[int, Entry]]:
         for number, parameter in enumerate(self._parameters()):
@@ -103,6 +128,8 @@ class Stepper(Client):
         groups = state_dict["param_groups"]
         torch.optim.Optimizer.load_state_dict(self, {"state": {}, "param_groups": groups})
         self._take_reset()
+        if state_dict["state"]:
+            self._note_state()
         keys = (key for group in groups for key in group["params"])
         return {number: state_dict["state"].get(key, {}) for number, key in enumerate(keys)}
 
@@ -202,8 +229,7 @@ class Fused(Stepper):
                 plain(given[slot].detach().to_dense()).to(entry.memory.device, wide).contiguous()
             )
             if slot == "master" and array.shape == entry.memory.shape:
-                # The module's values win over a master that does not round to them.
-                array = array.where(array.to(entry.memory.dtype) == entry.memory, entry.memory)
+                array = entry.checked_master(array)
             engine.tensors.enter()
             optimizer.write_slot(entry.place, slot, array)
 

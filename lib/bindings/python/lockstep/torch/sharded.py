@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
-from .. import _state, rules
+from .. import rules
 from .._library import c
-from ..arrays import host_array
-from ..team import Team
+from ..errors import InvalidArgumentError
+from ._broadcast import broadcast_state
 from ._engine import Engine, Group
-from ._module import Entry, tensor_of
+from ._group_changes import GroupChanges, settings_of
+from ._module import Entry, plain, tensor_of
 from .optimizers import Stepper
 
 
@@ -44,11 +45,24 @@ class Sharded(Stepper):
         self._inner: dict[Entry, torch.optim.Optimizer] = {}  # One for each tensor of this rank's.
         self._owners: dict[Entry, int] = {}
         self._carried: dict[Entry, Any] = {}
+        self._group_changes = GroupChanges()
         self._custom_rule = rules.CustomRule(self._update)
         self._set_up(clip, shard=True)
 
     def _rule_for(self, group: Group) -> rules.Rule:
         return self._custom_rule
+
+    def _check_entry(self, entry: Entry) -> None:
+        if entry.is_table:
+            raise InvalidArgumentError(
+                f"lockstep: Sharded takes only dense gradients, and {entry.name!r} is a sparse "
+                "embedding. Give it to ls.Adam, ls.SGD or one of PyTorch's optimizers."
+            )
+
+    def _step(self) -> None:
+        super()._step()
+        team = self._attached().tensors.replica.team
+        self._group_changes.share(team, self.param_groups, self._kind.__name__)
 
     def _owner(self, engine: Engine, entry: Entry) -> int:
         assert engine.optimizer is not None
@@ -57,7 +71,7 @@ class Sharded(Stepper):
     def _before_rebuild(self, *, keeps_state: bool) -> None:
         """The tensors are about to get other owners."""
         if self._owners and keeps_state:
-            self._carried = self._gather()
+            self._carried = self._gather(self._inner_state)
 
     def _after_rebuild(self) -> None:
         engine = self._attached()
@@ -81,27 +95,37 @@ class Sharded(Stepper):
 
     def _update(self, tensors: list[rules.OwnedTensor]) -> None:
         engine = self._attached()
-        settings = {id(p): group for group in self.param_groups for p in group["params"]}
+        numbers = {id(p): n for n, group in enumerate(self.param_groups) for p in group["params"]}
         engine.tensors.leave()
         for tensor in tensors:
             entry = engine.tensors.entries[tensor.id]
+            number = numbers[id(entry.tensor)]
             (group,) = self._inner[entry].param_groups
-            group.update({k: v for k, v in settings[id(entry.tensor)].items() if k not in _MEMBERS})
+            group.update(settings_of(self.param_groups[number]))
+            before = {**group, **self.param_groups[number]}
             group["params"][0].grad = entry.like_tensor(tensor_of(tensor.gradient))
             self._inner[entry].step()
             group["params"][0].grad = None
+            self._group_changes.note(number, before, group)
         engine.tensors.enter()
 
-    def _gather(self) -> dict[Entry, Any]:
-        """Collective. Every tensor's state, in host memory."""
+    def _gather(self, own_state: Callable[[Entry], Any]) -> dict[Entry, Any]:
+        """Collective. What each tensor's owner gives for it, in host memory."""
         team = self._attached().tensors.replica.team
         return {
-            entry: _broadcast_state(team, self._own_state(entry), owner)
+            entry: broadcast_state(team, own_state(entry) if owner == team.rank else None, owner)
             for entry, owner in self._owners.items()
         }
 
-    def _own_state(self, entry: Entry) -> Any:
-        return self._inner[entry].state_dict()["state"].get(0, {}) if entry in self._inner else None
+    def _inner_state(self, entry: Entry) -> Any:
+        return self._inner[entry].state_dict()["state"].get(0, {})
+
+    def _state_with_master(self, entry: Entry) -> Any:
+        """A master that says no more than the values is left out, so a fresh state stays empty."""
+        master = self._attached().whole_slot(entry, "master")
+        if master is None or master.equal(entry.memory.to(master.dtype)):
+            return self._inner_state(entry)
+        return {**self._inner_state(entry), "master": master}
 
     def state_dict(self) -> dict[str, Any]:
         """The whole state in host memory, which an optimizer of that kind can load.
@@ -110,7 +134,8 @@ class Sharded(Stepper):
         """
         result: dict[str, Any] = super().state_dict()
         if self._engine is not None:
-            states = self._gather()
+            self._attached().tensors.collect_all()
+            states = self._gather(self._state_with_master)
             numbered = self._numbered_entries(self._attached())
             result["state"] = {number: states[entry] for number, entry in numbered if states[entry]}
         return result
@@ -121,29 +146,14 @@ class Sharded(Stepper):
         Local; waits for the stream if it copies to a GPU;
         fails here: with PyTorch's own exceptions.
         """
-        numbered = list(self._numbered_entries(self._attached()))
-        states = self._load_groups(state_dict)
-        self._install({entry: states[number] for number, entry in numbered})
-
-
-#: The keys of a group that are not settings.
-_MEMBERS = ("params", "param_names")
-
-
-def _broadcast_bytes(team: Team, data: bytes, root: int) -> bytes:
-    length = torch.tensor(len(data))
-    team.broadcast(length, root)
-    buffer = bytearray(data) if team.rank == root else bytearray(int(length))
-    team.broadcast(buffer, root)
-    return bytes(buffer)
-
-
-def _broadcast_state(team: Team, state: Any, root: int) -> Any:
-    encoder = _state.Encoder("the optimizer's state", copy.deepcopy(state))
-    forms = {name: (array.dtype, array.shape) for name, array in encoder.arrays.items()}
-    outline = _broadcast_bytes(team, _state.to_bytes("", (encoder.text, forms)), root)
-    text, forms = _state.from_bytes(outline)
-    arrays = encoder.arrays if team.rank == root else {n: host_array(*f) for n, f in forms.items()}
-    for array in arrays.values():
-        team.broadcast(array, root)
-    return _state.decode(text, arrays)
+        engine = self._attached()
+        by_number = self._load_groups(state_dict)
+        states = {entry: dict(by_number[n]) for n, entry in self._numbered_entries(engine)}
+        engine.tensors.collect_all()
+        for entry, state in states.items():
+            master = engine.whole_slot(entry, "master")
+            saved = state.pop("master", None) if entry.has_master else None
+            if master is not None and saved is not None:
+                master.copy_(entry.checked_master(plain(saved).to(master)))
+        engine.tensors.enter()
+        self._install(states)

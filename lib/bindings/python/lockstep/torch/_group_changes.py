@@ -1,0 +1,69 @@
+"""The entries that an optimizer's step writes into its own groups, such as a count of steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import Error
+from ..team import Team
+from ._broadcast import broadcast_state
+from ._engine import Group
+
+#: The keys of a group that are not settings.
+_MEMBERS = ("params", "param_names")
+
+
+def settings_of(group: Group) -> Group:
+    """A copy that a step may change, even in place."""
+    return {
+        key: value.clone() if isinstance(value, Tensor) else value
+        for key, value in group.items()
+        if key not in _MEMBERS
+    }
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return torch.equal(first.cpu(), second.cpu())
+    return first is second or bool(first == second)
+
+
+def _changes(before: Group, after: Group) -> Group:
+    return {k: v for k, v in after.items() if k not in before or not _is_same(before[k], v)}
+
+
+class GroupChanges:
+    """Each tensor is stepped with a copy of its group. This brings what changes there back."""
+
+    def __init__(self) -> None:
+        self._noted: list[tuple[int, Group]] = []
+
+    def note(self, number: int, before: Group, after: Group) -> None:
+        """Follows the step of one tensor of group `number`."""
+        if changes := _changes(before, settings_of(after)):
+            self._noted.append((number, changes))
+
+    def share(self, team: Team, groups: list[Group], kind: str) -> None:
+        """Collective. Makes the noted changes in every rank's groups."""
+        noted, self._noted = self._noted, []
+        own = dict(noted)
+        roots = torch.tensor([team.rank if number in own else -1 for number in range(len(groups))])
+        team.allreduce(roots, "max")
+        shared: dict[int, Group] = {}
+        for root in sorted(set(roots.tolist()) - {-1}):
+            shared.update(broadcast_state(team, own, root))
+        if not shared:
+            return
+        differs = torch.tensor(any(_changes(shared[number], each) for number, each in noted)).int()
+        team.allreduce(differs, "max")
+        if differs:
+            raise Error(
+                f"lockstep: {kind} keeps a value in its group that depends on the group's tensors, "
+                "so it cannot be sharded. Use it without Sharded.",
+                "unsupported",
+            )
+        for number, changes in shared.items():
+            groups[number].update(changes)

@@ -9,13 +9,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Rank 0 adds up, and waits there for the last rank, which never joins in.
+/// A sum that one rank never joins. Rank 0 is the one that adds up, and sends the result to all.
 struct StuckSum {
   /// Without a relay, it is as if MPI's thread level were below `MPI_THREAD_MULTIPLE`.
-  explicit StuckSum(bool has_relay) {
+  StuckSum(int absent, bool has_relay) : is_absent(test::rank() == absent) {
     if (watchdog().spans_nodes() && !has_relay) watchdog().span_nodes({});
     team.barrier();
-    if (!is_last()) number.sum();
+    if (!is_absent) number.sum();
   }
   ~StuckSum() {
     MPI_Barrier(MPI_COMM_WORLD);
@@ -24,7 +24,6 @@ struct StuckSum {
   StuckSum(const StuckSum&) = delete;
   StuckSum& operator=(const StuckSum&) = delete;
 
-  [[nodiscard]] bool is_last() const { return team.rank() == team.size() - 1; }
   detail::Watchdog& watchdog() { return state_of(team).monitor().watchdog(); }
   /// As the watchdog's thread would, with no call into MPI.
   void fail_silently() { watchdog().fail({ErrorCode::device, "a link is down"}); }
@@ -33,6 +32,7 @@ struct StuckSum {
     CHECK_ERROR(std::ignore = number.read(), peer_failed, "a link is down");
   }
 
+  bool is_absent;
   Team team{MPI_COMM_WORLD};
   Number number{team, 1};
 };
@@ -40,29 +40,29 @@ struct StuckSum {
 BOOST_FIXTURE_TEST_SUITE(nccl_failures, FreshMachine)
 
 BOOST_AUTO_TEST_CASE(an_abort_frees_ranks_outside_the_library_and_none_returns_garbage) {
-  StuckSum sum(true);
+  StuckSum sum(test::size() - 1, true);
   if (test::rank() == 0) sum.fail_silently();
-  if (test::rank() == 0 || sum.is_last()) return;
+  if (test::rank() == 0 || sum.is_absent) return;
   if (test::rank() % 2 == 0) sum.block_on_stream();
   sum.expect_failure();
 }
 
 BOOST_AUTO_TEST_CASE(news_frees_ranks_that_are_all_blocked_on_their_streams) {
-  StuckSum sum(true);
-  if (sum.is_last()) return sum.fail_silently();
+  StuckSum sum(0, true);
+  if (sum.is_absent) return sum.fail_silently();
   sum.block_on_stream();
   sum.expect_failure();
 }
 
 BOOST_AUTO_TEST_CASE(without_a_relay_an_abort_waits_until_the_other_nodes_have_been_told) {
   if (local_size == test::size()) return test::skip("needs two hosts");
-  StuckSum sum(false);
+  StuckSum sum(test::size() - 1, false);
   const std::vector<std::string>& hosts = state_of(sum.team).monitor().hosts();
   if (test::rank() == 0) {
     sum.fail_silently();
     std::this_thread::sleep_for(2s);  // Long enough for garbage to arrive, if any were sent.
     CHECK_ERROR(sum.team.wait(), device, "a link is down");
-  } else if (!sum.is_last()) {
+  } else if (!sum.is_absent) {
     if (hosts[test::rank()] == hosts[0]) sum.block_on_stream();
     sum.expect_failure();
   }

@@ -25,24 +25,17 @@ class TensorStates {
   /// Waits for the replica's stream, and returns a copy that lasts until the next call.
   std::span<TensorState> fetch() {
     if (!copy_) copy_ = model_.device().allocate_pinned(states_.bytes(), "bookkeeping");
-    copy(copy_.get(), data());
+    model_.team.streams().copy_and_wait(copy_.get(), data(), states_.bytes(), model_.stream());
     return {data_of<TensorState>(copy_), static_cast<std::size_t>(size())};
   }
 
   /// Lets `change` edit such a copy, and writes that back.
   void edit(const std::function<void(std::span<TensorState>)>& change) {
     change(fetch());
-    copy(data(), copy_.get());
+    model_.team.streams().copy_and_wait(data(), copy_.get(), states_.bytes(), model_.stream());
   }
 
  private:
-  void copy(void* to, const void* from) const {
-    model_.team.streams().wait_for(
-        model_.stream());  // It refuses a capture, before that has a copy.
-    model_.device().copy(to, from, states_.bytes(), model_.stream());
-    model_.team.streams().wait_for(model_.stream());
-  }
-
   const Model& model_;
   DeviceArray<TensorState> states_;
   Memory copy_;

@@ -9,12 +9,8 @@ namespace {
 /// Arrays pass through the host in stretches of this many elements.
 constexpr std::int64_t host_stretch = std::int64_t{1} << 20;
 
-/// A copy to or from pageable memory may block in the driver, where no deadline holds. So the work
-/// that is ahead of it on the stream is awaited first.
 void copy_now(const Model& model, void* to, const void* from, std::int64_t bytes) {
-  model.team.streams().wait_for(model.stream());
-  model.device().copy(to, from, bytes, model.stream());
-  model.team.streams().wait_for(model.stream());
+  model.team.streams().copy_and_wait(to, from, bytes, model.stream());
 }
 
 double element_of(const std::vector<std::byte>& array, DType type, std::int64_t index) {

@@ -42,6 +42,7 @@ void Streams::wait_for(Stream stream) {
 
 void Streams::copy_and_wait(void* to, const void* from, std::int64_t bytes, Stream stream) {
   // A copy with pageable memory would wait for the stream inside CUDA, with no deadline.
+  // Waiting first also refuses a capture before the copy becomes part of it.
   wait_for(stream);
   device_.copy(to, from, bytes, stream);
   wait_for(stream);

@@ -43,7 +43,7 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
       decay_(options.ema),
       sharded_(arrange_reduction(model_, replica_->pipeline(), groups_, options.shard)),
       owners_(sharded_ ? deal_out_tensors(model_, groups_) : std::vector<int>()),
-      shard_(model_, groups_, keeper(), decay_ > 0),
+      shard_(model_, groups_, owners_, decay_ > 0),
       tuning_(model_, groups_, options),
       states_(model_, groups_) {
   if (sharded_) distribution_.emplace(model_);
@@ -64,13 +64,6 @@ OptimizerState::OptimizerState(std::shared_ptr<ReplicaState> replica,
 OptimizerState::~OptimizerState() {
   replica_->set_masters(nullptr);
   replica_->judge().set_norm_limit(0);
-}
-
-Shard::Keeper OptimizerState::keeper() const {
-  if (!sharded_) return {};
-  return [this](const Block& block) {
-    return owners_[block.tensor] == any_owner ? block.owner : owners_[block.tensor];
-  };
 }
 
 std::string OptimizerState::describe_call(std::string_view name) const {

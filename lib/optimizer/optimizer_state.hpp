@@ -54,7 +54,6 @@ class OptimizerState final : public Saveable, private Masters {
   void restore_values() override;
   void substitute(TensorId id, SavedArray& array) const override;
 
-  [[nodiscard]] Shard::Keeper keeper() const;
   void align_masters(MasterFlow flow);
   /// Collective. Rounds the masters to the values, and gives those to every rank.
   void spread_masters();

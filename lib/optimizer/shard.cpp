@@ -4,9 +4,10 @@
 
 namespace lockstep::detail::inline optimizer {
 
-Shard::Shard(const Model& model, const Groups& groups, const Keeper& keeper, bool averages)
-    : model_(model), sharded_(keeper != nullptr), spans_(model.storage.size()) {
-  find_spans(keeper);
+Shard::Shard(const Model& model, const Groups& groups, const std::vector<int>& owners,
+             bool averages)
+    : model_(model), sharded_(!owners.empty()), spans_(model.storage.size()) {
+  find_spans(owners);
   const std::int64_t bytes = lay_out(groups, averages);
   Agreement& agreement = model.team.agreement();
   agreement.agree([&] {
@@ -20,15 +21,14 @@ Shard::Shard(const Model& model, const Groups& groups, const Keeper& keeper, boo
   });
 }
 
-void Shard::find_spans(const Keeper& keeper) {
-  const std::vector<Block>& blocks = model_.layout.blocks();
-  for (std::int64_t index = 0; index < std::ssize(blocks); ++index) {
-    if (sharded_ && keeper(blocks[index]) != model_.team.rank()) continue;
-    std::vector<Span>& spans = spans_[blocks[index].tensor];
-    const std::int64_t first = blocks[index].first;
-    if (spans.empty() || spans.back().first + spans.back().count != first)
-      spans.push_back({first, 0});
-    spans.back().count += blocks[index].count;
+void Shard::find_spans(const std::vector<int>& owners) {
+  for (const Block& block : model_.layout.blocks()) {
+    const int owner = sharded_ ? owners[block.tensor] : model_.team.rank();
+    if ((owner == any_owner ? block.owner : owner) != model_.team.rank()) continue;
+    std::vector<Span>& spans = spans_[block.tensor];
+    if (spans.empty() || spans.back().first + spans.back().count != block.first)
+      spans.push_back({block.first, 0});
+    spans.back().count += block.count;
   }
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     const Stored& tensor = model_.storage[id];

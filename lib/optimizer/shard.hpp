@@ -9,11 +9,9 @@ namespace lockstep::detail::inline optimizer {
 /// The masters, averages and slots that this rank keeps. Tables are whole on every rank.
 class Shard {
  public:
-  /// The rank that keeps the state of a block. It is empty if every rank keeps all.
-  using Keeper = std::function<int(const Block&)>;
-
-  /// Collective. Refuses state that does not fit the device.
-  Shard(const Model& model, const Groups& groups, const Keeper& keeper, bool averages);
+  /// Collective. Refuses state that does not fit the device. `owners` is empty if every rank keeps
+  /// all. Otherwise it has each tensor's rank, or `any_owner` if each block stays with its owner.
+  Shard(const Model& model, const Groups& groups, const std::vector<int>& owners, bool averages);
 
   /// Consecutive `blocks` that one kernel can update, since they have the same rule and types.
   struct Run {
@@ -54,7 +52,7 @@ class Shard {
         {};  ///< Of each array in `memory_`; -1 for one that it lacks.
   };
 
-  void find_spans(const Keeper& keeper);
+  void find_spans(const std::vector<int>& owners);
   std::int64_t lay_out(const Groups& groups, bool averages);
   void cut_blocks(const Groups& groups);
   void sort_into_runs(const Groups& groups);

@@ -128,13 +128,10 @@ void Storage::place_gradients(TeamState& team, const ReplicaOptions& options) {
   void* statistics = nullptr;
   arena.add(statistics, StepStatistics::size_for(size()) * size_of(f64));
 
-  gradient_memory_ = team.allocate(arena.bytes(), "gradients");
-  arena.place(gradient_memory_.memory);
+  gradients_ = team.allocate(arena.bytes(), "gradients");
+  arena.place(gradients_.memory);
   statistics_ = {static_cast<double*>(statistics)};
-  gradients_ = {.data = gradient_memory_.memory.get(),
-                .bytes = arena.bytes(),
-                .shared = gradient_memory_.shared};
-  gradients_shared_ = gradient_memory_.shared && !adopts;
+  gradients_shared_ = gradients_.shared && !adopts;
 }
 
 void Storage::find_adjacent_gradients(TeamState& team) {

@@ -50,7 +50,7 @@ class Storage {
   [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
 
   /// The library's gradients, which end with the statistics.
-  [[nodiscard]] Range gradients() const { return gradients_; }
+  [[nodiscard]] const Allocation& gradients() const { return gradients_; }
   [[nodiscard]] StepStatistics statistics() const { return statistics_; }
   /// Room for the statistics in f32, padded up to the first of the library's gradients.
   [[nodiscard]] Range encoded_statistics() const { return encoded_statistics_; }
@@ -72,8 +72,7 @@ class Storage {
   std::vector<Section> sections_;
   Allocation values_;
   Memory other_values_;
-  Allocation gradient_memory_;
-  Range gradients_;
+  Allocation gradients_;
   bool gradients_shared_ = false;
   StepStatistics statistics_{};
   Range encoded_statistics_;

@@ -27,7 +27,7 @@ class GivenGradients {
   DeviceVerdict judge(std::span<const GivenGradient> gradients);
   /// Where the update finds the dense ones.
   [[nodiscard]] Reduced reduced() const {
-    return {norms_.data(), {.handed = addresses_.data()}, {true, true}, nullptr};
+    return {norms_.data(), {.handed = addresses_.data()}, {true, true}};
   }
 
  private:

@@ -132,9 +132,9 @@ void OptimizerState::skip() {
 
 void OptimizerState::update(const Reduced& reduced, DeviceVerdict verdict) {
   std::vector<GivenGradient> tables;
-  for (const TableSum& table : reduced.tables->all())
+  for (const TableSum& table : replica_->tables().all())
     tables.push_back({table.id(), table.merged(), table.rows().indices, table.rows().count});
-  reduced.tables->clear();
+  replica_->tables().clear();
   apply(reduced, tables, verdict);
 }
 

@@ -287,7 +287,7 @@ Reduced Pipeline::with_tables(const Sums& sums, SumState state) {
     if (model_.options.reproducible && team_.size() > 1) ranks = ranks_in_index_order(runs_);
     tables_.reduce(ranks, state.unscaled, norms_.data() + model_.blocks.size());
   }
-  return {norms_.data(), sums, state, &tables_};
+  return {norms_.data(), sums, state};
 }
 
 Reduced Pipeline::take_back(Reduced finished) {

@@ -13,7 +13,6 @@ struct Reduced {
   const double* squared_norms;  ///< On the device: of each block, then of each table.
   Sums sums;
   SumState state;
-  Tables* tables;
 };
 
 /// Drives the reduction of a replica's steps. Buckets are reduced in a fixed order, each as soon as

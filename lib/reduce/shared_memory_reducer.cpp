@@ -9,7 +9,7 @@ SharedMemoryReducer::SharedMemoryReducer(const ReducerParts& parts)
       memory_(*model.team.shared_memory()),
       own_offer_(model.team.allocate(sizeof(Offer), "bookkeeping")),
       offers_(memory_.size()),
-      gradients_(shared(model.storage.gradients().data)),
+      gradients_(shared(model.storage.gradients().memory.get())),
       squares_(shared(norms.data())) {}
 
 bool SharedMemoryReducer::usable() const {

@@ -83,7 +83,7 @@ void require_disjoint(std::span<const Run> runs, std::string_view what,
 }
 
 SumPlan SumPlan::by_rank(int ranks, int rank, int fan_in, std::span<const int> hosts) {
-  SumPlan plan{.home = rank, .own_terms = 1, .most_terms = 1};
+  SumPlan plan{.home = rank, .own_terms = 1};
   for (int other = 0; other < ranks; ++other) {
     plan.terms.push_back({other, 0});
     plan.starts.push_back(hosts.empty() ? spread(other, ranks) : place_by_host(hosts, other));
@@ -103,7 +103,6 @@ SumPlan SumPlan::by_index(std::span<const Run> runs, int rank, int fan_in,
       plan.starts.push_back(start);
       plan.terms.push_back({holder, slots++});
     }
-    plan.most_terms = std::max(plan.most_terms, slots);
     if (holder == rank) {
       plan.own_terms = slots;
       plan.home = static_cast<int>(plan.terms.size()) - 1;

@@ -64,7 +64,6 @@ struct SumPlan {
   std::vector<std::int64_t> starts;  ///< Each term's place in the tree.
   int home = 0;                      ///< This rank's last term, if it has any.
   int own_terms = 0;                 ///< This rank's.
-  int most_terms = 0;                ///< Of any one rank.
   /// For a rank that can read every term: the whole sum, which ends in `home`.
   std::vector<Merge> merges;
   /// For ranks that send their terms.

@@ -2,7 +2,6 @@
 // other's results, so that the host never has to wait for them.
 #pragma once
 
-#include "base/shape.hpp"
 #include "device/numbers.hpp"
 
 namespace lockstep::detail::inline model {

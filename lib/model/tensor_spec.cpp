@@ -1,7 +1,6 @@
 #include "model/tensor_spec.hpp"
 
 #include <array>
-#include <cmath>
 #include <unordered_set>
 
 #include "base/access.hpp"

@@ -181,7 +181,7 @@ std::vector<SavedArray> OptimizerState::arrays() {
   for (TensorId id = 0; id < model_.storage.size(); ++id) {
     for (SavedArray& slot : slots(id)) {
       if (slot.slot == master_slot) continue;  // The replica saves it, in place of the values.
-      if (slot.slot != step_slot && late_reads_) slot.late = &*late_reads_;
+      if (slot.slot != step_slot) slot.late = &*late_reads_;
       if (slot.slot == average_slot) {
         slot.optional = true;
         slot.if_missing = [this] { restored_without_average_ = true; };

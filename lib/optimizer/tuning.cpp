@@ -104,9 +104,7 @@ void Tuning::change(std::optional<int> group, const std::function<void(Hyperpara
     groups_.check(index++, rule);
   }
   std::ranges::copy(edited, kept.begin());
-  description_.reset();
-  model_.kernels().write(device_rules_.data() + first, kept.data(), kept.size_bytes(),
-                         model_.stream());
+  write_rules(first, kept);
 }
 
 void Tuning::set_rate(std::optional<int> group, double lr) {
@@ -158,9 +156,9 @@ bool Tuning::reduce_rates(double factor, double least) {
   return any;
 }
 
-void Tuning::write_rules() {
+void Tuning::write_rules(int first, std::span<const Hyperparameters> rules) {
   description_.reset();
-  model_.kernels().write(device_rules_.data(), rules_.data(), device_rules_.bytes(),
+  model_.kernels().write(device_rules_.data() + first, rules.data(), rules.size_bytes(),
                          model_.stream());
 }
 
@@ -200,7 +198,7 @@ void Tuning::restored() {
   restore_groups();
   restore_options();
   restore_schedule();
-  write_rules();
+  write_rules(0, rules_);
   write_common();
 }
 

@@ -54,7 +54,7 @@ class Tuning {
   void restore_schedule();
   void warn_of_override(std::string_view what, std::string_view set, std::string_view saved) const;
   void warn_of_change(std::string_view what, std::string_view saved, std::string_view now) const;
-  void write_rules();
+  void write_rules(int first, std::span<const Hyperparameters> rules);
   void write_common();
 
   const Model& model_;

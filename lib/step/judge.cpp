@@ -10,10 +10,9 @@ constexpr std::string_view purpose = "bookkeeping";
 }
 
 Judge::Judge(const Model& model, const Tables& tables) : model_(model) {
-  for (const Tensor& tensor : model.tensors) {
-    const bool trained =
-        tensor.kind() == TensorKind::parameter || tensor.kind() == TensorKind::table;
-    if (trained && tensor.type() != f64) max_unscale_ = std::numeric_limits<float>::max();
+  for (TensorId id = 0; id < model.storage.size(); ++id) {
+    const TensorSpec& spec = *model.storage[id].spec;
+    if (spec.trained() && spec.type != f64) max_unscale_ = std::numeric_limits<float>::max();
   }
   for (const Block& block : model.layout.blocks()) tensor_of_square_.push_back(block.tensor);
   for (const TableSum& table : tables.all()) tensor_of_square_.push_back(table.id());

@@ -50,8 +50,7 @@ class OrderedSum {
                                      team.size(), team.settings().fan_in, slots_bytes))),
         slices_{team.transport(space), space == Space::host ? host_kernels() : device_.kernels(),
                 workspace_.subspan(slots_bytes), team.rank()} {
-    std::int64_t longest = 0;
-    for (const Run& run : runs) longest = std::max(longest, run.count);
+    const std::int64_t longest = std::ranges::max(runs, {}, &Run::count).count;
     const std::int64_t slots = (2 * std::bit_width(static_cast<std::uint64_t>(longest))) + 2;
     stretch_bytes_ = slots_bytes / slots / 256 * 256;
     sums_.home = workspace_.data();

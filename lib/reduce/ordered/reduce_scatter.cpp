@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/settings.hpp"
 #include "reduce/ordered/tree_messages.hpp"
 
 namespace lockstep::detail::inline reduce {

@@ -13,8 +13,6 @@ namespace {
 
 /// A rank that has left a call may fail before another has noticed that the call is complete.
 constexpr double respite = 0.1;
-/// Ranks that were blocked on their streams can answer only once NCCL has been aborted.
-constexpr double roll_seconds_after_abort = 2;
 
 /// A yield can cost a whole time slice if anything else runs on the core, so ranks that have a core
 /// each yield only after this many idle turns of the wait loop, a few milliseconds.
@@ -65,12 +63,13 @@ void Monitor::span_nodes() {
     const std::unique_lock lock(roll_mutex_, std::try_to_lock);
     if (!lock) return {};
     roll_call_->serve_failures(calls_);
-    return roll_call_->news();
+    std::optional<Error> heard = roll_call_->news() ? roll_call_->news() : roll_call_->posted();
+    if (heard) watchdog_.note_announcement();
+    return heard;
   };
   const auto tell = [this](const Error& error) {
     const std::unique_lock lock(roll_mutex_, std::try_to_lock);
-    if (lock && !take_news()) announce(error);
-    return lock.owns_lock();
+    if (lock) post_to_other_nodes(error);
   };
   watchdog_.span_nodes(mpi_is_multithreaded() ? std::optional(Relay{hear, tell}) : std::nullopt);
 }
@@ -105,6 +104,16 @@ void Monitor::announce(const Error& error) noexcept {
   warn_on_error([&] {
     const std::scoped_lock lock(roll_mutex_);
     roll_call_->announce(as_news(error, who_));
+  });
+  watchdog_.note_announcement();
+}
+
+void Monitor::post_to_other_nodes(const Error& error) {
+  if (!watchdog_.spans_nodes() || watchdog_.is_announced()) return;
+  comm_.abandon();
+  warn_on_error([&] {
+    const std::scoped_lock lock(roll_mutex_);
+    roll_call_->post(as_news(error, who_));
   });
   watchdog_.note_announcement();
 }
@@ -185,12 +194,21 @@ void Monitor::wait_after_leaving(const std::function<bool()>& done) {
 void Monitor::confirm(double waited) {
   if (watchdog_.failed_on_node()) throw_failure();
   if (!may_progress_mpi()) return;
-  // If another node's watchdog has aborted NCCL, its rank can send the news only afterwards. Only
-  // a timeout is not announced ahead of its abort, so only a long wait is followed by listening.
-  listen(waited > watchdog_.timeout() / 4 ? std::min(roll_seconds(), 1.0) : 0, [] { return true; });
-  if (const std::optional<Error> news = take_news()) give_up(*news);
+  // At a timeout, a watchdog with no relay aborts NCCL first, and its rank tells the other nodes
+  // once that has freed it. So work that has taken long is followed by listening for that.
+  const bool took_long = watchdog_.take_slow_work() || waited > watchdog_.timeout() / 4;
+  if (const auto news = listen_for_failure(took_long ? std::min(roll_seconds(), 1.0) : 0))
+    give_up(*news);
   // This waits for nothing, but turns a failed comparison of calls into the team's failure.
   wait([this] { return calls_.checked(), true; });
+}
+
+std::optional<Error> Monitor::listen_for_failure(double seconds) {
+  const std::scoped_lock lock(roll_mutex_);
+  listen(seconds, [this] { return !roll_call_->posted(); });
+  // The rank that has posted is taking the roll, and will announce who is missing.
+  if (roll_call_->posted()) listen(roll_seconds_after_abort() + 1, [] { return true; });
+  return roll_call_->news() ? take_news() : roll_call_->posted();
 }
 
 std::shared_ptr<void> Monitor::on_long_wait(std::function<void()> hook) {
@@ -279,10 +297,10 @@ void Monitor::escalate() {
 
 void Monitor::throw_failure() {
   Error error = watchdog_.failure();
-  // The watchdog cannot call MPI, so what it found still lacks the names of the missing ranks.
+  // The watchdog takes no roll, so what it found still lacks the names of the missing ranks.
   if (const std::int64_t number = may_progress_mpi() ? watchdog_.take_stuck_call() : 0) {
-    const auto answers =
-        take_roll(number, std::max(roll_seconds(), roll_seconds_after_abort), [] { return true; });
+    post_to_other_nodes(error);
+    const auto answers = take_roll(number, roll_seconds_after_abort(), [] { return true; });
     error = take_news().value_or(
         Error(error.code(), fmt::format("{}, after {} steps. {}", error.message(), calls_.steps(),
                                         describe_roll(answers, hosts_))));
@@ -302,7 +320,7 @@ void Monitor::report_missing(const Error& error) {
 Error Monitor::explain_disagreement(std::int64_t number) {
   // Every rank sees the disagreement. Rank 0 explains it to all, unless it is held up.
   const auto always = [] { return true; };
-  const double seconds = std::max(roll_seconds(), roll_seconds_after_abort);
+  const double seconds = roll_seconds_after_abort();
   if (rank() > 0) listen((1 + turn()) * seconds, always);
   if (auto news = take_news()) return *news;
   const std::vector<std::string> answers = take_roll(number, seconds, always);
@@ -352,6 +370,9 @@ double Monitor::seconds_since_asked() {
 }
 
 double Monitor::roll_seconds() const { return std::min(watchdog_.timeout() / 8, 5.0); }
+
+// Ranks that were blocked on their streams can answer only once NCCL has been aborted.
+double Monitor::roll_seconds_after_abort() const { return std::max(roll_seconds(), 2.0); }
 
 double Monitor::turn() const {
   const auto bits = [](int value) { return std::bit_width(static_cast<unsigned>(value)); };

@@ -91,6 +91,10 @@ class Monitor {
   [[noreturn]] void escalate();
   [[noreturn]] void throw_failure();
   void announce(const Error& error) noexcept;
+  /// Lets the watchdog abort NCCL before the failure can be announced, by warning the other nodes.
+  void post_to_other_nodes(const Error& error);
+  /// What another rank has announced or posted, after listening for so many seconds.
+  [[nodiscard]] std::optional<Error> listen_for_failure(double seconds);
   /// Blames the ranks that did not answer the last roll call, unless another rank has reported a
   /// failure, which may have cut that call short.
   void report_missing(const Error& error);
@@ -105,6 +109,7 @@ class Monitor {
   [[nodiscard]] std::optional<Error> take_news();
   [[nodiscard]] double seconds_since_asked();
   [[nodiscard]] double roll_seconds() const;
+  [[nodiscard]] double roll_seconds_after_abort() const;
   /// From 0 on rank 0 towards 1. Ranks ask in this order, so that few of them need to.
   [[nodiscard]] double turn() const;
 

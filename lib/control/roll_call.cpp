@@ -33,6 +33,11 @@ bool RollCall::all_sent() {
   return sends_.empty();
 }
 
+void RollCall::serve_failures(const CallLog& calls) {
+  receive(failure, calls);
+  receive(posting, calls);
+}
+
 void RollCall::receive(int tag, const CallLog& calls) {
   all_sent();
   while (true) {
@@ -58,6 +63,8 @@ void RollCall::handle(const MPI_Status& envelope, std::string_view message, cons
     if (news_) return;
     news_ = decode_error(text);
     news_time_ = now();
+  } else if (envelope.MPI_TAG == posting) {
+    if (!posted_) posted_ = decode_error(text);
   } else if (envelope.MPI_TAG == left) {
     anyone_left_ = true;
     if ((envelope.MPI_SOURCE + 1) % comm_.size() == comm_.rank()) previous_rank_left_ = true;
@@ -78,6 +85,11 @@ void RollCall::ask(std::int64_t number, const CallLog& calls) {
 
 void RollCall::announce(const Error& error) {
   send_to_all(failure, 0, encode_error(error));
+  flush();
+}
+
+void RollCall::post(const Error& error) {
+  send_to_all(posting, 0, encode_error(error));
   flush();
 }
 

@@ -10,8 +10,8 @@
 namespace lockstep::detail::inline control {
 
 /// The messages that ranks exchange only when one is late or has failed: "where are you?", the
-/// answer, "I give up", and "I have stopped waiting". They are point to point, so they get through
-/// when a collective cannot.
+/// answer, "I am about to abort", "I give up", and "I have stopped waiting". They are point to
+/// point, so they get through when a collective cannot.
 class RollCall {
  public:
   explicit RollCall(Comm comm) : comm_(std::move(comm)), answers_(comm_.size()) {}
@@ -19,10 +19,12 @@ class RollCall {
   /// Handles the messages that have come.
   void serve(const CallLog& calls) { receive(MPI_ANY_TAG, calls); }
   /// Likewise for failures alone, so that a rank outside the library still counts as missing.
-  void serve_failures(const CallLog& calls) { receive(failure, calls); }
+  void serve_failures(const CallLog& calls);
   /// The first failure that another rank sent, and when it came.
   [[nodiscard]] const std::optional<Error>& news() const { return news_; }
   [[nodiscard]] double news_time() const { return news_time_; }
+  /// The first failure that another rank posted.
+  [[nodiscard]] const std::optional<Error>& posted() const { return posted_; }
   /// Asks every rank about call `number`. `serve` collects the answers.
   void ask(std::int64_t number, const CallLog& calls);
   /// One for each rank; empty where there is none yet.
@@ -31,6 +33,8 @@ class RollCall {
   [[nodiscard]] double last_asked() const { return last_asked_; }
   /// Tells every rank, and waits a moment for the messages to leave.
   void announce(const Error& error);
+  /// Likewise for a failure that a roll call may yet explain, as the failure board does on a node.
+  void post(const Error& error);
   /// Says that this rank has reached the team's end, and waits there no longer. The first rank to
   /// do so tells all, and each later one tells the next rank.
   void say_left();
@@ -43,7 +47,7 @@ class RollCall {
   void linger_or_abort(double grace);
 
  private:
-  enum Tag : int { question = 101, answer, failure, left };
+  enum Tag : int { question = 101, answer, failure, posting, left };
 
   void send(int to, Tag tag, std::int64_t number, std::string_view text);
   void send_to_all(Tag tag, std::int64_t number, std::string_view text);
@@ -61,6 +65,7 @@ class RollCall {
   std::int64_t asked_about_ = -1;
   std::vector<std::string> answers_;
   double last_asked_ = -1e9;
+  std::optional<Error> posted_;
   std::optional<Error> news_;
   double news_time_ = 0;
   std::atomic<bool> anyone_left_ = false;

@@ -62,18 +62,22 @@ bool Watchdog::is_announced() const {
   return announced_ || (board != nullptr && board->any_announced());
 }
 
-// A timeout need not be held: the other nodes have waited long too, and so listen for news.
+// Without a relay, holding a timeout's abort would keep a blocked caller from ever naming the
+// missing ranks. The other nodes' work has taken long too, so they listen for the news.
 void Watchdog::abort_or_hold(const Error& error) {
-  if (!spans_nodes_ || error.code() == ErrorCode::timeout || is_announced())
-    return abort_transport();
-  const std::scoped_lock lock(mutex_);
-  if (!abort_held_since_) abort_held_since_ = running_time();
+  if (spans_nodes_ && !is_announced()) {
+    const std::scoped_lock lock(mutex_);
+    if (relay_ || error.code() != ErrorCode::timeout) {
+      if (!abort_held_since_) abort_held_since_ = running_time();
+      return;
+    }
+  }
+  abort_transport();
 }
 
 void Watchdog::check_held_abort(std::unique_lock<std::mutex>& lock) {
   if (!abort_held_since_) return;
-  // Ranks that have been told answer no roll call, which would then blame them.
-  if (!is_announced() && relay_ && failure_ && relay_->tell(*failure_)) stuck_call_ = 0;
+  if (relay_ && failure_) relay_->tell(*failure_);
   if (!is_announced() && running_time() - *abort_held_since_ < timeout_) return;
   lock.unlock();
   abort_transport();
@@ -248,6 +252,7 @@ void Watchdog::check_transport(std::unique_lock<std::mutex>& lock) {
     stuck_call_ = oldest_.call;
     raise(lock, ErrorCode::timeout, report());
   } else if (waited > timeout_ / 4 && !std::exchange(warned_, true)) {
+    slow_work_ = spans_nodes_.load();
     warn(report());
   }
 }

@@ -16,7 +16,7 @@ namespace lockstep::detail::inline control {
 /// waits for another thread.
 struct Relay {
   std::function<std::optional<Error>()> hear;
-  std::function<bool(const Error&)> tell;  ///< Returns whether it could.
+  std::function<void(const Error&)> tell;  ///< Calls `note_announcement` if it could.
 };
 
 /// Holds the team's failure, and a thread that enforces the deadline where no wait loop can: while
@@ -60,11 +60,17 @@ class Watchdog {
   bool failed_on_node();
   /// Says that the team has other nodes, to which a neighbour could pass an abort's garbage. From
   /// now on an abort is held back until they have been told of the failure, or for the timeout at
-  /// most. Without a `relay`, only a caller that comes back to the library can tell them.
+  /// most. Without a `relay`, only a caller that comes back to the library can tell them, and a
+  /// timeout is not held.
   void span_nodes(std::optional<Relay> relay);
   [[nodiscard]] bool spans_nodes() const { return spans_nodes_; }
   /// Says that news of a failure has gone to all ranks.
   void note_announcement();
+  /// Whether a rank of this node has said so.
+  [[nodiscard]] bool is_announced() const;
+  /// Whether, since the last call, work in a team with other nodes has taken a quarter of the
+  /// timeout.
+  bool take_slow_work() { return slow_work_.exchange(false); }
   /// The team is over, so the others are not to take this process's end for a failure.
   void retire();
 
@@ -79,7 +85,6 @@ class Watchdog {
   };
 
   void post(const Error& error);
-  [[nodiscard]] bool is_announced() const;
   void abort_or_hold(const Error& error);
   void check_held_abort(std::unique_lock<std::mutex>& lock);
   void abort_transport();
@@ -121,6 +126,7 @@ class Watchdog {
 
   std::atomic<bool> spans_nodes_ = false;
   std::atomic<bool> announced_ = false;
+  std::atomic<bool> slow_work_ = false;
   std::optional<Relay> relay_;
   std::optional<double> abort_held_since_;
 

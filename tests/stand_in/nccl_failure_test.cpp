@@ -68,6 +68,19 @@ BOOST_AUTO_TEST_CASE(without_a_relay_an_abort_waits_until_the_other_nodes_have_b
   }
 }
 
+BOOST_AUTO_TEST_CASE(one_nodes_timeout_gives_the_others_no_garbage_and_names_the_missing_rank) {
+  if (local_size == test::size()) return test::skip("needs two hosts");
+  for (const bool has_relay : {true, false}) {
+    StuckSum sum(test::size() - 1, has_relay);
+    if (sum.is_absent) continue;
+    // The other ranks' work has taken long when rank 0's times out, and is far from its own end.
+    sum.watchdog().set_timeout(test::rank() == 0 ? 5 : 16);
+    sum.block_on_stream();
+    CHECK_ERROR(std::ignore = sum.number.read(), timeout,
+                fmt::format("Missing: rank {} (", test::size() - 1));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(an_exception_that_ends_one_ranks_team_gives_no_other_garbage) {
   const auto sum_and_read = [] {
     std::optional<Number> number;  // Freeing it would wait for the sum, so it outlasts the team.

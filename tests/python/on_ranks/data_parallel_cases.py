@@ -3,6 +3,7 @@
 import copy
 import random
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -248,6 +249,25 @@ def test_a_gradient_that_is_frozen_before_its_reduction_is_reported(team):
     loss_of(model, batch(team, 1)).backward()
     with pytest.raises(ls.Error, match=r"'0\.\w+' was this rank's own"):
         optimizer.step()
+
+
+@both_kinds
+def test_two_halves_are_frozen_in_turn_while_their_gradients_add_up(team, kind):
+    model, reference = pair(team)
+    for each, make in ((model, KINDS[kind]), (reference, torch.optim.AdamW)):
+        module = getattr(each, "module", each)
+        optimizers = {half: make(module[half].parameters(), lr=0.01) for half in (0, 2)}
+        for step in range(4):
+            x = mine(team, batch(team, step)) if each is model else batch(team, step)
+            for half, optimizer in optimizers.items():
+                module.requires_grad_(False)[half].requires_grad_(True)
+                updates = step % 2 == 1 or half == 2
+                with model.no_sync() if each is model and not updates else nullcontext():
+                    loss_of(each, x).backward()
+                if updates:
+                    optimizer.step()
+                    optimizer.zero_grad()
+    assert_alike(model, reference)
 
 
 def test_a_scaler_in_locksteps_loop(team):

@@ -1,5 +1,6 @@
 """lockstep.torch's optimizers, against those of PyTorch."""
 
+import copy
 import functools
 import io
 
@@ -144,7 +145,7 @@ def test_any_optimizer_is_sharded_by_whole_tensors(team, name):
 
 
 class Counting(optim.Optimizer):
-    """Counts its steps in its groups, as Lamb and Adan do in timm."""
+    """Counts its steps in its groups, as a number or in place."""
 
     def __init__(self, params, **defaults):
         super().__init__(params, {"lr": 0.01, **defaults})
@@ -152,29 +153,53 @@ class Counting(optim.Optimizer):
     @torch.no_grad()
     def step(self):
         for group in self.param_groups:
-            group["step"] = group.get("step", 0)
-            group["step"] += 1
+            if "counts" in group:
+                group["counts"][0] += 1
+                count = group["counts"][0]
+            else:
+                count = group["step"] = group.get("step", 0) + 1
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    parameter -= group["lr"] * group["step"] * parameter.grad
+                    parameter -= group["lr"] * count * parameter.grad
 
 
-@pytest.mark.parametrize("first", [None, 0, 0.0], ids=["absent", "number", "tensor"])
-def test_a_sharded_optimizer_may_count_in_its_groups(team, first):
-    def defaults():
-        if first is None:
-            return {}
-        return {"step": torch.tensor(first).double() if isinstance(first, float) else first}
+@pytest.mark.parametrize("form", ["absent", "number", "list", "tensor"])
+def test_a_sharded_optimizer_may_count_in_its_groups(team, form):
+    def groups(module):
+        first = {
+            "absent": {},
+            "number": {"step": 0},
+            "list": {"counts": [0]},
+            "tensor": {"counts": torch.zeros(1, dtype=torch.float64, device=team.torch_device)},
+        }[form]
+        return [{"params": module[n].parameters(), **copy.deepcopy(first)} for n in (0, 2)]
 
-    model, reference = pair(team, MODELS["untidy"])
-    ours = ls.Sharded(Counting, model.parameters(), **defaults())
-    theirs = Counting(reference.parameters(), **defaults())
-    train_both(team, model, reference, [[ours], [theirs]], range(3))
-    assert ours.param_groups[0]["step"] == 3
+    model, reference = pair(team)
+    ours, theirs = ls.Sharded(Counting, groups(model.module)), Counting(groups(reference))
+    for step in range(4):
+        for module, optimizer in ((model.module, ours), (reference, theirs)):
+            module[0].requires_grad_(step > 1)
+            if step == 3:
+                optimizer.param_groups[1].pop("step", None)
+        train_both(team, model, reference, [[ours], [theirs]], [step])
+    if form == "tensor":
+        assert ours.param_groups[0]["counts"].device == team.torch_device
     state = through_a_file(ours.state_dict())
-    ours = ls.Sharded(Counting, model.parameters(), **defaults())
+    ours = ls.Sharded(Counting, groups(model.module))
     ours.load_state_dict(state)
-    train_both(team, model, reference, [[ours], [theirs]], range(3, 5))
+    train_both(team, model, reference, [[ours], [theirs]], range(4, 6))
+
+
+def test_a_sharded_optimizer_is_saved_while_an_average_is_swapped_in(team):
+    model, reference = pair(team)
+    ours = ls.Sharded(optim.RMSprop, model.parameters())
+    theirs = optim.RMSprop(reference.parameters())
+    train_both(team, model, reference, [[ours], [theirs]], [0])
+    weight = model.module[0].weight
+    trained, weight.data = weight.data, torch.zeros_like(weight)
+    ours.load_state_dict(ours.state_dict())
+    weight.data = trained
+    assert_alike(model, reference)
 
 
 def test_what_cannot_be_sharded_is_refused(team):
@@ -215,29 +240,19 @@ def test_a_sharded_optimizers_state_has_the_masters(team, kind):
     assert optimizer.state_dict()["state"] == {}
     train(range(5))
     resumed, its_optimizer, go_on = bf16_run(team, sharded)
-    resumed.load_state_dict(model.state_dict())
     its_optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+    resumed.load_state_dict(model.state_dict())
     train(range(5, 15))
     go_on(range(5, 15))
     assert_alike(resumed, model.module, atol=0)
 
 
-def test_tracking_the_inner_module_keeps_the_masters_and_a_part_of_it_warns(team, folder):
-    runs = []
-    for _ in range(2):
-        model, optimizer, train = bf16_run(team, ls.AdamW)
-        with ls.Checkpoints(folder) as checkpoints:
-            checkpoints.track(model=model.module, optimizer=optimizer)
-            if not checkpoints.restore():
-                train(range(5))
-                checkpoints.save(5)
-        train(range(5, 15))
-        runs.append(model)
-    assert_alike(runs[1], runs[0].module, atol=0)
-    with ls.Checkpoints(folder / "part") as checkpoints:
-        checkpoints.track(model=model.module[0], optimizer=optimizer)
+def test_tracking_the_inner_module_warns_that_the_masters_would_be_lost(team, folder):
+    model, optimizer, _ = bf16_run(team, ls.AdamW)
+    with ls.Checkpoints(folder) as checkpoints:
+        checkpoints.track(model=model.module, optimizer=optimizer)
         with pytest.warns(UserWarning, match="DataParallel, which is not tracked"):
-            checkpoints.save(1)
+            checkpoints.restore()
 
 
 def test_pytorchs_distributed_checkpoint_saves_and_resumes_without_a_step(team):

@@ -329,7 +329,7 @@ class Engine:
         with self._ending_grains("finish", _FINISHED_TWICE if is_unused else None):
             gradients.finish()
 
-    def before_foreign_step(self, name: str) -> None:
+    def before_foreign_step(self, name: str, parameters: list[Tensor]) -> None:
         if self.gradients.in_grain:
             raise Error(
                 f"lockstep: {name}.step came after begin, when the gradients were not reduced yet. "
@@ -338,13 +338,13 @@ class Engine:
         if self.gradients.dropped_any:
             raise Error(f"lockstep: {name}.step {_ONLY_ANOTHERS_GRAINS}")
         self._stepped_on = self.gradients.reductions
-        if self._team.size > 1 and (entry := self.gradients.find_unreduced()):
+        if self._team.size > 1 and (entry := self.gradients.find_unreduced(parameters)):
             warnings.warn(_describe_unreduced(name, entry), stacklevel=4)
 
     def step(self, client: Client) -> None:
         """Collective."""
         name = type(client).__name__
-        if self._team.size > 1 and (entry := self.gradients.find_unreduced()):
+        if self._team.size > 1 and (entry := self.gradients.find_unreduced(client._parameters())):
             raise Error(_describe_unreduced(name, entry))
         optimizer = self.synchronise()
         if self._clip != client.clip:

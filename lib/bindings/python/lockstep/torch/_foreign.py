@@ -19,7 +19,7 @@ def before_any_step(optimizer: torch.optim.Optimizer, *_arguments: object) -> No
     parameters = [each for group in optimizer.param_groups for each in group["params"]]
     for engine in engines:
         if engine.has_any(parameters):
-            engine.before_foreign_step(type(optimizer).__name__)
+            engine.before_foreign_step(type(optimizer).__name__, parameters)
     present = hash(tuple(map(id, parameters)))
     if getattr(optimizer, _SEARCHED, None) != present:
         setattr(optimizer, _SEARCHED, present)

@@ -82,6 +82,7 @@ class Gradients:
         self._is_reducing = False  # Whether that has reached a parameter.
         self._late: set[Entry] = set()  # Those that it has reached a second time.
         self._unreduced: set[Entry] = set()  # Those that a pass has reached outside a reduction.
+        self._passed_over: set[Entry] = set()  # Those of them that were frozen when it came.
 
         self.in_grain = False
         self._grain_sums: dict[Entry, Tensor] = {}
@@ -264,7 +265,9 @@ class Gradients:
     def end_step(self) -> set[Entry]:
         """Says that the library is done with what was handed over. Returns whose that was."""
         self._held.clear()
-        self._unreduced = {entry for entry in self._unreduced if self._frozen[entry.number]}
+        waiting = self._passed_over | self._unreduced
+        self._passed_over = {entry for entry in waiting if self._frozen[entry.number]}
+        self._unreduced.clear()
         given, self._given = self._given, set()
         return given
 
@@ -341,8 +344,15 @@ class Gradients:
                 self._replica.team.barrier()
                 self._start_reducing()
 
-    def find_unreduced(self) -> Entry | None:
-        """A parameter whose `.grad` has this rank's own gradient in it."""
+    def find_unreduced(self, stepped: Iterable[Tensor]) -> Entry | None:
+        """A parameter whose `.grad` has this rank's own gradient in it.
+
+        A frozen one counts only if it is `stepped`, since a later pass may thaw and reduce it.
+        """
+        if self._passed_over:
+            ids = set(map(id, stepped))
+            self._unreduced.update(each for each in self._passed_over if id(each.tensor) in ids)
+            self._passed_over -= self._unreduced
         for entry in self._unreduced:
             gradient = entry.tensor.grad
             if (

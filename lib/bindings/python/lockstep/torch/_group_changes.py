@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ _MEMBERS = ("params", "param_names")
 def settings_of(group: Group) -> Group:
     """A copy that a step may change, even in place."""
     return {
-        key: value.clone() if isinstance(value, Tensor) else value
+        key: copy.deepcopy(value) if isinstance(value, (Tensor, list, dict)) else value
         for key, value in group.items()
         if key not in _MEMBERS
     }
@@ -35,6 +36,20 @@ def _changes(before: Group, after: Group) -> Group:
     return {k: v for k, v in after.items() if k not in before or not _is_same(before[k], v)}
 
 
+def _broadcast_changes(team: Team, own: dict[int, Group], root: int) -> dict[int, Group]:
+    on_gpu = [
+        (number, key)
+        for number, changes in own.items()
+        for key, value in changes.items()
+        if isinstance(value, Tensor) and value.is_cuda
+    ]
+    shared: dict[int, Group]
+    shared, on_gpu = broadcast_state(team, (own, on_gpu), root)
+    for number, key in on_gpu:
+        shared[number][key] = shared[number][key].cuda(team.gpu)
+    return shared
+
+
 class GroupChanges:
     """Each tensor is stepped with a copy of its group. This brings what changes there back."""
 
@@ -46,17 +61,17 @@ class GroupChanges:
         if changes := _changes(before, settings_of(after)):
             self._noted.append((number, changes))
 
-    def share(self, team: Team, groups: list[Group], kind: str) -> None:
-        """Collective. Makes the noted changes in every rank's groups."""
+    def share(self, team: Team, groups: list[Group], kind: str) -> set[int]:
+        """Collective. Makes the noted changes on every rank, and returns those groups' numbers."""
         noted, self._noted = self._noted, []
         own = dict(noted)
         roots = torch.tensor([team.rank if number in own else -1 for number in range(len(groups))])
         team.allreduce(roots, "max")
         shared: dict[int, Group] = {}
         for root in sorted(set(roots.tolist()) - {-1}):
-            shared.update(broadcast_state(team, own, root))
+            shared.update(_broadcast_changes(team, own, root))
         if not shared:
-            return
+            return set()
         differs = torch.tensor(any(_changes(shared[number], each) for number, each in noted)).int()
         team.allreduce(differs, "max")
         if differs:
@@ -67,3 +82,4 @@ class GroupChanges:
             )
         for number, changes in shared.items():
             groups[number].update(changes)
+        return set(shared)

@@ -69,10 +69,6 @@ class Entry:
         """A gradient in the layout and the type of the replica's."""
         return plain(gradient.to_dense()).to(self.dtype).contiguous()
 
-    def checked_master(self, master: Tensor) -> Tensor:
-        """The module's values win over a master that does not round to them."""
-        return master.where(master.to(self.dtype) == self.memory, self.memory)
-
     def has_moved(self) -> bool:
         """Whether the module has left the memory that the replica adopted."""
         tensor = self._holder.get(self._key)

@@ -19,7 +19,7 @@ from ..optimizer import Optimizer
 from ..replica import Replica
 from ._engine import Engine
 from ._extra_state import ExtraState
-from .data_parallel import DataParallel, wrapper_of
+from .data_parallel import DataParallel
 from .optimizers import Fused
 
 
@@ -89,9 +89,7 @@ class Checkpoints(core.Checkpoints):
             self._tracked.append(RankState("global random state", *accessors, optional=True))
 
     def _track(self, name: str, item: Any) -> None:
-        # torch.compile may have wrapped either the module or its DataParallel.
-        inner = getattr(item, "_orig_mod", item)
-        item = wrapper_of(item) or wrapper_of(inner) or inner
+        item = getattr(item, "_orig_mod", item)  # What torch.compile has wrapped.
         if isinstance(item, DataParallel):
             self._replicas.append(item.replica)
             self._track_member(name, item.replica)
@@ -112,7 +110,7 @@ class Checkpoints(core.Checkpoints):
             warnings.warn(
                 f"lockstep: the f32 masters that {name!r} updates are saved with their "
                 "DataParallel, which is not tracked, so a resumed run would start from rounded "
-                "weights. Track the DataParallel or its whole module.",
+                "weights. Track the DataParallel, and not its module.",
                 stacklevel=2,
             )
         self._track_member(name, optimizer)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -30,16 +29,6 @@ _NEEDLESS = (
     "static_graph",
 )
 _LACKING = {"dim", "init_sync", "device_mesh", "mixed_precision", "delay_all_reduce_named_params"}
-
-
-#: The newest wrapper of each module, by the module's `id`.
-_wrappers: weakref.WeakValueDictionary[int, DataParallel] = weakref.WeakValueDictionary()
-
-
-def wrapper_of(module: object) -> DataParallel | None:
-    wrapper = _wrappers.get(id(module))
-    engine = None if wrapper is None else wrapper._engine
-    return None if engine is None or engine.is_retired else wrapper
 
 
 class DataParallel(nn.Module):
@@ -94,7 +83,6 @@ class DataParallel(nn.Module):
         self._buffers_are_due = True
         tensors = ModuleTensors(module, found, **options)
         self._engine: _engine.Engine | None = _engine.Engine(tensors, Gradients(tensors))
-        _wrappers[id(module)] = self
 
     def _live_engine(self) -> _engine.Engine:
         if self._engine is None or self._engine.is_retired:

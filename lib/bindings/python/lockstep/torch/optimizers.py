@@ -229,7 +229,8 @@ class Fused(Stepper):
                 plain(given[slot].detach().to_dense()).to(entry.memory.device, wide).contiguous()
             )
             if slot == "master" and array.shape == entry.memory.shape:
-                array = entry.checked_master(array)
+                # The module's values win over a master that does not round to them.
+                array = array.where(array.to(entry.memory.dtype) == entry.memory, entry.memory)
             engine.tensors.enter()
             optimizer.write_slot(entry.place, slot, array)
 

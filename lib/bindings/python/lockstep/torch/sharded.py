@@ -13,7 +13,7 @@ from ..errors import InvalidArgumentError
 from ._broadcast import broadcast_state
 from ._engine import Engine, Group
 from ._group_changes import GroupChanges, settings_of
-from ._module import Entry, plain, tensor_of
+from ._module import Entry, tensor_of
 from .optimizers import Stepper
 
 
@@ -40,8 +40,9 @@ class Sharded(Stepper):
         """
         self._kind, self._options = kind, options
         # The defaults must be known before any state is allocated. Some kinds take only matrices.
-        defaults = kind([torch.zeros(1, 1, requires_grad=True)], **options).defaults
-        super().__init__(params, defaults)
+        sample = kind([torch.zeros(1, 1, requires_grad=True)], **options)
+        super().__init__(params, sample.defaults)
+        self._first_keys = set(sample.param_groups[0])
         self._inner: dict[Entry, torch.optim.Optimizer] = {}  # One for each tensor of this rank's.
         self._owners: dict[Entry, int] = {}
         self._carried: dict[Entry, Any] = {}
@@ -61,8 +62,15 @@ class Sharded(Stepper):
 
     def _step(self) -> None:
         super()._step()
-        team = self._attached().tensors.replica.team
-        self._group_changes.share(team, self.param_groups, self._kind.__name__)
+        team, name = self._attached().tensors.replica.team, self._kind.__name__
+        changed = self._group_changes.share(team, self.param_groups, name)
+        if 0 < len(changed) < len(self.param_groups):
+            # Such an optimizer may also count in a group that had no gradient.
+            numbers = self._group_numbers()
+            for number, entry in {numbers[id(each.tensor)]: each for each in self._inner}.items():
+                if number not in changed:
+                    self._step_inner(entry, number, None)
+            self._group_changes.share(team, self.param_groups, name)
 
     def _owner(self, engine: Engine, entry: Entry) -> int:
         assert engine.optimizer is not None
@@ -93,21 +101,29 @@ class Sharded(Stepper):
                     {**inner.state_dict(), "state": {0: copy.deepcopy(states[entry])}}
                 )
 
+    def _group_numbers(self) -> dict[int, int]:
+        """By the `id` of each parameter."""
+        return {id(p): n for n, group in enumerate(self.param_groups) for p in group["params"]}
+
     def _update(self, tensors: list[rules.OwnedTensor]) -> None:
-        engine = self._attached()
-        numbers = {id(p): n for n, group in enumerate(self.param_groups) for p in group["params"]}
+        engine, numbers = self._attached(), self._group_numbers()
         engine.tensors.leave()
         for tensor in tensors:
             entry = engine.tensors.entries[tensor.id]
-            number = numbers[id(entry.tensor)]
-            (group,) = self._inner[entry].param_groups
-            group.update(settings_of(self.param_groups[number]))
-            before = {**group, **self.param_groups[number]}
-            group["params"][0].grad = entry.like_tensor(tensor_of(tensor.gradient))
-            self._inner[entry].step()
-            group["params"][0].grad = None
-            self._group_changes.note(number, before, group)
+            gradient = entry.like_tensor(tensor_of(tensor.gradient))
+            self._step_inner(entry, numbers[id(entry.tensor)], gradient)
         engine.tensors.enter()
+
+    def _step_inner(self, entry: Entry, number: int, gradient: torch.Tensor | None) -> None:
+        (group,) = self._inner[entry].param_groups
+        for key in group.keys() - self._first_keys:
+            del group[key]
+        group.update(settings_of(self.param_groups[number]))
+        before = {**group, **self.param_groups[number]}
+        group["params"][0].grad = gradient
+        self._inner[entry].step()
+        group["params"][0].grad = None
+        self._group_changes.note(number, before, group)
 
     def _gather(self, own_state: Callable[[Entry], Any]) -> dict[Entry, Any]:
         """Collective. What each tensor's owner gives for it, in host memory."""
@@ -134,7 +150,6 @@ class Sharded(Stepper):
         """
         result: dict[str, Any] = super().state_dict()
         if self._engine is not None:
-            self._attached().tensors.collect_all()
             states = self._gather(self._state_with_master)
             numbered = self._numbered_entries(self._attached())
             result["state"] = {number: states[entry] for number, entry in numbered if states[entry]}
@@ -149,11 +164,10 @@ class Sharded(Stepper):
         engine = self._attached()
         by_number = self._load_groups(state_dict)
         states = {entry: dict(by_number[n]) for n, entry in self._numbered_entries(engine)}
-        engine.tensors.collect_all()
         for entry, state in states.items():
             master = engine.whole_slot(entry, "master")
             saved = state.pop("master", None) if entry.has_master else None
             if master is not None and saved is not None:
-                master.copy_(entry.checked_master(plain(saved).to(master)))
+                master.copy_(saved)  # The next step drops one that does not round to the values.
         engine.tensors.enter()
         self._install(states)

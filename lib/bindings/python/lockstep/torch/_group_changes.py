@@ -28,7 +28,7 @@ def settings_of(group: Group) -> Group:
 
 def _is_same(first: Any, second: Any) -> bool:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return torch.equal(first.cpu(), second.cpu())
+        return bool(torch.equal(first.cpu(), second.cpu()))
     return first is second or bool(first == second)
 
 
@@ -43,9 +43,9 @@ def _broadcast_changes(team: Team, own: dict[int, Group], root: int) -> dict[int
         for key, value in changes.items()
         if isinstance(value, Tensor) and value.is_cuda
     ]
-    shared: dict[int, Group]
-    shared, on_gpu = broadcast_state(team, (own, on_gpu), root)
-    for number, key in on_gpu:
+    received = broadcast_state(team, (own, on_gpu), root)
+    shared: dict[int, Group] = received[0]
+    for number, key in received[1]:
         shared[number][key] = shared[number][key].cuda(team.gpu)
     return shared
 

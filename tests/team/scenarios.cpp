@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <lockstep/lockstep.hpp>
@@ -32,9 +33,18 @@ bool last_in_world() {
   return rank == size - 1;
 }
 
+/// LOCKSTEP_TIMEOUT holds only once the team is made, since NCCL can take long to start on a busy
+/// GPU.
+ls::Team make_team() {
+  ls::Team team(MPI_COMM_WORLD, {.timeout = 50});
+  if (const char* const seconds = std::getenv("LOCKSTEP_TIMEOUT"))
+    ls::detail::Access::state(team)->monitor().watchdog().set_timeout(std::stod(seconds));
+  return team;
+}
+
 /// A team that has an array of ones to sum on its device.
 struct Job {
-  ls::Team team{MPI_COMM_WORLD};
+  ls::Team team = make_team();
   ls::test::Array array{team, ls::f32, ls::test::filled(64, 1)};
 
   void sum(std::int64_t count = 64) { team.allreduce(array.data(), count, ls::f32); }
@@ -82,7 +92,7 @@ void late() {
 
 void never_makes_the_team() {
   if (last_in_world()) std::raise(SIGSTOP);
-  const Job job;
+  const ls::Team team(MPI_COMM_WORLD);
 }
 
 void throws_and_finalizes() {

@@ -143,7 +143,7 @@ class LOCKSTEP_API Replica : public Trackable {
   /// Local; no wait; fails here: invalid_argument.
   [[nodiscard]] std::shared_ptr<void> observe(std::function<void(ReplicaEvent)> observer);
   /// How steps are reduced. Ask between steps: it can change when an optimizer is made, and when
-  /// shared memory runs out. The end of an optimizer leaves it as it is.
+  /// shared memory runs out. Destroying an optimizer does not change it.
   /// Local; no wait; no errors.
   [[nodiscard]] ReduceMethod reduce_method() const;
 

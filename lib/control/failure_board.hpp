@@ -33,7 +33,7 @@ class FailureBoard {
   [[nodiscard]] std::optional<Error> posted() const;
   /// Says that news of a failure has gone to the team's other nodes too.
   void note_announcement();
-  /// Whether another rank has said so.
+  /// Whether another rank of the node has called `note_announcement`.
   [[nodiscard]] bool any_announced() const;
   struct Death {
     int rank;  ///< In the team.

@@ -91,7 +91,8 @@ class Monitor {
   [[noreturn]] void escalate();
   [[noreturn]] void throw_failure();
   void announce(const Error& error) noexcept;
-  /// Lets the watchdog abort NCCL before the failure can be announced, by warning the other nodes.
+  /// Warns the other nodes of an abort, which the watchdog may then make. `announce` follows later,
+  /// when a roll call has found the missing ranks.
   void post_to_other_nodes(const Error& error);
   /// What another rank has announced or posted, after listening for so many seconds.
   [[nodiscard]] std::optional<Error> listen_for_failure(double seconds);

@@ -23,7 +23,7 @@ class RollCall {
   /// The first failure that another rank sent, and when it came.
   [[nodiscard]] const std::optional<Error>& news() const { return news_; }
   [[nodiscard]] double news_time() const { return news_time_; }
-  /// The first failure that another rank posted.
+  /// The first failure that another rank sent with `post`.
   [[nodiscard]] const std::optional<Error>& posted() const { return posted_; }
   /// Asks every rank about call `number`. `serve` collects the answers.
   void ask(std::int64_t number, const CallLog& calls);
@@ -33,7 +33,7 @@ class RollCall {
   [[nodiscard]] double last_asked() const { return last_asked_; }
   /// Tells every rank, and waits a moment for the messages to leave.
   void announce(const Error& error);
-  /// Likewise for a failure that a roll call may yet explain, as the failure board does on a node.
+  /// Warns every rank that this one will abort NCCL for `error`. They can still answer a roll call.
   void post(const Error& error);
   /// Says that this rank has reached the team's end, and waits there no longer. The first rank to
   /// do so tells all, and each later one tells the next rank.

@@ -16,7 +16,8 @@ namespace lockstep::detail::inline control {
 /// waits for another thread.
 struct Relay {
   std::function<std::optional<Error>()> hear;
-  std::function<void(const Error&)> tell;  ///< Calls `note_announcement` if it could.
+  /// Calls `Watchdog::note_announcement` once the news has left. Until then it is tried again.
+  std::function<void(const Error&)> tell;
 };
 
 /// Holds the team's failure, and a thread that enforces the deadline where no wait loop can: while
@@ -58,15 +59,15 @@ class Watchdog {
   void use_board(std::unique_ptr<FailureBoard> board);
   /// Takes over a failure that another rank of the node has posted. Returns `failed()`.
   bool failed_on_node();
-  /// Says that the team has other nodes, to which a neighbour could pass an abort's garbage. From
-  /// now on an abort is held back until they have been told of the failure, or for the timeout at
-  /// most. Without a `relay`, only a caller that comes back to the library can tell them, and a
-  /// timeout is not held.
+  /// Says that the team is on several nodes. Garbage from an abort can reach the other nodes, so
+  /// from now on an abort waits until they have been told of the failure, or for the timeout at
+  /// most. Without a `relay`, only a caller that comes back to the library can tell them, and the
+  /// abort that follows a timeout does not wait.
   void span_nodes(std::optional<Relay> relay);
   [[nodiscard]] bool spans_nodes() const { return spans_nodes_; }
   /// Says that news of a failure has gone to all ranks.
   void note_announcement();
-  /// Whether a rank of this node has said so.
+  /// Whether any rank of this node has called `note_announcement`.
   [[nodiscard]] bool is_announced() const;
   /// Whether, since the last call, work in a team with other nodes has taken a quarter of the
   /// timeout.

@@ -82,7 +82,8 @@ class Gradients:
         self._is_reducing = False  # Whether that has reached a parameter.
         self._late: set[Entry] = set()  # Those that it has reached a second time.
         self._unreduced: set[Entry] = set()  # Those that a pass has reached outside a reduction.
-        self._passed_over: set[Entry] = set()  # Those of them that were frozen when it came.
+        # Those whose unreduced gradient the last reduction left out, because they were frozen.
+        self._passed_over: set[Entry] = set()
 
         self.in_grain = False
         self._grain_sums: dict[Entry, Tensor] = {}

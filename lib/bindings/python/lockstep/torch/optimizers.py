@@ -24,7 +24,7 @@ class _EmptyState(collections.defaultdict[Tensor, Any]):
     """Stands in for PyTorch's `state`, which scripts clear or replace to start afresh."""
 
     was_cleared = False
-    #: `torch.distributed.checkpoint` takes a step to fill a state that is false.
+    #: Its truth value. If that is false, `torch.distributed.checkpoint` steps the optimizer once.
     is_filled = False
 
     def __bool__(self) -> bool:
@@ -97,7 +97,7 @@ class Stepper(Client):
         return True
 
     def _note_state(self) -> None:
-        """Says that it has state now."""
+        """Marks `state` as filled, after a step or a load."""
         assert isinstance(self.state, _EmptyState)
         self.state.is_filled = True
 

@@ -102,7 +102,7 @@ class Sharded(Stepper):
                 )
 
     def _group_numbers(self) -> dict[int, int]:
-        """By the `id` of each parameter."""
+        """The number of each parameter's group, by the parameter's `id`."""
         return {id(p): n for n, group in enumerate(self.param_groups) for p in group["params"]}
 
     def _update(self, tensors: list[rules.OwnedTensor]) -> None:
@@ -137,7 +137,7 @@ class Sharded(Stepper):
         return self._inner[entry].state_dict()["state"].get(0, {})
 
     def _state_with_master(self, entry: Entry) -> Any:
-        """A master that says no more than the values is left out, so a fresh state stays empty."""
+        """A master that equals the 16-bit values is left out, so a fresh state stays empty."""
         master = self._attached().whole_slot(entry, "master")
         if master is None or master.equal(entry.memory.to(master.dtype)):
             return self._inner_state(entry)

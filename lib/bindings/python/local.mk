@@ -44,9 +44,13 @@ dist_python_torch_DATA = \
   lib/bindings/python/lockstep/torch/_extra_state.py \
   lib/bindings/python/lockstep/torch/_foreign.py \
   lib/bindings/python/lockstep/torch/_gradients.py \
+  lib/bindings/python/lockstep/torch/_grain_loop.py \
   lib/bindings/python/lockstep/torch/_group_changes.py \
+  lib/bindings/python/lockstep/torch/_joint_optimizer.py \
   lib/bindings/python/lockstep/torch/_module.py \
+  lib/bindings/python/lockstep/torch/_pass_loop.py \
   lib/bindings/python/lockstep/torch/_programs.py \
+  lib/bindings/python/lockstep/torch/_reduction.py \
   lib/bindings/python/lockstep/torch/_tracer.py \
   lib/bindings/python/lockstep/torch/checkpoints.py \
   lib/bindings/python/lockstep/torch/data_parallel.py \

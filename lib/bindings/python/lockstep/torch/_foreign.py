@@ -6,7 +6,8 @@ import warnings
 
 import torch
 
-from ._engine import Client, Engine, active_engines
+from ._engine import Engine, active_engines
+from ._joint_optimizer import Client
 
 #: An optimizer's attribute, with a hash of the parameters that were last searched for added layers.
 _SEARCHED = "_lockstep_searched"

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..errors import Error
 from ..team import Team
 from ._broadcast import broadcast_state
-from ._engine import Group
+from ._joint_optimizer import Group
 
 #: The keys of a group that are not settings.
 _MEMBERS = ("params", "param_names")
@@ -33,7 +33,11 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _changes(before: Group, after: Group) -> Group:
-    return {k: v for k, v in after.items() if k not in before or not _is_same(before[k], v)}
+    return {
+        key: value
+        for key, value in after.items()
+        if key not in _MEMBERS and (key not in before or not _is_same(before[key], value))
+    }
 
 
 def _broadcast_changes(team: Team, own: dict[int, Group], root: int) -> dict[int, Group]:
@@ -54,16 +58,19 @@ class GroupChanges:
     """Each tensor is stepped with a copy of its group. This brings what changes there back."""
 
     def __init__(self) -> None:
-        self._noted: list[tuple[int, Group]] = []
+        self._steps: list[tuple[int, Group, Group]] = []
 
     def note(self, number: int, before: Group, after: Group) -> None:
-        """Follows the step of one tensor of group `number`."""
-        if changes := _changes(before, settings_of(after)):
-            self._noted.append((number, changes))
+        """Follows the step of one tensor of group `number`. Neither group may change until `share`.
+
+        They are compared there, since comparing a tensor would make each step wait for the GPU.
+        """
+        self._steps.append((number, before, after))
 
     def share(self, team: Team, groups: list[Group], kind: str) -> set[int]:
         """Collective. Makes the noted changes on every rank, and returns those groups' numbers."""
-        noted, self._noted = self._noted, []
+        steps, self._steps = self._steps, []
+        noted = [(number, changes) for number, *pair in steps if (changes := _changes(*pair))]
         own = dict(noted)
         roots = torch.tensor([team.rank if number in own else -1 for number in range(len(groups))])
         team.allreduce(roots, "max")

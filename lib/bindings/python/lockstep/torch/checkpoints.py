@@ -16,9 +16,9 @@ from .. import files
 from .._library import c
 from .._tracked import Contents, RankState, SharedState, Tracked
 from ..optimizer import Optimizer
-from ..replica import Replica
 from ._engine import Engine
 from ._extra_state import ExtraState
+from ._group_changes import settings_of
 from .data_parallel import DataParallel
 from .optimizers import Fused
 
@@ -41,7 +41,7 @@ class _TrackedModule(Tracked):
     def after_restore(self, handle: int | None) -> None:
         engine = self._model._live_engine()
         engine.tensors.publish(engine.tensors.entries)
-        engine.gradients.follow_replica()
+        engine.gradients.reduction.follow_replica()
 
     def release(self, handle: int | None) -> None:
         self._loans.close()
@@ -63,7 +63,7 @@ class _TrackedOptimizer(Tracked):
         self.before_save(handle)
 
     def after_restore(self, handle: int | None) -> None:
-        self._optimizer._attached().state_was_written()
+        self._optimizer._attached().joint.state_was_written()
         self._optimizer._note_state()
 
 
@@ -82,7 +82,6 @@ class Checkpoints(core.Checkpoints):
         """
         super().__init__(folder, **options)
         self._optimizers: list[Optimizer] = []
-        self._replicas: list[Replica] = []
         if random_state:
             gpu = self.team.gpu
             accessors = (lambda: _random_state(gpu), lambda state: _set_random_state(gpu, state))
@@ -91,7 +90,6 @@ class Checkpoints(core.Checkpoints):
     def _track(self, name: str, item: Any) -> None:
         item = getattr(item, "_orig_mod", item)  # What torch.compile has wrapped.
         if isinstance(item, DataParallel):
-            self._replicas.append(item.replica)
             self._track_member(name, item.replica)
             self._tracked += [_TrackedModule(item), ExtraState(name, item)]
         elif isinstance(item, Fused):
@@ -101,12 +99,16 @@ class Checkpoints(core.Checkpoints):
         else:
             super()._track(name, item)
 
+    def _tracks_module_of(self, engine: Engine) -> bool:
+        modules = (each for each in self._tracked if isinstance(each, _TrackedModule))
+        return any(each._model._engine is engine for each in modules)
+
     def _track_engine(self, name: str, engine: Engine) -> None:
         """A module's optimizers share one in the library, which is saved under the first's name."""
-        optimizer = engine.synchronise()
+        optimizer = engine.joint.synchronise()
         if optimizer in self._optimizers:
             return
-        if engine.tensors.has_masters and engine.tensors.replica not in self._replicas:
+        if engine.tensors.has_masters and not self._tracks_module_of(engine):
             warnings.warn(
                 f"lockstep: the f32 masters that {name!r} updates are saved with their "
                 "DataParallel, which is not tracked, so a resumed run would start from rounded "
@@ -122,11 +124,11 @@ class Checkpoints(core.Checkpoints):
             if resource.pointer is not None:
                 c.python_untrack_optimizer(resource.pointer, optimizer._handle)
 
-        engine.on_rebuild.append(let_go)
+        engine.joint.on_rebuild.append(let_go)
 
 
 def _settings_of(optimizer: Fused) -> list[dict[str, Any]]:
-    return [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
+    return list(map(settings_of, optimizer.param_groups))
 
 
 def _set_settings(optimizer: Fused, saved: list[dict[str, Any]]) -> None:

@@ -17,7 +17,7 @@ from ..replica import Grain, Replica
 from ..team import team_or_default
 from . import _engine
 from ._foreign import before_any_step
-from ._gradients import Gradients
+from ._grain_loop import GrainLoop
 from ._module import ModuleTensors, tensor_of
 from .process_group import ProcessGroup
 from .team import Team
@@ -81,8 +81,9 @@ class DataParallel(nn.Module):
         self.broadcast_buffers = broadcast_buffers
         self.require_backward_grad_sync = True
         self._buffers_are_due = True
-        tensors = ModuleTensors(module, found, **options)
-        self._engine: _engine.Engine | None = _engine.Engine(tensors, Gradients(tensors))
+        self._engine: _engine.Engine | None = _engine.Engine(
+            ModuleTensors(module, found, **options)
+        )
 
     def _live_engine(self) -> _engine.Engine:
         if self._engine is None or self._engine.is_retired:
@@ -139,7 +140,7 @@ class DataParallel(nn.Module):
                 for tensor in _differentiable(output):
                     tensor.register_hook(lambda _: self._live_engine())
         elif not engine.gradients.in_grain and not engine.gradients.serves_another:
-            engine.gradients.expects_pass = self.require_backward_grad_sync
+            engine.gradients.passes.expects_pass = self.require_backward_grad_sync
             for tensor in _differentiable(output) if self.require_backward_grad_sync else ():
                 tensor.register_hook(engine.gradients.enter_pass)
         return output
@@ -162,7 +163,7 @@ class DataParallel(nn.Module):
         Local; no wait; fails here: invalid_state.
         """
         if self._engine is not None:
-            self._engine.gradients.zero_grain(self.parameters())
+            self._engine.gradients.grains.zero(self.parameters())
         super().zero_grad(set_to_none)
 
     def join(self, *_arguments: object, **_options: object) -> NoReturn:
@@ -196,20 +197,20 @@ class DataParallel(nn.Module):
 
         Local; no wait; fails here: invalid_state.
         """
-        self._gradients_in_grain("backward").run_final_pass(loss)
+        self._require_grain("backward").run_final_pass(loss)
 
-    def _gradients_in_grain(self, call: str) -> Gradients:
-        gradients = self._live_engine().gradients
-        if not gradients.in_grain:
+    def _require_grain(self, call: str) -> GrainLoop:
+        grains = self._live_engine().gradients.grains
+        if not grains.in_grain:
             raise Error(f"lockstep: {call} came outside a grain. Call begin first.")
-        return gradients
+        return grains
 
     def add_loss(self, loss: Tensor) -> None:
         """Records the current grain's loss for `replica.loss()`.
 
         Local; no wait; fails here: invalid_state.
         """
-        self._gradients_in_grain("add_loss")
+        self._require_grain("add_loss")
         self._live_engine().tensors.leave()
         tensor_of(self.replica.loss_slot).add_(loss.detach().reshape(()))
 

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from .. import rules
 from ..errors import Error, InvalidArgumentError
-from ._engine import Client, Engine, Group
+from ._engine import Engine, EngineClient
+from ._joint_optimizer import Group
 from ._module import Entry, plain
 
 #: The library's name for each entry of PyTorch's state that has another.
@@ -43,7 +44,7 @@ class _EmptyState(collections.defaultdict[Tensor, Any]):
     __missing__ = __setitem__ = __delitem__ = pop = _refuse
 
 
-class Stepper(Client):
+class Stepper(EngineClient):
     """What all of Lockstep's optimizers do."""
 
     _is_made = False
@@ -79,7 +80,7 @@ class Stepper(Client):
         Local; no wait; fails here: invalid_state.
         """
         if self._engine is not None:
-            self._engine.gradients.zero_grain(self._parameters())
+            self._engine.gradients.grains.zero(self._parameters())
         if not set_to_none:
             super().zero_grad(set_to_none)
             return
@@ -120,7 +121,7 @@ class Stepper(Client):
 
     def _numbered_entries(self, engine: Engine) -> Iterator[tuple[int, Entry]]:
         for number, parameter in enumerate(self._parameters()):
-            if (entry := engine.entry_of(parameter)) is not None:
+            if (entry := engine.joint.entry_of(parameter)) is not None:
                 yield number, entry
 
     def _load_groups(self, state_dict: dict[str, Any]) -> dict[int, Any]:
@@ -174,9 +175,9 @@ class Fused(Stepper):
         return result
 
     def _read(self, engine: Engine, entry: Entry) -> dict[str, Tensor]:
-        optimizer = engine.optimizer
+        optimizer = engine.joint.optimizer
         assert optimizer is not None
-        steps = engine.whole_slot(entry, "step")
+        steps = engine.joint.whole_slot(entry, "step")
         if steps is None or steps.item() == 0:
             return {}
         state = {"step": steps.to("cpu", torch.float32)}
@@ -188,7 +189,7 @@ class Fused(Stepper):
             if optimizer.sharded:
                 engine.tensors.enter()
                 optimizer.read_slot(entry.place, slot, array)
-            elif (view := engine.whole_slot(entry, slot)) is not None:
+            elif (view := engine.joint.whole_slot(entry, slot)) is not None:
                 array.copy_(view)
             # PyTorch's fused optimizers need a state with its parameter's strides.
             shaped = entry.like_tensor(array)
@@ -205,14 +206,14 @@ class Fused(Stepper):
         """
         engine = self._attached()
         states = self._load_groups(state_dict)
-        engine.rebuild(reset=self)
+        engine.joint.rebuild(reset=self)
         for number, entry in self._numbered_entries(engine):
             self._write(engine, entry, states[number])
-        engine.state_was_written()
+        engine.joint.state_was_written()
         engine.tensors.publish(engine.tensors.parameters)
 
     def _write(self, engine: Engine, entry: Entry, state: dict[str, Any]) -> None:
-        optimizer = engine.optimizer
+        optimizer = engine.joint.optimizer
         assert optimizer is not None
         given = {_SLOT_OF.get(key, key): value for key, value in state.items() if value is not None}
         slots = optimizer.slots(entry.place)
@@ -249,7 +250,7 @@ class Fused(Stepper):
     def _use_average(self, use: bool) -> None:
         engine = self._attached()
         engine.tensors.collect_all()
-        engine.synchronise().use_average(use)
+        engine.joint.synchronise().use_average(use)
         engine.tensors.publish(engine.tensors.parameters)
 
 

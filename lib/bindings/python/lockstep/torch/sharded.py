@@ -11,8 +11,9 @@ from .. import rules
 from .._library import c
 from ..errors import InvalidArgumentError
 from ._broadcast import broadcast_state
-from ._engine import Engine, Group
+from ._engine import Engine
 from ._group_changes import GroupChanges, settings_of
+from ._joint_optimizer import Group
 from ._module import Entry, tensor_of
 from .optimizers import Stepper
 
@@ -73,8 +74,8 @@ class Sharded(Stepper):
             self._group_changes.share(team, self.param_groups, name)
 
     def _owner(self, engine: Engine, entry: Entry) -> int:
-        assert engine.optimizer is not None
-        return int(c.python_owner(engine.optimizer._handle, entry.place))
+        assert engine.joint.optimizer is not None
+        return int(c.python_owner(engine.joint.optimizer._handle, entry.place))
 
     def _before_rebuild(self, *, keeps_state: bool) -> None:
         """The tensors are about to get other owners."""
@@ -93,7 +94,7 @@ class Sharded(Stepper):
         for entry, owner in self._owners.items():
             if owner != engine.tensors.replica.team.rank:
                 continue
-            master = engine.whole_slot(entry, "master")
+            master = engine.joint.whole_slot(entry, "master")
             stand_in = entry.like_tensor(entry.memory if master is None else master).data
             inner = self._inner[entry] = self._kind([stand_in.requires_grad_()], **self._options)
             if states.get(entry):
@@ -138,7 +139,7 @@ class Sharded(Stepper):
 
     def _state_with_master(self, entry: Entry) -> Any:
         """A master that equals the 16-bit values is left out, so a fresh state stays empty."""
-        master = self._attached().whole_slot(entry, "master")
+        master = self._attached().joint.whole_slot(entry, "master")
         if master is None or master.equal(entry.memory.to(master.dtype)):
             return self._inner_state(entry)
         return {**self._inner_state(entry), "master": master}
@@ -165,7 +166,7 @@ class Sharded(Stepper):
         by_number = self._load_groups(state_dict)
         states = {entry: dict(by_number[n]) for n, entry in self._numbered_entries(engine)}
         for entry, state in states.items():
-            master = engine.whole_slot(entry, "master")
+            master = engine.joint.whole_slot(entry, "master")
             saved = state.pop("master", None) if entry.has_master else None
             if master is not None and saved is not None:
                 master.copy_(saved)  # The next step drops one that does not round to the values.

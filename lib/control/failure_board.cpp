@@ -12,7 +12,7 @@ struct FailureBoard::Slot {
   /// A robust mutex, which the kernel marks when its holder ends. Unlike a process ID, it also
   /// works between containers.
   pthread_mutex_t life;
-  std::atomic<bool> entered, retired, dead, announced;
+  std::atomic<bool> entered, retired, dead, alerted;
   int team_rank;
   std::array<char, 320> who;
   std::atomic<std::size_t> error_bytes;
@@ -64,12 +64,12 @@ std::optional<Error> FailureBoard::posted() const {
   return {};
 }
 
-void FailureBoard::note_announcement() {
-  if (own_) data_of<Slot>(own_)->announced = true;
+void FailureBoard::note_alerted() {
+  if (own_) data_of<Slot>(own_)->alerted = true;
 }
 
-bool FailureBoard::any_announced() const {
-  return std::ranges::any_of(peers_, [](const Slot* peer) { return peer->announced.load(); });
+bool FailureBoard::any_alerted() const {
+  return std::ranges::any_of(peers_, [](const Slot* peer) { return peer->alerted.load(); });
 }
 
 std::optional<FailureBoard::Death> FailureBoard::find_dead() const {

@@ -32,9 +32,9 @@ class FailureBoard {
   /// What another rank has posted, if any has.
   [[nodiscard]] std::optional<Error> posted() const;
   /// Says that news of a failure has gone to the team's other nodes too.
-  void note_announcement();
-  /// Whether another rank of the node has called `note_announcement`.
-  [[nodiscard]] bool any_announced() const;
+  void note_alerted();
+  /// Whether another rank of the node has called `note_alerted`.
+  [[nodiscard]] bool any_alerted() const;
   struct Death {
     int rank;  ///< In the team.
     Error error;

@@ -64,7 +64,7 @@ void Monitor::span_nodes() {
     if (!lock) return {};
     roll_call_->serve_failures(calls_);
     std::optional<Error> heard = roll_call_->news() ? roll_call_->news() : roll_call_->posted();
-    if (heard) watchdog_.note_announcement();
+    if (heard) watchdog_.note_alerted();
     return heard;
   };
   const auto tell = [this](const Error& error) {
@@ -105,17 +105,17 @@ void Monitor::announce(const Error& error) noexcept {
     const std::scoped_lock lock(roll_mutex_);
     roll_call_->announce(as_news(error, who_));
   });
-  watchdog_.note_announcement();
+  watchdog_.note_alerted();
 }
 
 void Monitor::post_to_other_nodes(const Error& error) {
-  if (!watchdog_.spans_nodes() || watchdog_.is_announced()) return;
+  if (!watchdog_.spans_nodes() || watchdog_.others_alerted()) return;
   comm_.abandon();
   warn_on_error([&] {
     const std::scoped_lock lock(roll_mutex_);
     roll_call_->post(as_news(error, who_));
   });
-  watchdog_.note_announcement();
+  watchdog_.note_alerted();
 }
 
 void Monitor::close() {
@@ -360,7 +360,7 @@ std::optional<Error> Monitor::take_news() {
   const std::scoped_lock lock(roll_mutex_);
   if (!roll_call_->news()) return {};
   announced_ = true;
-  watchdog_.note_announcement();
+  watchdog_.note_alerted();
   return roll_call_->news();
 }
 

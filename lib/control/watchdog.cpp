@@ -57,15 +57,15 @@ void Watchdog::post(const Error& error) {
   if (FailureBoard* board = board_) board->post(as_news(error, who_));
 }
 
-bool Watchdog::is_announced() const {
+bool Watchdog::others_alerted() const {
   const FailureBoard* board = board_;
-  return announced_ || (board != nullptr && board->any_announced());
+  return alerted_ || (board != nullptr && board->any_alerted());
 }
 
 // Without a relay, holding a timeout's abort would keep a blocked caller from ever naming the
 // missing ranks. The other nodes' work has taken long too, so they listen for the news.
 void Watchdog::abort_or_hold(const Error& error) {
-  if (spans_nodes_ && !is_announced()) {
+  if (spans_nodes_ && !others_alerted()) {
     const std::scoped_lock lock(mutex_);
     if (relay_ || error.code() != ErrorCode::timeout) {
       if (!abort_held_since_) abort_held_since_ = running_time();
@@ -78,7 +78,7 @@ void Watchdog::abort_or_hold(const Error& error) {
 void Watchdog::check_held_abort(std::unique_lock<std::mutex>& lock) {
   if (!abort_held_since_) return;
   if (relay_ && failure_) relay_->tell(*failure_);
-  if (!is_announced() && running_time() - *abort_held_since_ < timeout_) return;
+  if (!others_alerted() && running_time() - *abort_held_since_ < timeout_) return;
   lock.unlock();
   abort_transport();
   lock.lock();
@@ -169,9 +169,9 @@ void Watchdog::span_nodes(std::optional<Relay> relay) {
   spans_nodes_ = true;
 }
 
-void Watchdog::note_announcement() {
-  announced_ = true;
-  if (FailureBoard* board = board_) board->note_announcement();
+void Watchdog::note_alerted() {
+  alerted_ = true;
+  if (FailureBoard* board = board_) board->note_alerted();
 }
 
 void Watchdog::retire() {

@@ -16,7 +16,7 @@ namespace lockstep::detail::inline control {
 /// waits for another thread.
 struct Relay {
   std::function<std::optional<Error>()> hear;
-  /// Calls `Watchdog::note_announcement` once the news has left. Until then it is tried again.
+  /// Calls `Watchdog::note_alerted` once the news has left. Until then it is tried again.
   std::function<void(const Error&)> tell;
 };
 
@@ -65,10 +65,10 @@ class Watchdog {
   /// abort that follows a timeout does not wait.
   void span_nodes(std::optional<Relay> relay);
   [[nodiscard]] bool spans_nodes() const { return spans_nodes_; }
-  /// Says that news of a failure has gone to all ranks.
-  void note_announcement();
-  /// Whether any rank of this node has called `note_announcement`.
-  [[nodiscard]] bool is_announced() const;
+  /// Says that all ranks have been sent word of a failure, by a posting or an announcement.
+  void note_alerted();
+  /// Whether any rank of this node has called `note_alerted`.
+  [[nodiscard]] bool others_alerted() const;
   /// Whether, since the last call, work in a team with other nodes has taken a quarter of the
   /// timeout.
   bool take_slow_work() { return slow_work_.exchange(false); }
@@ -126,7 +126,7 @@ class Watchdog {
   std::optional<double> news_since_;
 
   std::atomic<bool> spans_nodes_ = false;
-  std::atomic<bool> announced_ = false;
+  std::atomic<bool> alerted_ = false;
   std::atomic<bool> slow_work_ = false;
   std::optional<Relay> relay_;
   std::optional<double> abort_held_since_;

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 
 import pytest
 import torch
@@ -188,6 +189,32 @@ def test_a_sharded_optimizer_may_count_in_its_groups(team, form):
     ours = ls.Sharded(Counting, groups(model.module))
     ours.load_state_dict(state)
     train_both(team, model, reference, [[ours], [theirs]], range(4, 6))
+
+
+def test_a_sharded_optimizer_goes_on_after_a_step_that_failed(team):
+    if team.size > 1:
+        pytest.skip("on several ranks a failed update fails the team")
+    calls = itertools.count()
+
+    class Failing(Counting):
+        def step(self):
+            if next(calls) == 1:
+                raise MemoryError
+            super().step()
+
+    model, _ = pair(team)
+    ours = ls.Sharded(Failing, model.parameters())
+
+    def step():
+        ours.zero_grad()
+        sum(each.sum() for each in model.parameters()).backward()
+        ours.step()
+
+    with pytest.raises(MemoryError):
+        step()
+    ours.param_groups[0]["lr"] = 0.005
+    step()
+    assert (ours.param_groups[0]["step"], ours.param_groups[0]["lr"]) == (1, 0.005)
 
 
 def test_a_sharded_optimizer_is_saved_while_an_average_is_swapped_in(team):

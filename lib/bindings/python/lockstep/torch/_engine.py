@@ -30,7 +30,7 @@ class EngineClient(Client):
     """An optimizer that finds the engine of its parameters, whichever of the two is made first."""
 
     _engine: Engine | None = None
-    _reduction = 0  # The last one that it has stepped on.
+    _stepped_on = 0  # The last reduction that it has stepped on.
 
     def _attach(self) -> None:
         """Collective. Joins the engine of its parameters, or waits for them to be wrapped."""
@@ -104,14 +104,14 @@ class Engine:
     def close(self) -> None:
         """Collective."""
         self.retire()
-        self.joint.close()
+        self.joint.close_optimizer()
         self._reduction.views.clear()
         self.tensors.replica.close()
 
     def add(self, client: EngineClient) -> None:
         """Collective. Takes a new client, or one whose groups have changed."""
         self.joint.add(client)
-        client._engine, client._reduction = self, self._stepped_on
+        client._engine, client._stepped_on = self, self._stepped_on
         self.joint.rebuild()
 
     # Steps
@@ -182,7 +182,7 @@ class Engine:
         if self._team.size > 1 and (entry := self._reduction.find_unreduced(client._parameters())):
             raise Error(_describe_unreduced(name, entry))
         optimizer, entries = self.joint.prepare_step(client)
-        if not self._awaits_reduction(client._reduction):
+        if not self._awaits_reduction(client._stepped_on):
             self._step_on_gradients(optimizer, entries)
         elif self._is_all_that_trains(entries):
             with self._ending_grains(f"{name}.step"):
@@ -191,7 +191,7 @@ class Engine:
             with self._ending_grains(f"{name}.step"):
                 self.gradients.finish()
             self._step_on_gradients(optimizer, entries)
-        client._reduction = self._stepped_on = self._reduction.count
+        client._stepped_on = self._stepped_on = self._reduction.count
         self.tensors.publish(entries)
         # Autograd then refuses a graph from before the step.
         _increment_versions([each.tensor for each in entries if each.tensor.requires_grad])

@@ -89,20 +89,21 @@ class Gradients:
         if not self.in_grain:
             self.passes.enter()
 
-    def _open_step_of_grains(self) -> None:
-        if not self.in_grain:
-            self.passes.give_way()
-            self.grains.start_step()
-            self.dropped_any = False
-            self._put_hooks_last()
+    def _start_grains(self) -> None:
+        self.passes.give_way()
+        self.grains.start_step()
+        self.dropped_any = False
 
     def begin(self, grain: Grain) -> None:
-        self._open_step_of_grains()
+        if not self.in_grain:
+            self._start_grains()
+            self._put_hooks_last()
         self.grains.begin(grain)
 
     def end_grains(self) -> None:
         """Gives the replica all that this rank has for the step, which may be no grain at all."""
-        self._open_step_of_grains()
+        if not self.in_grain:
+            self._start_grains()
         self.grains.end()
 
     def finish(self) -> None:

@@ -62,10 +62,12 @@ class GrainLoop:
         for entry in self._tensors.parameters:
             entry.tensor.grad = None
         self._reduction.start_step()
-        _refuse_clipping_in_grains()
 
     def begin(self, grain: Grain) -> None:
-        self._hand_over_sums()
+        if self.in_grain:
+            self._hand_over_sums()
+        else:
+            _refuse_clipping_in_grains()
         self._tensors.enter()
         self._reduction.begin(grain, is_only_grain=not self.in_grain and grain.last)
         self._tensors.leave()

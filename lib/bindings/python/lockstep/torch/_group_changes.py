@@ -63,9 +63,12 @@ class GroupChanges:
     def note(self, number: int, before: Group, after: Group) -> None:
         """Follows the step of one tensor of group `number`. Neither group may change until `share`.
 
-        They are compared there, since comparing a tensor would make each step wait for the GPU.
+        They are compared there, since comparing a tensor would wait for the GPU at each call.
         """
         self._steps.append((number, before, after))
+
+    def forget(self) -> None:
+        self._steps.clear()
 
     def share(self, team: Team, groups: list[Group], kind: str) -> set[int]:
         """Collective. Makes the noted changes on every rank, and returns those groups' numbers."""

@@ -123,7 +123,7 @@ class JointOptimizer:
         for client in self.clients:
             client._before_rebuild(keeps_state=client is not reset)
         kept = self._read_state([m for m in self._members if m.client in self.clients], reset)
-        self.close()
+        self.close_optimizer()
 
         groups = [
             rules.Group(member.rule, [entry.place for entry in member.entries])
@@ -156,7 +156,7 @@ class JointOptimizer:
             for slot in self.optimizer.slots(entry.place)
         }
 
-    def close(self) -> None:
+    def close_optimizer(self) -> None:
         while self.on_rebuild:
             self.on_rebuild.pop()()
         if self.optimizer is not None:
@@ -182,7 +182,7 @@ class JointOptimizer:
         return self.optimizer
 
     def prepare_step(self, client: Client) -> tuple[Optimizer, list[Entry]]:
-        """`synchronise`, for a step of the client's. It also returns the client's tensors."""
+        """Like `synchronise`, and also sets the client's clip and returns its tensors."""
         optimizer = self.synchronise()
         if self._clip != client.clip:
             optimizer.set_clip(client.clip)

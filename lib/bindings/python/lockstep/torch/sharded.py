@@ -62,6 +62,7 @@ class Sharded(Stepper):
             )
 
     def _step(self) -> None:
+        self._group_changes.forget()  # Those of a step that failed.
         super()._step()
         team, name = self._attached().tensors.replica.team, self._kind.__name__
         changed = self._group_changes.share(team, self.param_groups, name)

@@ -60,7 +60,7 @@ BOOST_AUTO_TEST_CASE(replication_needs_no_spare_memory) {
     const Array tiny(world(), f32, {rank() + 1.0});
     const std::shared_ptr<void> huge = allocate(world(), 4 * count);
     if (rank() == 0) write_marks(huge.get(), f32, count);
-    const std::shared_ptr<void> filler = fill_the_card();
+    std::shared_ptr<void> filler = fill_the_card();
     const std::int64_t free_before = world().free_bytes();
     const std::int64_t held_before = held(world());
 
@@ -71,6 +71,8 @@ BOOST_AUTO_TEST_CASE(replication_needs_no_spare_memory) {
     BOOST_TEST(has_marks(huge.get(), f32, count));
     BOOST_TEST(held(world()) - held_before <= 32 << 20);
     if (on_gpu()) BOOST_TEST(free_before - world().free_bytes() <= size() * (32 << 20));
+    // On a shared GPU, no rank may allocate again until every rank's filler is gone.
+    filler.reset();
     world().barrier();
   }
 }

@@ -23,6 +23,9 @@ LT_INIT
 AM_CONDITIONAL([HAVE_SHARED], [test "$enable_shared" = yes])
 # libtool misreads gfortran's link line, and keeps a bare -l from it.
 postdeps_FC=
+# From a link line with "-L DIR", as conda's GCC has, libtool 2.4.7 keeps a bare -L. That would take
+# the next library or object for its folder. The compiler passes DIR by itself.
+postdeps_CXX=$(printf '%s\n' $postdeps_CXX | grep -vx -e -L | tr '\n' ' ')
 PKG_PROG_PKG_CONFIG
 AC_LANG([C++])
 

@@ -49,20 +49,47 @@ def test_configure_names_everything_that_is_missing(refusal, tmp_path):
         assert f"{option}: that folder has no " in said
 
 
-def test_the_library_alone_needs_nothing_of_the_programs(run, tool, variable, tmp_path):
+@pytest.fixture
+def configure_library(run, variable, tmp_path):
+    """Configures the library alone in `tmp_path`, with this build's tools unless told otherwise."""
     if (launch.SCRIPTS / "config.status").exists():
         pytest.skip("the source tree is configured in place")
-    kept = ("CC", "CXX", "LDFLAGS", "MPICC", "HDF5_CPPFLAGS", "HDF5_LIBS")
-    options = [f"{name}={variable(name)}" for name in kept]
-    options += [f"{name}_LIBS=-labsent" for name in ("CLI11", "ZLIB", "OPENBLAS", "BOOST_TEST")]
-    options += ["--disable-programs", "--disable-fortran", "--without-cuda"]
-    run(launch.SCRIPTS / "configure", *options, "--disable-dependency-tracking", cwd=tmp_path)
+
+    def configure(*changes):
+        kept = ("CC", "CXX", "LDFLAGS", "MPICC", "HDF5_CPPFLAGS", "HDF5_LIBS")
+        options = [f"{name}={variable(name)}" for name in kept]
+        options += ["--disable-programs", "--disable-fortran", "--without-cuda", *changes]
+        run(launch.SCRIPTS / "configure", *options, "--disable-dependency-tracking", cwd=tmp_path)
+
+    return configure
+
+
+def test_the_library_alone_needs_nothing_of_the_programs(configure_library, tool, tmp_path):
+    absent = ("CLI11", "ZLIB", "OPENBLAS", "BOOST_TEST")
+    configure_library(*(f"{name}_LIBS=-labsent" for name in absent))
 
     in_tree = {"cwd": tmp_path, "env": {"MAKEFLAGS": None}}
     plan = tool("make", "--dry-run", **in_tree).stdout
     assert "-o lib/liblockstep.la" in plan
     assert not re.search(r"-labsent|-o (tools|examples|tests)/", plan)
     assert "without --disable-programs" in tool("make", "check", status=2, **in_tree).stderr
+
+
+def test_a_compiler_may_put_a_space_between_dash_l_and_its_folder(
+    configure_library, run, variable, tmp_path
+):
+    compiler = tmp_path / "c++"
+    compiler.write_text(f'#!/bin/sh\nexec {variable("CXX")} "$@" -Wl,-L,/usr/lib\n')
+    compiler.chmod(0o755)
+    configure_library(f"CXX={compiler}")
+
+    # This needs the C++ runtime, which comes straight after that folder on the link line.
+    (tmp_path / "a.cpp").write_text("void fail() { throw 1; }\n")
+    libtool = [tmp_path / "libtool", "--tag=CXX"]
+    run(*libtool, "--mode=compile", compiler, "-c", "a.cpp", cwd=tmp_path)
+    shared = ["-rpath", "/usr/lib", "-Wl,--no-undefined", "-o", "liba.la"]
+    run(*libtool, "--mode=link", compiler, "a.lo", *shared, cwd=tmp_path)
+    assert (tmp_path / ".libs/liba.so").exists()
 
 
 @pytest.mark.parametrize("prefix", ["/opt/a b", "/opt/a,b", "/opt/a:b", "/opt/it's", "/opt/[a]"])

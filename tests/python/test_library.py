@@ -80,7 +80,9 @@ def test_abort_job_ends_every_rank_with_its_status_and_keeps_the_message(script,
             lockstep.abort_job(7)
         time.sleep(600)
     """
-    assert script(ranks, code, status=7).stdout.startswith("refused refused")
+    ended = script(ranks, code, status=7)
+    # Open MPI 5's launcher may pass an unfinished line on to standard error.
+    assert (ended.stdout + ended.stderr).count("refused") == 2
 
 
 def test_the_job_lasts_until_a_slow_launcher_has_read_the_traceback(script, tmp_path):
